@@ -1,0 +1,23 @@
+"""Circuits one after another."""
+
+from torch import Tensor, nn
+
+from qtorch.circuits.parts import Device
+from qtorch.engine.driver import takes_input
+
+
+class Chain(nn.ModuleList):
+    """Apply circuits in order. Those whose `forward` has a second argument are given x."""
+
+    def __init__(self, *circuits: nn.Module) -> None:
+        super().__init__(circuits)
+
+    def __getitem__(self, index: int | slice) -> nn.Module:  # type: ignore[override]
+        return Chain(*list(self)[index]) if isinstance(index, slice) else super().__getitem__(index)
+
+    def forward(self, qdev: Device, x: Tensor | None = None) -> None:
+        for circuit in self:
+            if x is not None and takes_input(circuit):
+                circuit(qdev, x)
+            else:
+                circuit(qdev)

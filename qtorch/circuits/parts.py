@@ -1,0 +1,62 @@
+"""Checks and gate patterns that the circuits share."""
+
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+Device = Any  # a `tq.QuantumDevice`, or qtorch's recorder
+TOPOLOGIES = ("ring", "chain", "full", "none")
+
+
+def check_positive(**counts: int) -> None:
+    for name, count in counts.items():
+        if not hasattr(count, "__index__") or count < 1:
+            raise ValueError(f"{name} must be a positive integer, got {count!r}")
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
+
+
+def check_axes(axes: str) -> None:
+    if not axes or set(axes) - set("xyz"):
+        raise ValueError(f"axes must be letters from 'xyz', such as 'yz', got {axes!r}")
+
+
+def check_features(circuit: nn.Module, x: Tensor | None, n_features: int) -> Tensor:
+    name = type(circuit).__name__
+    if x is None:
+        raise ValueError(
+            f"{name} encodes an input; call the layer with x of shape (..., {n_features})"
+        )
+    if x.size(-1) != n_features:
+        raise ValueError(
+            f"{name} takes {n_features} features but x has {x.size(-1)}; pass "
+            f"n_features={x.size(-1)}, or put nn.Linear({x.size(-1)}, {n_features}) before the layer"
+        )
+    return x
+
+
+def random_angles(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(shape).uniform_(-torch.pi, torch.pi))
+
+
+def rotate(qdev: Device, axes: str, angles: Tensor) -> None:
+    """Rotate each wire about the axes in turn. `angles` is ([batch,] wires, axes)."""
+    for wire, row in enumerate(angles.unbind(-2)):
+        for axis, angle in zip(axes, row.unbind(-1), strict=True):
+            getattr(qdev, f"r{axis}")(wires=wire, params=angle)
+
+
+def entangle(qdev: Device, n_wires: int, topology: str, gate: str = "cnot") -> None:
+    """A ring of two wires is a single gate."""
+    pairs = [[wire, wire + 1] for wire in range(n_wires - 1)]
+    if topology == "ring" and n_wires > 2:
+        pairs.append([n_wires - 1, 0])
+    elif topology == "full":
+        pairs = [[a, b] for a in range(n_wires) for b in range(a + 1, n_wires)]
+    for pair in pairs if topology != "none" else []:
+        getattr(qdev, gate)(wires=pair)

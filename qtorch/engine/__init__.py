@@ -1,0 +1,1 @@
+"""The private simulator: gates are recorded, lowered to blocks, planned and run."""

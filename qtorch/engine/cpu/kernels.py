@@ -1,0 +1,413 @@
+"""Numba kernels that run a plan. Helpers stay in this file, where the disk cache sees them.
+
+A state is an array (groups, rows, 2, LANES): real and imaginary parts of one row lie together.
+A lane's number holds `sample_bits` bits of the sample's index and, above them, the lowest bits of
+the amplitude's address. Kernels check no bounds: runner.py sizes every array from the plan.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numba
+from numpy.typing import NDArray
+
+from qtorch.engine.cpu.lanes import LANE_BITS, LANES, load, parity, select, shuffle, store, zeros
+from qtorch.engine.plan import Table, Tables
+
+Array = NDArray[Any]
+Vector = Any  # a `Lanes` value
+Pair = tuple[Vector, Vector]  # real and imaginary part
+Quaternion = tuple[Vector, Vector, Vector, Vector]
+ALL_LANES = (1 << LANES) - 1
+
+
+class Job(NamedTuple):
+    psi: Array
+    adjoint: Array  # like psi, or one state per worker
+    cos: Array  # of half angles, (rows, LANES): shared angles, then each group's own
+    sin: Array
+    readings: Array  # (parts, groups, outputs, LANES): expectations, or their cotangents
+    shared_gradients: Array  # (workers, shared angles, LANES)
+    own_gradients: Array  # (parts, groups, per-sample angles, LANES)
+    tiles: Array  # scratch, (workers, 2 * rows per tile, 2, LANES)
+    quaternions: Array  # scratch, (workers, blocks, 4, LANES)
+    torques: Array  # scratch, (workers, blocks, 3, LANES)
+    control_lanes: Table  # scratch, (workers, 64)
+    n_shared: int
+    n_own: int
+    sample_bits: int
+    workers: int
+    parts: int  # 1 if a worker has whole groups, else all workers share each state
+
+
+def kernel(function: Callable[..., Any], **options: bool) -> Any:
+    options |= {"nogil": True}
+    try:
+        return numba.njit(function, cache=True, **options)
+    except RuntimeError:  # no writable folder for the cache
+        return numba.njit(function, **options)
+
+
+# Helpers allocate nothing, so they need no reference counts, which threads would fight over.
+_helper = partial(numba.njit, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_inline = partial(_helper, forceinline=True)
+
+
+@_inline()
+def _get(state: Array, row: int) -> Pair:
+    return load(state, 2 * row), load(state, 2 * row + 1)
+
+
+@_inline()
+def _put(state: Array, row: int, value: Pair) -> None:
+    store(state, 2 * row, value[0])
+    store(state, 2 * row + 1, value[1])
+
+
+@_inline()
+def _shuffled(value: Pair, address: int, sample_bits: int) -> Pair:
+    """Undo the address's lane bits, so that lane 0 holds the address itself."""
+    mask = address << sample_bits & LANES - 1
+    return (shuffle(value[0], mask), shuffle(value[1], mask)) if mask else value
+
+
+@_inline()
+def _where(lanes: int, new: Pair, old: Pair) -> Pair:
+    return select(lanes, new[0], old[0]), select(lanes, new[1], old[1])
+
+
+@_inline()
+def _dot(a: Pair, b: Pair) -> Vector:
+    """Re(conj(a) b)."""
+    return a[0] * b[0] + a[1] * b[1]
+
+
+@_inline()
+def _cross(a: Pair, b: Pair) -> Vector:
+    """Im(conj(a) b)."""
+    return a[0] * b[1] - a[1] * b[0]
+
+
+@_inline()
+def _odd_lanes(mask: int, base: int, sample_bits: int) -> int:
+    """Bit l is the parity of `mask` with lane l's address in the row at `base`."""
+    low = mask << sample_bits
+    lanes = 0xAA * (low & 1) ^ 0xCC * (low >> 1 & 1) ^ 0xF0 * (low >> 2 & 1)
+    return lanes ^ -parity(mask & base)
+
+
+@_inline()
+def _negate(lanes: int, value: Vector) -> Vector:
+    return select(lanes, value * -1.0, value)
+
+
+@_inline()
+def _share(count: int, part: int, parts: int) -> range:
+    return range(count * part // parts, count * (part + 1) // parts)
+
+
+@_inline()
+def _active_lanes(row: int, controls: Table, control_lanes: Table) -> int:
+    lanes = ALL_LANES
+    for index in range(len(controls)):
+        lanes &= control_lanes[index] ^ -parity(row & controls[index, 0])
+    return lanes
+
+
+@_inline()
+def _mix(tile: Array, i: int, j: int, a: Pair, b: Pair, q: Quaternion, lanes: int) -> None:
+    """Rows (i, j) <- (w - i (x X + y Y + z Z)) (a, b) in the given lanes."""
+    (w, x, y, z), (ar, ai), (br, bi) = q, a, b
+    top = w * ar + z * ai - y * br + x * bi, w * ai - z * ar - y * bi - x * br
+    _put(tile, i, _where(lanes, top, a))
+    bottom = w * br - z * bi + y * ar + x * ai, w * bi + z * br + y * ai - x * ar
+    _put(tile, j, _where(lanes, bottom, b))
+
+
+@_inline()
+def _rotate_pairs(
+    tile: Array,
+    block: Table,
+    q: Quaternion,
+    controls: Table,
+    control_lanes: Table,
+    controlled: bool,
+    backward: bool,
+) -> tuple[Vector, Vector, Vector]:
+    """Apply a block. Backward, also to the adjoint, returning Im <adjoint| sigma |psi>."""
+    pair, sign, adjoint = block[0], block[1], len(tile) // 2
+    below = (pair & -pair) - 1
+    tx = ty = tz = zeros(tile)
+    for count in range(block[3] // 2):
+        i = count + (count & ~below)
+        i ^= pair & -parity(i & sign)  # the member of the pair in which the wire is 0
+        j = i ^ pair
+        lanes = _active_lanes(i, controls, control_lanes) if controlled else ALL_LANES
+        if not lanes:
+            continue
+        a, b = _get(tile, i), _get(tile, j)
+        if backward:
+            c, d = _get(tile, adjoint + i), _get(tile, adjoint + j)
+            (ar, ai), (br, bi), (cr, ci), (dr, di) = a, b, c, d
+            tx = select(lanes, tx + (cr * bi - ci * br + dr * ai - di * ar), tx)
+            ty = select(lanes, ty + (dr * ar + di * ai - cr * br - ci * bi), ty)
+            tz = select(lanes, tz + (cr * ai - ci * ar - dr * bi + di * br), tz)
+            _mix(tile, adjoint + i, adjoint + j, c, d, q, lanes)
+        _mix(tile, i, j, a, b, q, lanes)
+    return tx, ty, tz
+
+
+@_inline()
+def _rotate_phases(
+    tile: Array,
+    block: Table,
+    q: Quaternion,
+    controls: Table,
+    control_lanes: Table,
+    controlled: bool,
+    backward: bool,
+) -> tuple[Vector, Vector, Vector]:
+    """`_rotate_pairs` for a diagonal block, which needs no partner rows."""
+    sign, adjoint = block[1], len(tile) // 2
+    zero = tz = zeros(tile)
+    for i in range(block[3]):
+        lanes = _active_lanes(i, controls, control_lanes) if controlled else ALL_LANES
+        if not lanes:
+            continue
+        spin = 1 - 2 * parity(i & sign)
+        w, z, a = q[0], q[3] * spin, _get(tile, i)
+        _put(tile, i, _where(lanes, (w * a[0] + z * a[1], w * a[1] - z * a[0]), a))
+        if backward:
+            c = _get(tile, adjoint + i)
+            tz = select(lanes, tz + _cross(c, a) * spin, tz)
+            _put(tile, adjoint + i, _where(lanes, (w * c[0] + z * c[1], w * c[1] - z * c[0]), c))
+    return zero, zero, tz
+
+
+@_inline()
+def _turn(job: Job, group: int, angle: int) -> Pair:
+    row = angle if angle < job.n_shared else angle + group * job.n_own
+    return load(job.cos, row), load(job.sin, row)
+
+
+@_helper()
+def _bind(tables: Tables, job: Job, worker: int, group: int, first: int, last: int) -> None:
+    """Multiply each block's rotations into one quaternion."""
+    q = job.quaternions[worker]
+    for k in range(first, last):
+        for component in range(4):
+            store(q, 4 * k + component, component == 0)
+        for r in range(tables.blocks[k, 6], tables.blocks[k, 7]):
+            axis = tables.rotations[r, 0]
+            cos, sin = _turn(job, group, tables.rotations[r, 1])
+            for i, j in ((0, axis + 1), ((axis + 1) % 3 + 1, (axis + 2) % 3 + 1)):
+                u, v = load(q, 4 * k + i), load(q, 4 * k + j)
+                store(q, 4 * k + i, cos * u - sin * v)
+                store(q, 4 * k + j, cos * v + sin * u)
+
+
+@_helper()
+def _unbind(tables: Tables, job: Job, worker: int, group: int, first: int, last: int) -> None:
+    """Turn each block's torque back through its rotations.
+
+    Its component along a rotation's axis is the gradient for that half angle.
+    """
+    torque, shared = job.torques[worker], job.shared_gradients[worker]
+    own = job.own_gradients[worker % job.parts, group]
+    for k in range(first, last):
+        for r in range(tables.blocks[k, 7] - 1, tables.blocks[k, 6] - 1, -1):
+            axis, angle = tables.rotations[r, 0], tables.rotations[r, 1]
+            gradients, row = (
+                (shared, angle) if angle < job.n_shared else (own, angle - job.n_shared)
+            )
+            store(gradients, row, load(gradients, row) + load(torque, 3 * k + axis))
+            cos, sin = _turn(job, group, angle)
+            cos, sin = cos * cos - sin * sin, cos * sin * 2.0
+            i, j = 3 * k + (axis + 1) % 3, 3 * k + (axis + 2) % 3
+            u, v = load(torque, i), load(torque, j)
+            store(torque, i, cos * u + sin * v)
+            store(torque, j, cos * v - sin * u)
+        for component in range(3):
+            store(torque, 3 * k + component, 0.0)
+
+
+@_helper()
+def _move_tile(
+    state: Array, tile: Array, offsets: Table, base: int, sample_bits: int, inward: bool
+) -> None:
+    lane_bits = LANE_BITS - sample_bits
+    for i in range(len(offsets)):
+        address = offsets[i] ^ base
+        if inward:
+            _put(tile, i, _shuffled(_get(state, address >> lane_bits), address, sample_bits))
+        else:
+            _put(state, address >> lane_bits, _shuffled(_get(tile, i), address, sample_bits))
+
+
+@_inline()
+def _run_block(tables: Tables, job: Job, worker: int, k: int, base: int, backward: bool) -> None:
+    block, tile, bound = tables.blocks[k], job.tiles[worker], job.quaternions[worker]
+    controls, lanes = tables.controls[block[4] : block[5]], job.control_lanes[worker]
+    for index in range(len(controls)):
+        lanes[index] = _odd_lanes(controls[index, 1], base, job.sample_bits)
+    # In odd lanes the wire's values are exchanged, which negates Y and Z. The inverse negates all.
+    odd, inverse = _odd_lanes(block[2], base, job.sample_bits), -1 if backward else 0
+    q = (
+        load(bound, 4 * k),
+        _negate(inverse, load(bound, 4 * k + 1)),
+        _negate(odd ^ inverse, load(bound, 4 * k + 2)),
+        _negate(odd ^ inverse, load(bound, 4 * k + 3)),
+    )
+    # Literal flags let LLVM build a loop without any control logic.
+    if block[0] and not len(controls):
+        tx, ty, tz = _rotate_pairs(tile, block, q, controls, lanes, bool(0), backward)
+    elif block[0]:
+        tx, ty, tz = _rotate_pairs(tile, block, q, controls, lanes, bool(1), backward)
+    elif not len(controls):
+        tx, ty, tz = _rotate_phases(tile, block, q, controls, lanes, bool(0), backward)
+    else:
+        tx, ty, tz = _rotate_phases(tile, block, q, controls, lanes, bool(1), backward)
+    if backward:
+        torque = job.torques[worker]
+        store(torque, 3 * k, load(torque, 3 * k) + tx)
+        store(torque, 3 * k + 1, load(torque, 3 * k + 1) + _negate(odd, ty))
+        store(torque, 3 * k + 2, load(torque, 3 * k + 2) + _negate(odd, tz))
+
+
+@_inline()
+def _adjoint_slot(job: Job, worker: int, group: int) -> int:
+    return group if len(job.adjoint) == len(job.psi) else worker
+
+
+@_inline()
+def _run_pass(tables: Tables, job: Job, worker: int, group: int, step: int, backward: bool) -> None:
+    first, last, n_bits = tables.passes[step, 0], tables.passes[step, 1], tables.passes[step, 2]
+    offsets, tile, psi = tables.offsets[step], job.tiles[worker], job.psi[group]
+    adjoint = job.adjoint[_adjoint_slot(job, worker, group)]
+    _bind(tables, job, worker, group, first, last)
+    for number in _share(1 << n_bits, worker % job.parts, job.parts):
+        base = 0
+        for bit in range(n_bits):
+            base ^= tables.bases[step, bit] & -(number >> bit & 1)
+        for inward in (True, False):
+            _move_tile(psi, tile, offsets, base, job.sample_bits, inward)
+            if backward:
+                _move_tile(adjoint, tile[len(offsets) :], offsets, base, job.sample_bits, inward)
+            for count in range(last - first if inward else 0):
+                k = last - 1 - count if backward else first + count
+                _run_block(tables, job, worker, k, base, backward)
+    if backward:
+        _unbind(tables, job, worker, group, first, last)
+
+
+@_inline()
+def _same_partner_until(terms: Table, first: int) -> int:
+    last = first + 1
+    while last < len(terms) and (terms[last, 0], terms[last, 1]) == (
+        terms[first, 0],
+        terms[first, 1],
+    ):
+        last += 1
+    return last
+
+
+@_helper()
+def _measure(tables: Tables, job: Job, worker: int, group: int) -> None:
+    """Add up Pauli expectations. Terms with one partner share its products with the state."""
+    terms, psi, products = tables.terms, job.psi[group], job.tiles[worker]
+    readings = job.readings[worker % job.parts, group]
+    size, lane_bits = tables.offsets.shape[1], LANE_BITS - job.sample_bits
+    for chunk in _share(len(psi) // size, worker % job.parts, job.parts):
+        start, first = chunk * size, 0
+        while first < len(terms):
+            flip, last = terms[first, 0], _same_partner_until(terms, first)
+            for i in range(size):
+                own = _get(psi, start + i)
+                other = _shuffled(_get(psi, start + i ^ flip >> lane_bits), flip, job.sample_bits)
+                store(products, i, _cross(other, own) if terms[first, 1] else _dot(other, own))
+            for t in range(first, last):
+                total = _signed_sum(products, size, terms[t, 2] >> lane_bits) * terms[t, 3]
+                odd = _odd_lanes(terms[t, 2], start << lane_bits, job.sample_bits)
+                store(readings, terms[t, 4], load(readings, terms[t, 4]) + _negate(odd, total))
+            first = last
+
+
+@_inline()
+def _signed_sum(values: Array, size: int, sign: int) -> Vector:
+    """Sum of (-1)^parity(i & sign) values[i], in two chains to hide latency."""
+    even = odd = zeros(values)
+    for i in range(0, size, 2):
+        spin = 1 - 2 * parity(i & sign)
+        even, odd = even + load(values, i) * spin, odd + load(values, i + 1) * spin
+    return even - odd if sign & 1 else even + odd
+
+
+@_helper()
+def _seed(tables: Tables, job: Job, worker: int, group: int) -> None:
+    """adjoint = 2 sum_t cotangent_t P_t psi."""
+    terms, psi, weights = tables.terms, job.psi[group], job.tiles[worker]
+    adjoint, cotangents = job.adjoint[_adjoint_slot(job, worker, group)], job.readings[0, group]
+    size, lane_bits = tables.offsets.shape[1], LANE_BITS - job.sample_bits
+    zero = zeros(psi)
+    for chunk in _share(len(psi) // size, worker % job.parts, job.parts):
+        start, first = chunk * size, 0
+        while first < len(terms):
+            flip, last = terms[first, 0], _same_partner_until(terms, first)
+            for i in range(size):
+                store(weights, i, zero)
+            for t in range(first, last):
+                odd = _odd_lanes(terms[t, 2], start << lane_bits, job.sample_bits)
+                store(
+                    weights, size, _negate(odd, load(cotangents, terms[t, 4]) * (2 * terms[t, 3]))
+                )
+                store(weights, size + 1, zero - load(weights, size))
+                sign = terms[t, 2] >> lane_bits
+                for i in range(size):
+                    store(weights, i, load(weights, i) + load(weights, size + parity(i & sign)))
+            for i in range(size):
+                re, im = _shuffled(_get(psi, start + i ^ flip >> lane_bits), flip, job.sample_bits)
+                if terms[first, 1]:
+                    re, im = zero - im, re
+                old, weight = _get(adjoint, start + i) if first else (zero, zero), load(weights, i)
+                _put(adjoint, start + i, (old[0] + weight * re, old[1] + weight * im))
+            first = last
+
+
+@_inline()
+def _groups_of(job: Job, worker: int) -> range:
+    return _share(len(job.psi), worker // job.parts, job.workers // job.parts)
+
+
+@partial(kernel, _nrt=False)
+def forward(tables: Tables, job: Job, worker: int, first: int, last: int) -> None:
+    """One worker's share of stages [first, last): the passes, then the measurement."""
+    for group in _groups_of(job, worker):
+        for stage in range(first, last):
+            if stage < len(tables.passes):
+                _run_pass(tables, job, worker, group, stage, bool(0))
+            elif len(tables.terms):
+                _measure(tables, job, worker, group)
+
+
+@partial(kernel, _nrt=False)
+def backward(tables: Tables, job: Job, worker: int, first: int, last: int) -> None:
+    """The stages of `forward`, last to first, unwinding psi and its adjoint."""
+    for group in _groups_of(job, worker):
+        for stage in range(last - 1, first - 1, -1):
+            if stage < len(tables.passes):
+                _run_pass(tables, job, worker, group, stage, bool(1))
+            elif len(tables.terms):
+                _seed(tables, job, worker, group)
+
+
+@partial(kernel, parallel=True)
+def forward_on_threads(tables: Tables, job: Job, first: int, last: int) -> None:
+    for worker in numba.prange(job.workers):
+        forward(tables, job, numba.intp(worker), first, last)
+
+
+@partial(kernel, parallel=True)
+def backward_on_threads(tables: Tables, job: Job, first: int, last: int) -> None:
+    for worker in numba.prange(job.workers):
+        backward(tables, job, numba.intp(worker), first, last)

@@ -1,0 +1,141 @@
+"""A Numba value type for a SIMD vector of 8 floats, with the few operations kernels need.
+
+Numba's disk cache does not notice edits to this file: touch kernels.py after changing it.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, models, overload, register_model
+
+LANE_BITS = 3
+LANES = 1 << LANE_BITS
+_INT32 = ir.IntType(32)
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: types.Float) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, LANES))
+
+
+def _splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
+    empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+    first = builder.insert_element(empty, scalar, _INT32(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_INT32, LANES)([0] * LANES))
+
+
+def _convert(context: Any, builder: ir.IRBuilder, value: Any, source: Any, target: Lanes) -> Any:
+    if not isinstance(source, Lanes):
+        return _splat(builder, context.cast(builder, value, source, target.dtype))
+    if source == target:
+        return value
+    resize = builder.fpext if target.dtype == types.float64 else builder.fptrunc
+    return resize(value, context.get_value_type(target))
+
+
+def _pointer(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+    array = signature.args[0]
+    data = context.make_array(array)(context, builder, args[0]).data
+    vector = context.get_value_type(Lanes(array.dtype))
+    return builder.gep(builder.bitcast(data, vector.as_pointer()), [args[1]])
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """Vector number `index` of a contiguous array. Not bounds-checked."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature, args), align=4)
+
+    return Lanes(array.dtype)(array, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write a vector, or a scalar to all lanes, in the array's precision."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        vector = _convert(context, builder, args[2], value, Lanes(array.dtype))
+        builder.store(vector, _pointer(context, builder, signature, args), align=4)
+
+    return types.void(array, types.intp, value), emit
+
+
+@intrinsic
+def zeros(_: Any, array: Any) -> Any:
+    """A zero vector in the array's precision."""
+    lanes = Lanes(array.dtype)
+    return lanes(array), lambda context, *_: context.get_value_type(lanes)(None)
+
+
+@intrinsic
+def select(_: Any, bits: Any, if_set: Any, if_clear: Any) -> Any:
+    """Choose lane l by bit l of the integer `bits`."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        integers = ir.VectorType(_INT32, LANES)
+        spread = _splat(builder, builder.trunc(args[0], _INT32))
+        own_bit = integers([1 << lane for lane in range(LANES)])
+        chosen = builder.icmp_unsigned("==", builder.and_(spread, own_bit), own_bit)
+        return builder.select(chosen, args[1], args[2])
+
+    return if_set(types.intp, if_set, if_set), emit
+
+
+@intrinsic
+def shuffle(_: Any, value: Any, mask: Any) -> Any:
+    """Lane l takes lane l ^ mask. LLVM turns this pattern into one permute instruction."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        spread = _splat(builder, builder.trunc(args[1], _INT32))
+        sources = builder.xor(spread, spread.type(list(range(LANES))))
+        result = args[0]
+        for lane in map(_INT32, range(LANES)):
+            element = builder.extract_element(args[0], builder.extract_element(sources, lane))
+            result = builder.insert_element(result, element, lane)
+        return result
+
+    return value(value, types.intp), emit
+
+
+@intrinsic
+def parity(_: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        return builder.and_(builder.ctpop(args[0]), args[0].type(1))
+
+    return types.intp(types.intp), emit
+
+
+def _define(operation: Callable[..., Any], instruction: str) -> None:
+    """Vector with vector in the wider precision, or vector with scalar. Products may fuse."""
+
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        result = right if right == Lanes(types.float64) else left
+
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+            first = _convert(context, builder, args[0], left, result)
+            second = _convert(context, builder, args[1], right, result)
+            return getattr(builder, instruction)(first, second, flags=["contract"])
+
+        return result(left, right), emit
+
+    overload(operation, jit_options={"forceinline": True}, strict=False)(
+        lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Lanes) else None
+    )
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")

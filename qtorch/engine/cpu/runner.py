@@ -1,0 +1,148 @@
+"""Size the arrays for one batch and drive the CPU kernels."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from qtorch.engine.cpu import kernels, threads, transfer
+from qtorch.engine.cpu.lanes import LANE_BITS, LANES
+from qtorch.engine.plan import Plan, make_plan
+from qtorch.engine.segment import Segment
+
+Array = NDArray[Any]
+
+TILE_BITS = 12  # float32 tiles of the state and its adjoint fill a 512 KiB second-level cache
+MIN_WIRES_IN_LANES = 9  # below this, lanes hold only samples, even if some stay empty
+MIN_ROWS_FOR_THREADS = 1 << 15  # rows times blocks; less is over before a thread wakes
+CACHE_LINE = 64
+
+
+class CpuRun:
+    """One forward run, and the final state that one backward run may then unwind."""
+
+    def __init__(self, segment: Segment, per_sample: Tensor, shared: Tensor) -> None:
+        self.segment, self.batch = segment, per_sample.shape[0]
+        self.input_shapes = per_sample.shape, shared.shape
+        self.plan = plan = _plan_for(segment, self.batch)
+        self.sample_bits = LANE_BITS - plan.lane_bits
+        groups = -(-self.batch >> self.sample_bits)
+        rows = 1 << segment.n_wires - plan.lane_bits
+        shared_values = _array(shared)
+        self.dtype = dtype = shared_values.dtype
+
+        n_shared, n_own = segment.n_shared, len(segment.angles) - segment.n_shared
+        half = np.empty((n_shared + groups * n_own, LANES), dtype)
+        transfer.spread_angles(
+            _array(per_sample), shared_values, plan.columns, plan.affine, n_shared,
+            self.sample_bits, half,
+        )  # fmt: skip
+        n_blocks = len(segment.blocks)
+        workers, parts = _divide(groups, rows, n_blocks + len(segment.terms))
+        psi = _aligned_zeros((groups, rows, 2, LANES), dtype)
+        self.job = kernels.Job(
+            psi=psi,
+            adjoint=psi,
+            cos=np.cos(half),
+            sin=np.sin(half),
+            readings=np.zeros((parts, groups, len(segment.terms), LANES)),
+            shared_gradients=np.zeros((workers, n_shared, LANES)),
+            own_gradients=np.zeros((parts, groups, n_own, LANES)),
+            tiles=_aligned_zeros((workers, 2 * plan.tables.offsets.shape[1], 2, LANES), dtype),
+            quaternions=np.empty((workers, n_blocks, 4, LANES), dtype),
+            torques=np.zeros((workers, n_blocks, 3, LANES)),
+            control_lanes=np.empty((workers, 64), np.int64),
+            n_shared=n_shared,
+            n_own=n_own,
+            sample_bits=self.sample_bits,
+            workers=workers,
+            parts=parts,
+        )
+
+    def forward(self, initial: Tensor | None) -> Tensor:
+        job, plan, readout = self.job, self.plan, self.segment.readout
+        if initial is None:
+            job.psi[:, 0, 0, : 1 << self.sample_bits] = 1
+        else:
+            self._write(job.psi, initial, plan.first_addresses)
+        for stages in self._launches():
+            threads.launch(kernels.forward, kernels.forward_on_threads, plan.tables, job, *stages)
+        if isinstance(readout, str):
+            return self._read(job.psi, plan.last_addresses, as_state=readout == "state")
+        expectations = np.empty((self.batch, len(readout)), self.dtype)
+        transfer.move_readings(job.readings, expectations, self.sample_bits, False)
+        return torch.from_numpy(expectations)
+
+    def backward(self, cotangent: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        job, plan, segment = self.job, self.plan, self.segment
+        # An adjoint that is made and used up within one launch needs no room for other groups.
+        transient = segment.from_zero and segment.terms and job.parts == 1
+        n_adjoints = job.workers if transient else len(job.psi)
+        job = job._replace(adjoint=_aligned_zeros((n_adjoints, *job.psi.shape[1:]), self.dtype))
+        if segment.terms:
+            job.readings[:] = 0
+            transfer.move_readings(job.readings, _array(cotangent), self.sample_bits, True)
+        else:
+            self._write(job.adjoint, cotangent, plan.last_addresses)
+        for stages in reversed(self._launches()):
+            threads.launch(kernels.backward, kernels.backward_on_threads, plan.tables, job, *stages)
+        per_sample, shared = (np.zeros(shape, self.dtype) for shape in self.input_shapes)
+        transfer.collect_gradients(
+            job.own_gradients, job.shared_gradients, plan.columns, plan.affine,
+            self.sample_bits, per_sample, shared,
+        )  # fmt: skip
+        initial = None if segment.from_zero else self._read(job.adjoint, plan.first_addresses, True)
+        return torch.from_numpy(per_sample), torch.from_numpy(shared), initial
+
+    def _launches(self) -> list[tuple[int, int]]:
+        """Workers that share a state must meet after every stage."""
+        n_stages = len(self.plan.tables.passes) + 1
+        if self.job.parts == 1:
+            return [(0, n_stages)]
+        return [(stage, stage + 1) for stage in range(n_stages)]
+
+    def _read(self, state: Array, addresses: Array, as_state: bool) -> Tensor:
+        samples = np.empty((self.batch, 1 << self.segment.n_wires, 1 + as_state), self.dtype)
+        mode = transfer.READ_STATE if as_state else transfer.READ_PROBS
+        transfer.move_amplitudes(state, state, samples, addresses, self.sample_bits, mode)
+        if as_state:
+            samples = samples.view(np.result_type(self.dtype, np.complex64))
+        return torch.from_numpy(samples.reshape(self.batch, -1))
+
+    def _write(self, target: Array, values: Tensor, addresses: Array) -> None:
+        """Write a state, or the adjoint that belongs to a cotangent of the probabilities."""
+        mode = transfer.WRITE_STATE if values.is_complex() else transfer.SEED_PROBS
+        samples = _array(values).view(self.dtype).reshape(*values.shape, -1)
+        transfer.move_amplitudes(self.job.psi, target, samples, addresses, self.sample_bits, mode)
+
+
+def _plan_for(segment: Segment, batch: int) -> Plan:
+    """Lanes that a small batch would leave empty hold amplitudes instead."""
+    lane_bits = 0
+    if segment.n_wires >= MIN_WIRES_IN_LANES and batch < 8 * LANES:
+        lane_bits = max(0, LANE_BITS + 1 - (batch & -batch).bit_length())
+    key = "cpu", lane_bits
+    if key not in segment.plans:
+        segment.plans[key] = make_plan(segment, TILE_BITS, lane_bits=lane_bits)
+    return segment.plans[key]
+
+
+def _divide(groups: int, rows: int, n_steps: int) -> tuple[int, int]:
+    """The number of workers, and of parts into which they cut each state."""
+    workers = threads.available() if groups * rows * n_steps >= MIN_ROWS_FOR_THREADS else 1
+    if rows > 1 << TILE_BITS and groups % workers and groups < 4 * workers:
+        return workers, workers
+    return min(workers, groups), 1
+
+
+def _array(tensor: Tensor) -> Array:
+    return np.ascontiguousarray(tensor.numpy(force=True))
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Each row gets whole cache lines. NumPy asks for huge pages, which torch does not."""
+    raw = np.zeros(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)

@@ -1,0 +1,46 @@
+"""Launch kernels on Numba's thread pool without disturbing torch's, or a forked process."""
+
+import os
+import threading
+from collections.abc import Callable
+
+import numba
+import torch
+
+from qtorch.engine.cpu.kernels import Job
+from qtorch.engine.plan import Tables
+
+# One launch at a time: Numba's fallback threading layer aborts on concurrent ones.
+_pool = threading.Lock()
+_home_process = os.getpid()  # an OpenMP pool does not survive a fork
+
+
+def available() -> int:
+    if os.getpid() != _home_process:
+        return 1
+    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+
+
+def launch(
+    serial: Callable[..., None],
+    threaded: Callable[..., None],
+    tables: Tables,
+    job: Job,
+    first: int,
+    last: int,
+) -> None:
+    """Run all workers' shares. The result does not depend on whether the pool was free."""
+    if job.workers == 1 or not _pool.acquire(blocking=False):
+        for worker in range(job.workers):
+            serial(tables, job, worker, first, last)
+        return
+    torch_threads = torch.get_num_threads()
+    numba_threads = numba.get_num_threads()
+    try:
+        numba.set_num_threads(job.workers)
+        threaded(tables, job, first, last)
+    finally:
+        numba.set_num_threads(numba_threads)
+        if torch.get_num_threads() != torch_threads:  # starting the pool overwrites it
+            torch.set_num_threads(torch_threads)
+        _pool.release()

@@ -1,0 +1,99 @@
+"""Call a user's circuit on a device, and leave the circuit as it was found."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch import Tensor, nn
+
+from qtorch.engine import memory
+from qtorch.engine.program import Settings
+from qtorch.engine.recorder import Recorder
+from qtorch.engine.tape import Tape
+
+
+def record(circuit: nn.Module, x: Tensor | None, tape: Tape) -> None:
+    if sys.modules.get("torchquantum"):
+        from qtorch.engine.tq import hooks
+
+        device: Recorder = hooks.QuantumRecorder(tape)
+        with hooks.rerouted():
+            result = _call(circuit, device, x)
+    else:
+        result = _call(circuit, Recorder(tape), x)
+    if isinstance(result, Tensor) and not tape.entries and tape.initial is None:
+        raise ValueError(
+            f"{type(circuit).__name__} returned a tensor but applied no gate to the device it was "
+            "given; for a model that makes its own device, use qtorch.accelerate"
+        )
+
+
+def run_on_torchquantum(
+    circuit: nn.Module, x: Tensor | None, n_wires: int, settings: Settings
+) -> Tensor:
+    """The final complex64 states (batch, 2**n), from TorchQuantum's own simulator."""
+    try:
+        import torchquantum as tq
+    except ImportError as error:
+        raise ImportError(
+            "backend='torchquantum' needs TorchQuantum; install qtorch's [torchquantum] extra"
+        ) from error
+    from qtorch.engine.tq import hooks
+
+    batch = 1 if x is None else x.shape[0]
+    memory.require_states(4 * batch, n_wires, settings.dtype, settings.device)
+    with hooks.native():
+        device = tq.QuantumDevice(n_wires, bsz=batch, device=settings.device)
+        _call(circuit, device, x)
+    return device.get_states_1d()  # type: ignore[no-any-return]
+
+
+def takes_input(circuit: nn.Module) -> bool:
+    """Whether `forward` has room for x. A TorchQuantum operator's second argument is its wires."""
+    parameters = list(inspect.signature(circuit.forward).parameters.values())
+    if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
+        return True
+    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return len(positional) > 1 and positional[1] != "wires"
+
+
+def _call(circuit: nn.Module, device: Any, x: Tensor | None) -> Any:
+    if x is not None and not takes_input(circuit):
+        raise TypeError(
+            f"{type(circuit).__name__}.forward takes no input; call the layer without x, or put "
+            "an encoding first with qtorch.circuits.Chain"
+        )
+    try:
+        with forgetting_devices(circuit):
+            return circuit(device) if x is None else circuit(device, x)
+    except IndexError as error:
+        if x is None or "out of bounds" not in str(error):
+            raise
+        raise ValueError(
+            f"{type(circuit).__name__} indexed past the end of a tensor ({error}); x has "
+            f"{x.shape[-1]} features: give it as many as the circuit reads"
+        ) from error
+
+
+@contextmanager
+def forgetting_devices(model: nn.Module) -> Iterator[None]:
+    """Undo TorchQuantum's habit of keeping the device and the call's angles in its modules.
+
+    They would add keys to `state_dict`, and break `deepcopy` and pickling.
+    """
+    bare = [
+        (module, name)
+        for module in model.modules()
+        for name in ("q_device", "params")
+        if vars(module).get(name, True) is None
+        and ("has_params" if name == "params" else "static_mode") in vars(module)
+    ]
+    try:
+        yield
+    finally:
+        for module, name in bare:
+            if vars(module).get(name, True) is not None:
+                delattr(module, name)
+                vars(module)[name] = None

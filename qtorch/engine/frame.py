@@ -1,0 +1,124 @@
+"""Turn operations into 2x2 blocks in a frame where CNOTs are free.
+
+Amplitudes never move. Each wire has two masks over the amplitude's address: flipping the wire
+leads from address a to `a ^ pair`, and the wire's value is the parity of `a & sign`. A CNOT only
+updates these masks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from qtorch.engine.operations import Angle, Cnot, Operation, Rotation, Z
+from qtorch.engine.paulis import PauliString
+
+FUSION_WINDOW = 64  # blocks searched backwards for one to fuse with
+
+
+def parity(mask: int) -> int:
+    return mask.bit_count() & 1
+
+
+class Term(NamedTuple):
+    """A Pauli string in the frame.
+
+    (P psi)[a] = factor * (i if imaginary else 1) * (-1)^parity(a & sign) * psi[a ^ flip].
+    """
+
+    flip: int
+    imaginary: int
+    sign: int
+    factor: int
+
+
+class Frame:
+    """The masks of all wires. At first, wire 0 is the address's most significant bit."""
+
+    def __init__(self, n_wires: int) -> None:
+        self.pair = [1 << bit for bit in reversed(range(n_wires))]
+        self.sign = list(self.pair)
+
+    def cnot(self, control: int, target: int) -> None:
+        self.pair[control] ^= self.pair[target]
+        self.sign[target] ^= self.sign[control]
+
+    def term(self, string: PauliString) -> Term:
+        flip = sign = n_y = 0
+        for wire, letter in string:
+            flip ^= self.pair[wire] if letter in "XY" else 0
+            sign ^= self.sign[wire] if letter in "YZ" else 0
+            n_y += letter == "Y"
+        return Term(flip, n_y % 2, sign, -1 if n_y % 4 in (1, 2) else 1)
+
+
+@dataclass
+class Block:
+    """A product of rotations of one two-level system, where all control masks have odd parity.
+
+    It is the SU(2) matrix w - i (x X + y Y + z Z). A diagonal block has `pair` 0, and a pure
+    phase has `sign` 0 as well.
+    """
+
+    pair: int
+    sign: int
+    controls: tuple[int, ...]
+    rotations: list[tuple[int, Angle]] = field(default_factory=list)
+
+    def flips(self, other: Block) -> bool:
+        """Whether this block changes a value that the other reads."""
+        return any(parity(self.pair & mask) for mask in (other.sign, *other.controls))
+
+    def absorb(self, later: Block) -> bool:
+        """Append the later block's rotations if both act on the same two levels."""
+        if (self.sign, self.controls) != (later.sign, later.controls):
+            return False
+        if self.pair and later.pair and self.pair != later.pair:
+            return False
+        self.pair |= later.pair
+        self.rotations += later.rotations
+        return True
+
+
+def to_blocks(operations: Iterable[Operation], frame: Frame, keep_phase: bool) -> list[Block]:
+    """Fuse the operations into blocks, and advance `frame` to the end of the circuit."""
+    blocks: list[Block] = []
+    global_phase = Block(0, 0, ())
+    for operation in operations:
+        if isinstance(operation, Cnot):
+            frame.cnot(operation.control, operation.target)
+            continue
+        for rotation in _without_lone_control(operation):
+            block = _in_frame(rotation, frame)
+            if not global_phase.absorb(block):
+                _fuse(blocks, block)
+    return [*blocks, global_phase] if keep_phase and global_phase.rotations else blocks
+
+
+def _without_lone_control(rotation: Rotation) -> list[Rotation]:
+    """A phase on one wire is RZ and a global phase, and RZ fuses with its neighbours."""
+    if rotation.target is not None or len(rotation.controls) != 1:
+        return [rotation]
+    half = rotation.angle * 0.5
+    return [Rotation(Z, rotation.controls[0], -half), Rotation(Z, None, half)]
+
+
+def _in_frame(rotation: Rotation, frame: Frame) -> Block:
+    target = rotation.target
+    return Block(
+        pair=0 if target is None or rotation.axis == Z else frame.pair[target],
+        sign=0 if target is None else frame.sign[target],
+        controls=tuple(sorted(frame.sign[wire] for wire in rotation.controls)),
+        rotations=[(rotation.axis, rotation.angle)],
+    )
+
+
+def _fuse(blocks: list[Block], block: Block) -> None:
+    for earlier in islice(reversed(blocks), FUSION_WINDOW):
+        if earlier.absorb(block):
+            return
+        if earlier.flips(block) or block.flips(earlier):
+            break
+    blocks.append(block)

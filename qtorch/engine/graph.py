@@ -1,0 +1,226 @@
+"""Follow a circuit's tensor operations, so that they can be resolved to indices or replayed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from qtorch.engine.snapshot import Untraceable
+
+# Operations by name. A selection only rearranges elements; a copy leaves even their order.
+COPIES = {"clone", "contiguous"}
+SELECTIONS = COPIES | {"__getitem__", "select", "narrow", "unbind", "split", "chunk", "T", "t"}
+SELECTIONS |= {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose"}
+SELECTIONS |= {"permute", "movedim", "expand", "repeat", "flip", "roll"}
+SIZES = {"shape", "size", "__len__", "numel", "nelement"}
+METADATA = {"dim", "ndim", "dtype", "device", "is_cuda", "is_complex", "is_floating_point"}
+METADATA |= {"requires_grad", "layout"}
+# (scale, offset) of the result, from the number involved.
+AFFINE: dict[str, Callable[..., tuple[float, float]]] = {
+    "mul": lambda number: (number, 0.0),
+    "div": lambda number: (1 / number, 0.0),
+    "add": lambda number: (1.0, number),
+    "sub": lambda number: (1.0, -number),
+    "__rsub__": lambda number: (-1.0, number),
+    "neg": lambda: (-1.0, 0.0),
+}
+
+
+@dataclass(frozen=True)
+class Slot:
+    number: int
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor as `scale * root.flatten()[index] + offset`. Without an index it is in order."""
+
+    root: int
+    index: Tensor | None = None
+    scale: float = 1.0
+    offset: float = 0.0
+
+
+class Node(NamedTuple):
+    function: Callable[..., Any]
+    args: tuple[Any, ...]  # with slots in place of tensors
+    kwargs: dict[str, Any]
+    reads: list[int]
+    writes: list[int]
+    shapes: list[torch.Size] | None  # to verify on replay; None if the node is only a view
+
+
+class Graph(TorchFunctionMode):
+    """While active, gives every tensor a slot. Slot 0 is the input x, if there is one."""
+
+    def __init__(self, leaves: Sequence[Tensor], has_input: bool) -> None:
+        super().__init__()
+        self.values: list[Tensor] = []
+        self.views: list[View] = []
+        self.nodes: list[Node] = []
+        self.failure: str | None = None
+        self.uses_batch_size = False
+        self._slots: dict[int, int] = {}
+        self._paused = False
+        self._grad_mode = torch.is_grad_enabled()
+        self._rowwise = {0} if has_input else set()  # slots whose row i comes from x[i] alone
+        for leaf in leaves:
+            self._add(leaf, None)
+
+    @contextmanager
+    def bookkeeping(self) -> Iterator[None]:
+        """Sizes read inside do not tie the trace to this batch size."""
+        self._paused = True
+        try:
+            yield
+        finally:
+            self._paused = False
+
+    def slot(self, tensor: Tensor) -> int:
+        if id(tensor) not in self._slots:
+            raise Untraceable("it uses a tensor made outside torch's operations")
+        return self._slots[id(tensor)]
+
+    def is_rowwise(self, slot: int) -> bool:
+        return slot in self._rowwise
+
+    def index(self, slot: int) -> Tensor:
+        index, value = self.views[slot].index, self.values[slot]
+        return (
+            torch.arange(value.numel(), device="cpu").view(value.shape) if index is None else index
+        )
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        if self.failure is None:
+            try:
+                self._note(func, args, kwargs, result)
+            except Untraceable as reason:
+                self.failure = str(reason)
+        return result
+
+    def _add(self, tensor: Tensor, view: View | None) -> int:
+        slot = self._slots[id(tensor)] = len(self.values)
+        self.values.append(tensor)
+        self.views.append(view or View(slot))
+        return slot
+
+    def _note(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
+        name = getattr(func, "__name__", "")
+        name = func.__self__.__name__ if name == "__get__" else name
+        if name in SIZES or name in METADATA:
+            if name in SIZES and not self._paused and self.slot(args[0]) in self._rowwise:
+                axis = args[1] if len(args) > 1 else kwargs.get("dim", 0)
+                self.uses_batch_size |= axis % args[0].dim() == 0
+            return
+        inputs = [value for value in tree_leaves((args, kwargs)) if isinstance(value, Tensor)]
+        outputs = [result] if isinstance(result, Tensor) else result
+        if not isinstance(outputs, list | tuple) or not all(isinstance(o, Tensor) for o in outputs):
+            if inputs:
+                raise Untraceable(f"it reads or overwrites a tensor's values in Python ({name})")
+            return
+        in_place = name.endswith("_") and not name.endswith("__") or name.startswith("__i")
+        if in_place or kwargs.get("inplace") or kwargs.get("out") is not None:
+            raise Untraceable(f"it changes a tensor in place ({name})")
+        if torch.is_grad_enabled() != self._grad_mode:
+            raise Untraceable("it switches gradient mode or uses a custom autograd function")
+        if any(isinstance(bound, Tensor) for bound in _slice_bounds(args)):
+            raise Untraceable("it slices by a tensor's value")
+        reads = list(map(self.slot, inputs))
+        slotted = tree_map_only(Tensor, lambda tensor: Slot(self.slot(tensor)), (args, kwargs))
+        views = None
+        if len(inputs) == 1 and args and args[0] is inputs[0] and inputs[0].is_floating_point():
+            views = self._resolve(name, func, reads[0], args[1:], kwargs, outputs)
+        rowwise = not self._rowwise.isdisjoint(reads)
+        keeps_rows = rowwise and views is not None and _keeps_rows(name, args, kwargs)
+        self.uses_batch_size |= rowwise and not keeps_rows
+        writes = list(map(self._add, outputs, views or [None] * len(outputs)))
+        self._rowwise.update(writes if keeps_rows else ())
+        shapes = None if views is not None else [output.shape for output in outputs]
+        self.nodes.append(Node(func, *slotted, reads, writes, shapes))
+
+    def _resolve(
+        self,
+        name: str,
+        func: Any,
+        slot: int,
+        rest: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        outputs: Sequence[Tensor],
+    ) -> list[View] | None:
+        view = self.views[slot]
+        if any(output.dtype != self.values[slot].dtype for output in outputs):
+            return None
+        if name in COPIES:
+            return [view]
+        if name in SELECTIONS:
+            if view.index is None:
+                view = self.views[slot] = replace(view, index=self.index(slot))
+            picked = func(view.index.contiguous(), *rest, **kwargs)  # type: ignore[union-attr]
+            return [replace(view, index=index) for index in tree_leaves(picked)]
+        numbers = all(isinstance(number, int | float) and number != 0 for number in rest)
+        if name in AFFINE and numbers and len(rest) == (name != "neg") and not kwargs:
+            scale, offset = AFFINE[name](*rest)
+            return [replace(view, scale=view.scale * scale, offset=view.offset * scale + offset)]
+        return None
+
+    def needed_for(self, slots: Sequence[int]) -> list[Node]:
+        """Every node that is more than a view, and the views that they or the slots read."""
+        needed, kept = set(slots), []
+        for node in reversed(self.nodes):
+            if node.shapes is not None or not needed.isdisjoint(node.writes):
+                needed.update(node.reads)
+                kept.append(node)
+        return kept[::-1]
+
+
+def replay(nodes: Sequence[Node], values: dict[int, Tensor]) -> bool:
+    """Fill `values`. False means that a shape depends on the data, so the trace does not apply."""
+    for function, args, kwargs, _, writes, shapes in nodes:
+        result = function(*_fill(args, values), **_fill(kwargs, values))
+        outputs = [result] if isinstance(result, Tensor) else result
+        if shapes is not None and shapes != [output.shape for output in outputs]:
+            return False
+        values.update(zip(writes, outputs, strict=True))
+    return True
+
+
+def _fill(template: Any, values: dict[int, Tensor]) -> Any:
+    """`tree_map` for the three containers that arguments come in, at a tenth of its cost."""
+    kind = type(template)
+    if kind is Slot:
+        return values[template.number]
+    if kind is tuple or kind is list:
+        return kind([_fill(item, values) for item in template])
+    return (
+        {key: _fill(item, values) for key, item in template.items()} if kind is dict else template
+    )
+
+
+def _slice_bounds(args: tuple[Any, ...]) -> Iterator[Any]:
+    for value in tree_leaves(args):
+        if isinstance(value, slice):
+            yield from (value.start, value.stop, value.step)
+
+
+def _keeps_rows(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a view leaves the leading axis alone, whatever its length."""
+    if name == "unbind":
+        return bool((args[1] if len(args) > 1 else kwargs.get("dim", 0)) % args[0].dim())
+    if name == "__getitem__" and isinstance(args[1], tuple) and len(args[1]) == 2:
+        first, second = args[1]
+        whole = (
+            first is ... and args[0].dim() > 1 or isinstance(first, slice) and first == slice(None)
+        )
+        return whole and not isinstance(second, bool)
+    return name in COPIES or name in AFFINE

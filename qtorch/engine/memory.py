@@ -1,0 +1,42 @@
+"""How much memory states may take, and the refusal when they cannot fit."""
+
+import psutil
+import torch
+
+SMALL = 1 << 28  # jobs below this many bytes are not worth asking the system about
+CPU_CHUNK = 1 << 31
+
+
+def state_bytes(n_wires: int, dtype: torch.dtype) -> int:
+    return 2 * dtype.to_real().itemsize << n_wires
+
+
+def available(device: torch.device) -> int:
+    if device.type != "cuda":
+        return int(psutil.virtual_memory().available)
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
+
+
+def require_states(count: int, n_wires: int, dtype: torch.dtype, device: torch.device) -> None:
+    """Raise before anything is allocated if `count` states do not fit."""
+    needed = count * state_bytes(n_wires, dtype)
+    if needed > SMALL and needed > (free := available(device)):
+        size = f"{needed / 2**30:,.1f} GiB" if needed < 1 << 70 else f"2**{n_wires} amplitudes each"
+        raise MemoryError(
+            f"{count} state(s) of {n_wires} wires need {size}, but {device} has "
+            f"{free / 2**30:.1f} GiB free; use fewer entangled wires, float32, or a smaller batch "
+            "if you read 'probs' or 'state'"
+        )
+
+
+def chunk_size(batch: int, bytes_per_sample: int, device: torch.device, budget: int | None) -> int:
+    """Samples to run at once: by default within half the free memory, and 2 GiB on a CPU."""
+    if budget is None:
+        if batch * bytes_per_sample <= SMALL:
+            return batch
+        budget = available(device) // 2
+        if device.type == "cpu":
+            budget = min(budget, CPU_CHUNK)
+    fitting = max(1, budget // bytes_per_sample)
+    return batch if batch <= fitting else 1 << fitting.bit_length() - 1

@@ -1,0 +1,201 @@
+"""Group blocks into passes, and lay them out as the integer tables that kernels read.
+
+A pass is a run of blocks whose pair masks span at most `tile_bits` dimensions. Each coset of that
+span is a tile: it is loaded once, meets all the pass's blocks in cache or registers, and is stored.
+From |0...0> the state stays inside the span of the pair masks met so far, so the tiles and rows
+outside it are skipped, forwards and backwards.
+"""
+
+import random
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qtorch.engine.frame import Frame, parity
+from qtorch.engine.segment import Segment
+
+Table = NDArray[np.int64]
+
+
+class Tables(NamedTuple):
+    """A "local" mask applies to the row number within a tile, any other to an address."""
+
+    passes: Table  # first block, last block + 1, log2 of the number of tiles
+    offsets: Table  # (passes, rows): a row's address is its offset ^ its tile's base
+    bases: Table  # (passes, wires): the bits of a tile's number pick those that XOR to its base
+    # local pair, local sign, sign, rows in use, then [first, last) of controls and of rotations
+    blocks: Table
+    controls: Table  # local mask, mask
+    rotations: Table  # axis, angle
+    terms: Table  # flip, imaginary, sign, factor, output; equal (flip, imaginary) are adjacent
+
+
+class Plan(NamedTuple):
+    tables: Tables
+    columns: Table  # per angle, as in `Angle`; 0 for a constant
+    affine: NDArray[np.float64]  # per angle: scale, offset
+    lane_bits: int
+    # Basis state k lies at table[0, k >> h] ^ table[1, k % 2**h], with 2**h the table's width.
+    first_addresses: Table
+    last_addresses: Table
+
+
+class Span:
+    """A subspace of bit masks under XOR, with coordinates in the order of its basis."""
+
+    def __init__(self, vectors: Iterable[int] = ()) -> None:
+        self.basis: list[int] = []
+        self._echelon: list[tuple[int, int]] = []
+        self.extend(vectors)
+
+    def reduce(self, vector: int) -> tuple[int, int]:
+        """The part of the vector outside the span, and the coordinates of the part inside."""
+        coordinates = 0
+        for row, row_coordinates in self._echelon:
+            if vector ^ row < vector:
+                vector, coordinates = vector ^ row, coordinates ^ row_coordinates
+        return vector, coordinates
+
+    def extend(self, vectors: Iterable[int], limit: int = 64) -> None:
+        for vector in vectors:
+            if len(self.basis) >= limit:
+                return
+            rest, coordinates = self.reduce(vector)
+            if rest:
+                self._echelon.append((rest, coordinates ^ 1 << len(self.basis)))
+                self.basis.append(vector)
+
+
+class Shear:
+    """A change of address basis after which no pair mask lies within the lowest bits.
+
+    Those bits can then index SIMD lanes: no block ever mixes two lanes of one row. There may be
+    fewer such bits than wanted, in a small circuit that uses almost every mask.
+    """
+
+    def __init__(self, pairs: set[int], n_wires: int, wanted_bits: int) -> None:
+        rng = random.Random(0)
+        for n_bits in range(wanted_bits, -1, -1):
+            for _ in range(32):
+                self.shifts = [rng.getrandbits(n_wires - n_bits) << n_bits for _ in range(n_bits)]
+                if not any(self.pair(low) in pairs for low in range(1, 1 << n_bits)):
+                    return
+
+    def pair(self, mask: int) -> int:
+        for bit, shift in enumerate(self.shifts):
+            mask ^= shift * (mask >> bit & 1)
+        return mask
+
+    def sign(self, mask: int) -> int:
+        return mask ^ sum(parity(mask & shift) << bit for bit, shift in enumerate(self.shifts))
+
+
+class _Pass(NamedTuple):
+    first: int
+    tile: list[int]
+    bases: list[int]
+    local_pairs: list[int]
+    rows_in_use: list[int]
+
+
+def make_plan(segment: Segment, tile_bits: int, *, lane_bits: int = 0, run_bits: int = 0) -> Plan:
+    """Plan for tiles of 2**tile_bits rows.
+
+    The lowest `lane_bits` of an address stay outside every tile (SIMD lanes), or the lowest
+    `run_bits` stay inside every tile (coalesced loads).
+    """
+    n_wires = segment.n_wires
+    shear = Shear({block.pair for block in segment.blocks}, n_wires, lane_bits)
+    lane_bits = len(shear.shifts)
+    tile_bits = min(tile_bits, n_wires - lane_bits)
+    pairs = [shear.pair(block.pair) for block in segment.blocks]
+    passes = _cut(pairs, n_wires, tile_bits, lane_bits, min(run_bits, tile_bits), segment.from_zero)
+
+    angle_index = {angle: index for index, angle in enumerate(segment.angles)}
+    blocks: list[tuple[int, ...]] = []
+    controls: list[tuple[int, int]] = []
+    rotations: list[tuple[int, int]] = []
+    for step in passes:
+        for pair, rows in zip(step.local_pairs, step.rows_in_use, strict=True):
+            block = segment.blocks[len(blocks)]
+            control_range = len(controls), len(controls) + len(block.controls)
+            rotation_range = len(rotations), len(rotations) + len(block.rotations)
+            signs = _localise(shear.sign(block.sign), step.tile)
+            blocks.append((pair, *signs, rows, *control_range, *rotation_range))
+            controls += [_localise(shear.sign(mask), step.tile) for mask in block.controls]
+            rotations += [(axis, angle_index[angle]) for axis, angle in block.rotations]
+    terms = sorted(
+        (shear.pair(term.flip), term.imaginary, shear.sign(term.sign), term.factor, output)
+        for output, term in enumerate(segment.terms)
+    )
+    tables = Tables(
+        _table([(p.first, p.first + len(p.local_pairs), len(p.bases)) for p in passes], 3),
+        np.stack([_combinations(p.tile) for p in passes]),
+        _table([p.bases + [0] * (n_wires - len(p.bases)) for p in passes], n_wires),
+        _table(blocks, 8),
+        _table(controls, 2),
+        _table(rotations, 2),
+        _table(terms, 5),
+    )
+    return Plan(
+        tables,
+        np.array([angle.column or 0 for angle in segment.angles], np.int64),
+        np.array([(angle.scale, angle.offset) for angle in segment.angles]).reshape(-1, 2),
+        lane_bits,
+        _addresses(Frame(n_wires), shear),
+        _addresses(segment.frame, shear),
+    )
+
+
+def _cut(
+    pairs: list[int], n_wires: int, tile_bits: int, lane_bits: int, run_bits: int, from_zero: bool
+) -> list[_Pass]:
+    units = [1 << bit for bit in range(n_wires)]
+    support = Span([] if from_zero else units)
+    limit = lane_bits + tile_bits
+    passes: list[_Pass] = []
+    last = 0
+    while last < len(pairs) or not passes:
+        first, span = last, Span(units[: lane_bits + run_bits])
+        while last < len(pairs):
+            span.extend([pairs[last] >> run_bits << run_bits], limit)
+            outside, coordinates = span.reduce(pairs[last])
+            if outside or coordinates % (1 << lane_bits):
+                break
+            last += 1
+        span.extend(support.basis + units, limit)
+        span.extend(support.basis)
+        local = [
+            span.reduce(mask)[1] % (1 << limit) >> lane_bits
+            for mask in support.basis + pairs[first:last]
+        ]
+        n_old = len(support.basis)
+        rows = [1 << int(top).bit_length() for top in np.maximum.accumulate(local)[n_old:]]
+        tile, bases = span.basis[lane_bits:limit], span.basis[limit:]
+        passes.append(_Pass(first, tile, bases, local[n_old:], rows))
+        support.extend(pairs[first:last], n_wires)
+    return passes
+
+
+def _localise(mask: int, tile: list[int]) -> tuple[int, int]:
+    return sum(parity(mask & vector) << bit for bit, vector in enumerate(tile)), mask
+
+
+def _combinations(basis: Sequence[int]) -> Table:
+    masks = np.zeros(1, np.int64)
+    for vector in basis:
+        masks = np.concatenate([masks, masks ^ vector])
+    return masks
+
+
+def _addresses(frame: Frame, shear: Shear) -> Table:
+    by_bit = [shear.pair(mask) for mask in reversed(frame.pair)]
+    half = (len(by_bit) + 1) // 2
+    high = by_bit[half:] + [0] * (2 * half - len(by_bit))
+    return np.stack([_combinations(high), _combinations(by_bit[:half])])
+
+
+def _table(rows: Sequence[Sequence[int]], width: int) -> Table:
+    return np.array(rows, np.int64).reshape(-1, width)

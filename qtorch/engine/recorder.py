@@ -1,0 +1,136 @@
+"""The device that circuits see: TorchQuantum's methods, writing to a tape."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from qtorch.engine import memory
+from qtorch.engine.dense import nearest_unitary
+from qtorch.engine.gates import GATES
+from qtorch.engine.tape import Tape
+
+MATRIX_GATES = ("qubitunitary", "qubitunitaryfast", "qubitunitarystrict")
+
+
+class Recorder:
+    """A `tq.QuantumDevice` in all but cost: gates are recorded, and run when the state is read."""
+
+    device_name = "default"
+    record_op = False
+
+    def __init__(self, tape: Tape) -> None:
+        self.tape = tape
+        self.n_wires = tape.n_wires
+        self.device = tape.settings.device
+
+    def apply_gate(self, name: str, wires: Any, params: Any = None, inverse: bool = False) -> None:
+        if name not in MATRIX_GATES:
+            return self.tape.add_gate(name, wires, params, inverse)
+        matrix = self._as_matrix(name, params)
+        if name == "qubitunitarystrict":
+            matrix = nearest_unitary(matrix)
+        return self.tape.add_matrix(name, wires, matrix, inverse)
+
+    def matrix_exp(
+        self, wires: Any, params: Any, n_wires: Any = None, inverse: bool = False, **_: Any
+    ) -> None:
+        matrix = torch.matrix_exp(self._as_matrix("matrix_exp", params))
+        self.tape.add_matrix("matrix_exp", wires, matrix, inverse)
+
+    def controlled_unitary(self, c_wires: Any, t_wires: Any, params: Any) -> None:
+        """Apply the matrix to each successive set of target wires, where all controls are 1."""
+        name = "controlled_unitary"
+        matrix = self._as_matrix(name, params)
+        controls, targets = np.ravel(c_wires).tolist(), np.ravel(t_wires).tolist()
+        self.tape.check_wires(name, controls + targets, None)
+        width = max(1, matrix.size(-1).bit_length() - 1)
+        for start in range(0, len(targets), width):
+            wires = controls + targets[start : start + width]
+            self.tape.add_matrix(name, wires, matrix, n_controls=len(controls))
+
+    def reset(self, wires: Any, inverse: bool = False) -> None:
+        self.tape.add_reset(wires)
+
+    @property
+    def bsz(self) -> int:
+        return self.tape.size()
+
+    @bsz.setter
+    def bsz(self, value: int) -> None:
+        """The batch is that of the states, whatever older circuits assign here."""
+
+    @property
+    def states(self) -> Tensor:
+        return self.tape.collapse().unflatten(1, [2] * self.n_wires)
+
+    @states.setter
+    def states(self, states: Tensor) -> None:
+        self.tape.set_state(states)
+
+    def set_states(self, states: Tensor) -> None:
+        self.tape.set_state(states)
+
+    def clone_states(self, existing_states: Tensor) -> None:
+        self.tape.set_state(existing_states)
+
+    def get_states_1d(self) -> Tensor:
+        return self.tape.collapse()
+
+    def reset_states(self, bsz: int) -> None:
+        self.tape.restart(bsz)
+
+    def reset_identity_states(self) -> None:
+        dtype, size = self.tape.settings.dtype, 1 << self.n_wires
+        memory.require_states(size, self.n_wires, dtype, self.device)
+        self.tape.set_state(torch.eye(size, dtype=dtype, device=self.device))
+
+    def reset_all_eq_states(self, bsz: int) -> None:
+        self.tape.restart(bsz)
+        self.tape.add_gate("globalphase", [], torch.pi / 4)
+        for wire in range(self.n_wires):
+            self.tape.add_gate("h", wire)
+
+    def _as_matrix(self, name: str, params: Any) -> Tensor:
+        if params is None:
+            raise ValueError(f"{name} takes a matrix; pass it as params=")
+        dtype = self.tape.settings.dtype.to_complex()
+        return torch.as_tensor(params, dtype=dtype, device=self.device)
+
+
+def _gate_method(name: str) -> Callable[..., None]:
+    def gate(
+        self: Recorder,
+        wires: Any,
+        params: Any = None,
+        n_wires: int | None = None,
+        static: bool = False,
+        parent_graph: Any = None,
+        inverse: bool = False,
+        comp_method: str = "bmm",
+    ) -> None:
+        self.apply_gate(name, wires, params, inverse)
+
+    gate.__name__ = name
+    return gate
+
+
+for _name in (*GATES, *MATRIX_GATES):
+    setattr(Recorder, _name, _gate_method(_name))
+
+
+def amplitudes(x: Tensor, n_wires: int) -> Tensor:
+    """Rows (batch, d) scaled to unit length and padded with zeros to (batch, 2**n_wires)."""
+    features = x.size(-1)
+    if features > 1 << n_wires:
+        raise ValueError(
+            f"x has {features} features but {n_wires} wires hold {1 << n_wires} amplitudes; "
+            f"use n_wires={(features - 1).bit_length()} or reduce x first"
+        )
+    x = x * 1.0
+    memory.require_states(x.size(0), n_wires, x.dtype, x.device)
+    x = x / x.detach().abs().amax(-1, keepdim=True)  # squares neither overflow nor vanish
+    unit = x / (x.conj() * x).real.sum(-1, keepdim=True).sqrt()
+    return nn.functional.pad(unit, (0, (1 << n_wires) - features))

@@ -1,0 +1,1 @@
+"""Everything that touches TorchQuantum. Its submodules import it; this file does not."""

@@ -1,0 +1,276 @@
+"""Reroute TorchQuantum's gates, operators and measurements to a recorder.
+
+Its names are swapped only while some thread is inside `rerouted`, and each replacement passes
+straight to the original unless its device is being recorded.
+"""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+import torchquantum as tq
+from torch import Tensor, nn
+
+from qtorch.engine.program import Settings
+from qtorch.engine.recorder import Recorder, amplitudes
+from qtorch.engine.tape import Tape
+from qtorch.engine.tq import measurements
+
+
+class QuantumRecorder(Recorder, tq.QuantumDevice):
+    """A recorder that passes for a `tq.QuantumDevice`."""
+
+    def __init__(self, tape: Tape) -> None:
+        nn.Module.__init__(self)
+        Recorder.__init__(self, tape)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)  # `states` is a property here, not a buffer
+
+    def __repr__(self) -> str:
+        return f"QuantumRecorder(n_wires={self.n_wires})"
+
+    @property
+    def state(self) -> Tensor:
+        return Recorder(Tape(self.n_wires, 1, self.tape.settings)).states[0]
+
+    @state.setter
+    def state(self, value: Tensor) -> None:
+        if not torch.equal(value.to(self.state), self.state):
+            raise ValueError("a device's `state` must stay |0...0>; use set_states instead")
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "QuantumRecorder":
+        """Follow `.to(device)` and its relatives."""
+        self.device = fn(torch.empty(0, device=self.device)).device
+        self.tape.settings = self.tape.settings._replace(device=self.device)
+        return self
+
+
+class _Scope:
+    """One accelerated call: it records the devices that it makes or meets."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.borrowed: list[Any] = []
+
+    def borrow(self, device: Any) -> None:
+        states = device.states
+        tape = Tape(device.n_wires, 1, self.settings._replace(device=states.device))
+        tape.set_state(states)
+        device.__class__, device.tape = QuantumRecorder, tape
+        self.borrowed.append(device)
+
+    def give_back(self) -> None:
+        """Devices that outlive the call become TorchQuantum's again, holding their final state."""
+        states = []
+        try:
+            states = [device.states.to(torch.complex64) for device in self.borrowed]
+        finally:
+            for device in self.borrowed:
+                del device.tape
+                object.__setattr__(device, "__class__", tq.QuantumDevice)
+        for device, state in zip(self.borrowed, states, strict=True):
+            device.states = state
+
+
+_scope: ContextVar[_Scope | None] = ContextVar("scope", default=None)
+
+
+def is_capturing() -> bool:
+    return _scope.get() is not None
+
+
+def _is_recorded(device: Any) -> bool:
+    if type(device) is tq.QuantumDevice and not device.record_op and (scope := _scope.get()):
+        scope.borrow(device)
+    return isinstance(device, Recorder)
+
+
+def _reroute(original: Callable[..., Any], position: int, recorded: Callable[..., Any]) -> Any:
+    """`recorded` if the device, at `position` or given by keyword, is being recorded."""
+
+    @functools.wraps(original)
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > position:
+            return (recorded if _is_recorded(args[position]) else original)(*args, **kwargs)
+        key = "q_device" if "q_device" in kwargs else "qdev"
+        if not _is_recorded(kwargs.get(key)):
+            return original(*args, **kwargs)
+        if recorded is _gate:
+            return _gate(*args, **kwargs)
+        return recorded(*args, kwargs.pop(key), **kwargs)
+
+    return dispatch
+
+
+def _refuse_static_mode() -> None:
+    raise RuntimeError("static mode hides gates from qtorch; call static_off() on the module")
+
+
+def _gate(
+    name: str,
+    mat: Any,
+    method: str,
+    q_device: Recorder,
+    wires: Any,
+    params: Any = None,
+    n_wires: int | None = None,
+    static: bool = False,
+    parent_graph: Any = None,
+    inverse: bool = False,
+) -> None:
+    if static:
+        _refuse_static_mode()
+    if params is None and name == "qubitunitaryfast":  # as controlled_unitary passes it
+        params = mat
+    q_device.apply_gate(name, wires, params, inverse)
+
+
+_native_operator = tq.Operator.forward
+
+
+def _operator(
+    op: Any, q_device: Recorder, wires: Any = None, params: Any = None, inverse: Any = None
+) -> None:
+    """Unlike the original, this leaves the call's tensors out of the operator's attributes."""
+    if op.static_mode:
+        _refuse_static_mode()
+    if op.noise_model_tq is not None or op.clifford_quantization:
+        return _native_operator(op, q_device, wires, params, inverse)  # type: ignore[no-any-return]
+    wires = op.wires if wires is None else wires
+    params = op.params if params is None else params
+    inverse = op.inverse if inverse is None else inverse
+    if op.func is _native_reset:
+        return q_device.reset(wires)
+    if op.func.__module__.startswith("torchquantum."):
+        # Two operator classes name the gate's matrix function by mistake.
+        name = op.func.__name__.removesuffix("_matrix")
+        return q_device.apply_gate(name, wires, params, inverse)
+    optional = {"params": params, "n_wires": op.n_wires}
+    op.func(
+        q_device, wires, inverse=inverse, **{k: v for k, v in optional.items() if v is not None}
+    )
+    return None
+
+
+def _encode_amplitudes(encoder: Any, qdev: Recorder, x: Tensor) -> None:
+    qdev.set_states(amplitudes(x, qdev.n_wires))
+
+
+_native_init = tq.QuantumDevice.__init__
+_native_reset = tq.functional.reset
+
+
+def _init_device(
+    self: Any,
+    n_wires: int,
+    device_name: str = "default",
+    bsz: int = 1,
+    device: torch.device | str = "cpu",
+    record_op: bool = False,
+) -> None:
+    scope = _scope.get()
+    if scope is None or record_op or type(self) is not tq.QuantumDevice:
+        _native_init(self, n_wires, device_name, bsz, device, record_op)
+        return
+    self.__class__ = QuantumRecorder
+    place = torch.empty(0, device=device).device
+    self.__init__(Tape(n_wires, bsz, scope.settings._replace(device=place)))
+
+
+_ABSENT = object()
+
+
+def _list_swaps() -> list[tuple[Any, str, Any]]:
+    """(namespace, name, replacement). A namespace is a class or a dict."""
+    functions = {
+        tq.functional.gate_wrapper: (3, _gate),
+        tq.functional.reset: (0, Recorder.reset),
+        tq.functional.matrix_exp: (0, Recorder.matrix_exp),
+        tq.functional.controlled_unitary: (0, Recorder.controlled_unitary),
+        tq.expval: (0, measurements.expval),
+        tq.expval_joint_analytical: (0, measurements.expval_joint),
+    }
+    rerouted = {id(old): _reroute(old, *how) for old, how in functions.items()}
+    methods = {
+        tq.Operator: _operator,
+        tq.AmplitudeEncoder: _encode_amplitudes,
+        tq.MeasureMultipleTimes: measurements.multiple_times,
+        tq.MeasureMultiPauliSum: measurements.one_wire_sums,
+        tq.MeasureMultiQubitPauliSum: measurements.string_sum,
+    }
+    swaps = [(cls, "forward", _reroute(cls.forward, 1, new)) for cls, new in methods.items()]
+    swaps.append((tq.QuantumDevice, "__init__", _init_device))
+    modules = [
+        vars(m) for name, m in list(sys.modules.items()) if name.split(".")[0] == "torchquantum"
+    ]
+    for namespace in (*modules, tq.functional.func_name_dict, tq.QuantumDevice):
+        items = vars(namespace).items() if isinstance(namespace, type) else namespace.items()
+        swaps += [
+            (namespace, name, rerouted[id(old)]) for name, old in items if id(old) in rerouted
+        ]
+    # Nine gates look their matrix up in a table that their modules never import.
+    lacking = [m for m in modules if "gate_wrapper" in m and "mat_dict" not in m]
+    return swaps + [(namespace, "mat_dict", tq.functional.mat_dict) for namespace in lacking]
+
+
+def _exchange(swaps: list[tuple[Any, str, Any]]) -> list[tuple[Any, str, Any]]:
+    """Make the swaps and return those that undo them."""
+    undo = []
+    for namespace, name, new in swaps:
+        if isinstance(namespace, type):
+            undo.append((namespace, name, vars(namespace)[name]))
+            setattr(namespace, name, new)
+        else:
+            undo.append((namespace, name, namespace.get(name, _ABSENT)))
+            if new is _ABSENT:
+                del namespace[name]
+            else:
+                namespace[name] = new
+    return undo
+
+
+class _Switch:
+    """Counts the calls in flight: the first one swaps the names and the last one restores them."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._swaps = threading.Lock(), 0, _list_swaps()
+
+    def change(self, step: int) -> None:
+        with self._lock:
+            if 0 in (self._users, self._users + step):
+                self._swaps = _exchange(self._swaps)
+            self._users += step
+
+
+_switch = _Switch()
+
+
+@contextmanager
+def rerouted(capture: Settings | None = None) -> Iterator[None]:
+    """Send gates on recorders to their tapes. With `capture`, every device becomes a recorder."""
+    scope = _Scope(capture) if capture else None
+    token = _scope.set(scope)
+    _switch.change(+1)
+    try:
+        yield
+    finally:
+        _switch.change(-1)
+        _scope.reset(token)
+        if scope:
+            scope.give_back()
+
+
+@contextmanager
+def native() -> Iterator[None]:
+    """Leave devices to TorchQuantum, even inside an accelerated model."""
+    token = _scope.set(None)
+    try:
+        yield
+    finally:
+        _scope.reset(token)

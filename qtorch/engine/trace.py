@@ -1,0 +1,224 @@
+"""Record a circuit once and remember how its angles derive from the input and the weights."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from qtorch.engine import driver
+from qtorch.engine.graph import Graph, replay
+from qtorch.engine.layout import Layout, Source
+from qtorch.engine.operations import Angle
+from qtorch.engine.program import Inputs, Settings, compile_program
+from qtorch.engine.segment import Readout
+from qtorch.engine.snapshot import Snapshot, Untraceable
+from qtorch.engine.tape import Entry, Tape, execute, to_steps
+
+MAX_TRACES = 32
+FREE_ATTEMPTS = 4  # after as many misses in a row, tracing is tried only at powers of two
+
+
+class _TracedTape(Tape):
+    """Tells the graph which of the circuit's requests a trace cannot answer later."""
+
+    graph: Graph | None = None
+
+    def size(self) -> int:
+        if self.graph:
+            self.graph.uses_batch_size = True
+        return self.batch
+
+    def add_gate(self, *args: Any, **kwargs: Any) -> None:
+        if self.graph is None:
+            return super().add_gate(*args, **kwargs)
+        with self.graph.bookkeeping():
+            return super().add_gate(*args, **kwargs)
+
+    def read(self, readout: Readout) -> Tensor:
+        if self.graph:
+            self.graph.failure = "it reads the state or measures"
+        return super().read(readout)
+
+    def collapse(self) -> Tensor:
+        if self.graph:
+            self.graph.failure = "it reads the state or measures"
+        return super().collapse()
+
+
+class Trace:
+    """A compiled circuit, and the recipe for its inputs."""
+
+    def __init__(
+        self, tape: Tape, graph: Graph, snapshot: Snapshot, readout: Readout, x: Tensor | None
+    ) -> None:
+        self.snapshot, self._readout, self._settings = snapshot, readout, tape.settings
+        self._n_discarded = tape.n_discarded
+        slots = list(map(graph.slot, tape.tensors))
+        sources = [e.source for e in tape.entries if isinstance(e, Entry) and e.source]
+        roots: dict[tuple[int, bool], int] = {}
+        found = []
+        for slot, source in zip(slots, sources, strict=True):
+            root, per_sample, elements, scale, offset = _origin(graph, slot, source.per_sample)
+            number = roots.setdefault((root, per_sample), len(roots))
+            found += [(number, element, scale, offset) for element in elements]
+        self._layout = Layout(
+            [Source(tuple(graph.values[slot].shape[int(own) :]), own) for slot, own in roots]
+        )
+        angles = (Angle(self._layout.column(*where), a, b) for *where, a, b in found)
+        steps = to_steps(tape.entries, angles, (Angle(offset=number) for number in tape.numbers))
+        self._program = compile_program(
+            tape.n_wires + tape.n_discarded, steps, readout, tape.initial is None
+        )
+        self._roots = [slot for slot, _ in roots]
+        self._matrices = list(map(graph.slot, tape.matrices))
+        self._initial = [] if tape.initial is None else [graph.slot(tape.initial)]
+        wanted = self._roots + self._matrices + self._initial
+        self._nodes = graph.needed_for(wanted)
+
+        # Parameters are looked up by name at each call, so `functional_call` can swap them.
+        used = {*wanted, *(slot for node in self._nodes for slot in node.reads)}
+        leaves = list(enumerate(_leaves(snapshot), start=x is not None))
+        self._leaves = [(slot, owner, name) for slot, (owner, name) in leaves if slot in used]
+        self._ties = _ties(snapshot)
+        any_batch = (
+            x is not None
+            and x.shape[0] == tape.batch > 1
+            and not (graph.uses_batch_size or self._matrices or self._initial)
+            and all(
+                graph.is_rowwise(slot)
+                for slot, s in zip(slots, sources, strict=True)
+                if s.per_sample
+            )
+        )
+        self.input_rows = None if any_batch or x is None else x.shape[0]
+        self._batch = None if any_batch else tape.batch
+
+    def run(self, x: Tensor | None) -> Tensor | None:
+        """(batch, outputs), or None if the trace turns out not to apply."""
+        values = {slot: owner[name] for slot, owner, name in self._leaves}
+        if x is not None:
+            values[0] = x
+        if any(a[name_a] is not b[name_b] for (a, name_a), (b, name_b) in self._ties):
+            return None
+        return self.finish(values, x) if replay(self._nodes, values) else None
+
+    def finish(self, values: Mapping[int, Tensor] | Sequence[Tensor], x: Tensor | None) -> Tensor:
+        """Run the circuit on the values of the graph's slots."""
+        inputs = Inputs(
+            *self._layout.gather([values[slot] for slot in self._roots], self._settings),
+            [values[slot] for slot in self._matrices],
+            values[self._initial[0]] if self._initial else None,
+        )
+        output = execute(self._program, inputs, self._readout, self._n_discarded, self._settings)
+        batch = x.shape[0] if self._batch is None else self._batch  # type: ignore[union-attr]
+        return output if output.shape[0] == batch else output.expand(batch, -1)
+
+
+def _origin(graph: Graph, slot: int, per_sample: bool) -> tuple[int, bool, list[int], float, float]:
+    """A gate's angles as (root, whether per sample, elements of a row, scale, offset)."""
+    view, index = graph.views[slot], graph.index(slot).numpy()
+    if not per_sample:
+        return view.root, False, index.ravel().tolist(), view.scale, view.offset
+    index, root = index.reshape(len(index), -1), graph.values[view.root]
+    if (index == index[0]).all():
+        return view.root, False, index[0].tolist(), view.scale, view.offset
+    if root.shape[:1] == (len(index),):
+        within_row = index - np.arange(len(index))[:, None] * (root.numel() // len(index))
+        if (within_row == index[0]).all():
+            return view.root, True, index[0].tolist(), view.scale, view.offset
+    return slot, True, list(range(index.shape[1])), 1.0, 0.0
+
+
+def _leaves(snapshot: Snapshot) -> list[tuple[Any, Any]]:
+    """Where each tensor that the circuit can reach is found, as `owner[name]`."""
+    registered = [(owner, name) for owner, name in snapshot.registered if owner[name] is not None]
+    return [(snapshot.tensors, index) for index in range(len(snapshot.tensors))] + registered
+
+
+def _ties(snapshot: Snapshot) -> list[tuple[tuple[Any, Any], tuple[Any, Any]]]:
+    """Pairs of places that hold one tensor. A trace cannot tell them apart."""
+    first: dict[int, tuple[Any, Any]] = {}
+    places = [
+        (place, first.setdefault(id(place[0][place[1]]), place)) for place in _leaves(snapshot)
+    ]
+    return [(place, twin) for place, twin in places if place is not twin]
+
+
+def _random_state() -> tuple[Any, ...]:
+    _, keys, *rest = np.random.get_state()  # type: ignore[misc]
+    return random.getstate(), keys.tobytes(), rest  # type: ignore[union-attr]
+
+
+class TraceCache:
+    """Runs a circuit from a remembered trace where that is sure to be right, else by recording."""
+
+    def __init__(self) -> None:
+        self.reason: str | None = None  # why the last attempt to trace failed
+        self._traces: list[tuple[Hashable, Trace]] = []
+        self._misses = 0
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return TraceCache, ()
+
+    def lookup(self, x: Tensor | None, readout: Readout, settings: Settings) -> Tensor | None:
+        key = _key(x, readout, settings)
+        rows = None if x is None else x.shape[0]
+        for known, trace in self._traces:
+            if known == key and trace.input_rows in (None, rows) and trace.snapshot.is_current():
+                output = trace.run(x)
+                if output is not None:
+                    self._misses = 0
+                    return output
+        return None
+
+    def record(
+        self,
+        circuit: nn.Module,
+        x: Tensor | None,
+        n_wires: int,
+        readout: Readout,
+        settings: Settings,
+    ) -> Tensor:
+        """Run the circuit exactly once, and remember its trace if possible."""
+        tape = _TracedTape(n_wires, 1 if x is None else x.shape[0], settings)
+        self._misses += 1
+        snapshot = None
+        if self._misses <= FREE_ATTEMPTS or self._misses.bit_count() == 1:
+            try:
+                snapshot = Snapshot(circuit)
+            except Untraceable as reason:
+                self.reason = str(reason)
+        if snapshot is None:
+            driver.record(circuit, x, tape)
+            return tape.read(readout)
+        x = None if x is None else x.view_as(x)  # distinct even if the circuit holds it too
+        leaves = [owner[name] for owner, name in _leaves(snapshot)]
+        random_state = _random_state()
+        graph = tape.graph = Graph(leaves if x is None else [x, *leaves], x is not None)
+        with graph:
+            driver.record(circuit, x, tape)
+        tape.graph = None
+        try:
+            if graph.failure:
+                raise Untraceable(graph.failure)
+            if _random_state() != random_state:
+                raise Untraceable("it draws Python or NumPy random numbers")
+            if not snapshot.is_current():
+                raise Untraceable("it changes attributes or outside state as it runs")
+            trace = Trace(tape, graph, snapshot, readout, x)
+        except Untraceable as reason:
+            self.reason = str(reason)
+            return tape.read(readout)
+        self.reason = None
+        self._traces = [(_key(x, readout, settings), trace), *self._traces[: MAX_TRACES - 1]]
+        return trace.finish(graph.values, x)
+
+
+def _key(x: Tensor | None, readout: Readout, settings: Settings) -> Hashable:
+    described = None if x is None else (x.shape[1:], x.dtype, x.requires_grad)
+    return described, readout, settings, torch.is_grad_enabled(), torch.get_default_dtype()

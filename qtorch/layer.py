@@ -1,0 +1,224 @@
+"""`QuantumLayer`: a circuit as an ordinary module."""
+
+import operator
+import threading
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.engine import driver, memory, opaque, structure
+from qtorch.engine.adjoint import under_transform
+from qtorch.engine.measurement import Measure, Measurement
+from qtorch.engine.program import Settings
+from qtorch.engine.tape import Tape
+from qtorch.engine.trace import TraceCache
+
+BACKENDS = ("auto", "torch", "torchquantum")
+GRADIENTS = ("adjoint", "backprop")
+_STRUCTURE_KEY = "circuit_structure"
+# Circuits written for TorchQuantum keep the device in attributes, so one is recorded at a time.
+_recording = threading.RLock()
+
+
+class QuantumLayer(nn.Module):
+    """Run a circuit on |0...0> and measure: (..., d) -> (..., outputs).
+
+    Wire 0 is the most significant bit and the first letter of a Pauli string. A sample costs
+    O(gates * 2**w) time and O(2**w) memory, where w is the largest number of wires that interact
+    (all of them for "probs" and "state").
+
+    Args:
+        circuit: a module with `forward(qdev, x)`, where x is (batch, d), or `forward(qdev)`.
+        n_wires: the width of the device that the circuit is given.
+        measure: "z" (n_wires,), "bloch" (n_wires, 3), "probs" or "state" (2**n_wires,), or a list
+            of Pauli strings ("ZIX") and sums ({"ZZI": 0.5, "IXX": -1.0}) with one output each.
+        backend: "auto" (fused kernels on CPU and CUDA, plain torch elsewhere), "torch", or
+            "torchquantum" (its own simulator, always complex64).
+        gradient: "adjoint" unwinds the state, so memory does not grow with depth; "backprop"
+            runs in plain torch. Higher derivatives use plain torch either way.
+        memory_budget: bytes of working memory above which a batch runs in chunks. By default,
+            half the free memory, and at most 2 GiB on a CPU.
+    """
+
+    _anchor: Tensor
+
+    def __init__(
+        self,
+        circuit: nn.Module,
+        n_wires: int,
+        measure: Measure = "z",
+        backend: str = "auto",
+        *,
+        gradient: str = "adjoint",
+        memory_budget: int | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(circuit, nn.Module):
+            raise TypeError(
+                f"circuit must be an nn.Module with forward(qdev, x), got {type(circuit).__name__}"
+            )
+        if not hasattr(n_wires, "__index__") or n_wires < 1:
+            raise ValueError(f"n_wires must be a positive integer, got {n_wires!r}")
+        for name, value, choices in [
+            ("backend", backend, BACKENDS),
+            ("gradient", gradient, GRADIENTS),
+        ]:
+            if value not in choices:
+                raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
+        if memory_budget is not None and memory_budget < 1:
+            raise ValueError(
+                f"memory_budget must be a positive number of bytes, got {memory_budget}"
+            )
+        self.circuit = circuit
+        self.n_wires = operator.index(n_wires)
+        self.backend, self.gradient = backend, gradient
+        self.memory_budget = memory_budget and int(memory_budget)
+        self.measure = measure
+        self.register_buffer("_anchor", torch.empty(0), persistent=False)  # follows `.to()`
+        self._traces = TraceCache()
+        self._handle = opaque.register(self)
+
+    @property
+    def measure(self) -> Measure:
+        return self._measure
+
+    @measure.setter
+    def measure(self, measure: Measure) -> None:
+        self._measurement, self._measure = Measurement(measure, self.n_wires), measure
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """The shape of one sample's output."""
+        return self._measurement.shape
+
+    @property
+    def untraced_because(self) -> str | None:
+        """Why the circuit's Python code has to run on every call, which is slower, or None."""
+        return self._traces.reason
+
+    def forward(self, x: Tensor | None = None) -> Tensor:
+        """Without x the output has no batch axis, unless the circuit's weights have one."""
+        if x is not None and (not isinstance(x, Tensor) or x.dim() == 0):
+            got = "a scalar" if isinstance(x, Tensor) else type(x).__name__
+            raise TypeError(f"x must be a tensor of shape (..., features), got {got}")
+        dtype, device = self._placement(x)
+        if torch.compiler.is_compiling():
+            shape = [*(() if x is None else x.shape[:-1]), *self.output_shape]
+            if self._measurement.readout == "state":
+                dtype = torch.complex128 if dtype == torch.float64 else torch.complex64
+            return opaque.call(self, self._handle, x, shape, dtype)
+        settings = self._settings(dtype, device)
+        rows = None if x is None else _as_rows(x, dtype)
+        with _full_precision(device):
+            output = self._measurement.finish(self._read(rows, settings))
+        if output.dtype != dtype and not output.is_complex():
+            output = output.to(dtype)
+        if x is None:
+            return output.squeeze(0)
+        if output.shape[0] != rows.shape[0]:  # type: ignore[union-attr]
+            raise ValueError(
+                f"the circuit ran {output.shape[0]} samples but x has shape {tuple(x.shape)}; "
+                "give batched weights one row per sample"
+            )
+        if x.shape[:-1] != output.shape[:1]:
+            output = output[: x.shape[:-1].numel()].reshape(*x.shape[:-1], *self.output_shape)
+        return output.contiguous()
+
+    def unitary(self, x: Tensor | None = None) -> Tensor:
+        """The circuit's matrix, (..., 2**n, 2**n) for x of shape (..., d). Differentiable."""
+        settings, size = self._settings(*self._placement(x)), 1 << self.n_wires
+        rows = None if x is None else _as_rows(x, settings.dtype)
+        count = 1 if rows is None else rows.shape[0]
+        memory.require_states(3 * count * size, self.n_wires, settings.dtype, settings.device)
+        basis = torch.eye(size, dtype=settings.dtype, device=settings.device).repeat(count, 1)
+        tape = Tape(self.n_wires, count * size, settings)
+        tape.restart(count * size, basis)
+        with _full_precision(settings.device):
+            self._record(None if rows is None else rows.repeat_interleave(size, 0), tape)
+            if tape.initial is not basis:
+                raise ValueError("the circuit sets or reads the state, so it has no unitary")
+            columns = tape.read("state")
+        leading = torch.Size() if x is None else x.shape[:-1]
+        return columns[: leading.numel() * size].reshape(*leading, size, size).mT
+
+    def _placement(self, x: Tensor | None) -> tuple[torch.dtype, torch.device]:
+        """The weights' dtype and device. A circuit without weights also follows its input."""
+        for weight in self.circuit.parameters():
+            if weight.is_floating_point():
+                if x is not None and x.device != weight.device:
+                    raise ValueError(
+                        f"x is on {x.device} but the layer is on {weight.device}; move one with .to()"
+                    )
+                return weight.dtype, weight.device
+        if x is None:
+            return self._anchor.dtype, self._anchor.device
+        is_double = x.dtype in (torch.float64, torch.complex128)
+        return torch.float64 if is_double else self._anchor.dtype, x.device
+
+    def _settings(self, dtype: torch.dtype, device: torch.device) -> Settings:
+        working = torch.float64 if dtype == torch.float64 else torch.float32
+        fused = self.backend == "auto" and self.gradient == "adjoint"
+        return Settings(working, device, fused, self.memory_budget)
+
+    def _record(self, x: Tensor | None, tape: Tape) -> None:
+        with _recording:
+            driver.record(self.circuit, x, tape)
+
+    def _read(self, x: Tensor | None, settings: Settings) -> Tensor:
+        readout = self._measurement.readout
+        if self.backend == "torchquantum":
+            with _recording:
+                state = driver.run_on_torchquantum(self.circuit, x, self.n_wires, settings)
+            tape = Tape(self.n_wires, 1, settings)
+            tape.set_state(state)
+            return tape.read(readout)
+        output = self._traces.lookup(x, readout, settings)
+        if output is not None:
+            return output
+        if under_transform():
+            tape = Tape(self.n_wires, 1 if x is None else x.shape[0], settings)
+            self._record(x, tape)
+            return tape.read(readout)
+        with _recording:
+            return self._traces.record(self.circuit, x, self.n_wires, readout, settings)
+
+    def extra_repr(self) -> str:
+        return f"n_wires={self.n_wires}, measure={self.measure!r}, backend={self.backend!r}"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._handle = opaque.register(self)
+
+    def _replicate_for_data_parallel(self) -> nn.Module:
+        replica = super()._replicate_for_data_parallel()
+        replica._traces = TraceCache()  # a trace names the original's weights
+        return replica  # type: ignore[no-any-return]
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if text := structure.describe(self.circuit):
+            destination[prefix + _STRUCTURE_KEY] = torch.tensor(
+                list(text.encode()), dtype=torch.uint8
+            )
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        if (saved := state_dict.pop(prefix + _STRUCTURE_KEY, None)) is not None:
+            structure.check(self.circuit, bytes(saved.to(torch.uint8).tolist()).decode())
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def _as_rows(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """(batch, d) in the layer's precision. An empty batch gets one row, to be dropped later."""
+    if x.dtype != dtype and (x.is_floating_point() or x.is_complex()):
+        x = x.to(dtype.to_complex() if x.is_complex() else dtype)
+    if x.dim() != 2:
+        x = x.reshape(x.shape[:-1].numel(), x.shape[-1])
+    return x if x.shape[0] else torch.cat([x, x.new_ones(1, x.shape[1])])
+
+
+def _full_precision(device: torch.device) -> Any:
+    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+        return torch.autocast(device.type, enabled=False)
+    return nullcontext()

@@ -1,0 +1,26 @@
+"""Ways to run a layer, as context managers that yield (backend argument, device)."""
+
+from contextlib import contextmanager
+from unittest import mock
+
+import pytest
+import torch
+
+from qtorch.engine import adjoint
+
+ENGINES = ["numba", "triton", "torch"]
+
+
+@contextmanager
+def engine(name):
+    """Without a GPU, "triton" runs the kernels on CPU tensors in Triton's interpreter."""
+    if name != "triton":
+        yield ("auto" if name == "numba" else name), "cpu"
+    elif torch.cuda.is_available():
+        yield "auto", "cuda"
+    else:
+        pytest.importorskip("triton")
+        from qtorch.engine.gpu.runner import GpuRun
+
+        with mock.patch.object(adjoint, "runner_for", lambda device_type: GpuRun):
+            yield "auto", "cpu"

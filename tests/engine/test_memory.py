@@ -1,0 +1,62 @@
+import tracemalloc
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from qtorch import QuantumLayer, circuits
+from qtorch.circuits import AmplitudeEncoding, AngleEncoding, Chain, HardwareEfficient
+
+
+def peak_of_step(layer, x):
+    """Peak bytes that NumPy holds, which is where the CPU kernels keep all their states."""
+    layer(x).sum().abs().backward()
+    tracemalloc.start()
+    output = layer(x)
+    output.backward(torch.ones_like(output))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+@pytest.mark.parametrize(("depth", "batch"), [(1, 3), (24, 3), (2, 9)])
+@pytest.mark.parametrize("measure", ["z", "probs"])
+def test_step_holds_at_most_four_state_batches(measure, depth, batch):
+    layer = QuantumLayer(circuits.Reuploading(16, depth), 16, measure)
+    state_batch = batch * 8 * 2**16
+    assert state_batch <= peak_of_step(layer, torch.randn(batch, 16)) <= 4 * state_batch
+
+
+def test_budget_bounds_the_peak():
+    layer = QuantumLayer(circuits.Reuploading(14, 2), 14, memory_budget=2**21)
+    assert peak_of_step(layer, torch.randn(64, 14)) < 2**22 < 64 * 8 * 2**14
+
+
+@pytest.mark.parametrize("measure", ["bloch", "probs", "state"])
+def test_chunks_give_the_same_values_and_gradients(measure):
+    circuit = Chain(AmplitudeEncoding(), circuits.Reuploading(5, 2, 7))
+    x, results = torch.randn(11, 7, requires_grad=True), []
+    for budget in (None, 8000):
+        output = QuantumLayer(circuit, 5, measure, memory_budget=budget)(x)
+        results.append(
+            (output, torch.autograd.grad(output.real.sin().sum(), (x, circuit[1].weight)))
+        )
+    assert_close(*results)
+
+
+@pytest.mark.parametrize("backend", ["auto", "torch", "torchquantum"])
+@pytest.mark.parametrize("n_wires", [40, 100])
+def test_too_many_entangled_wires_are_refused(n_wires, backend):
+    with pytest.raises(MemoryError, match=f"{n_wires} wires.*fewer entangled wires"):
+        QuantumLayer(HardwareEfficient(n_wires), n_wires, backend=backend)()
+
+
+def test_wide_amplitude_encoding_is_refused():
+    with pytest.raises(MemoryError, match="40 wires"):
+        QuantumLayer(AmplitudeEncoding(), 40)(torch.ones(1, 4))
+
+
+def test_wires_that_never_interact_are_simulated_apart():
+    x = torch.rand(3, 100) / 3
+    assert_close(QuantumLayer(AngleEncoding(100), 100)(x), x.cos())
+    assert_close(QuantumLayer(AngleEncoding(100), 100, ["Z" * 100])(x)[:, 0], x.cos().prod(1))
