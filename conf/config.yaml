@@ -1,0 +1,61 @@
+defaults:
+  - _self_
+  - budget: default
+  - data: digits
+  - circuit: torchquantum
+  - model: hybrid
+  - trainer: cpu
+  - logger: csv
+  - experiment: hybrid_digits
+  - launcher: null
+
+name: ${hydra:runtime.choices.experiment}
+description: ""
+seed: 0
+test: true # false leaves the test split untouched, as in tuning
+objective: val/loss # picks the best epoch and the best trial
+metric: ${facts.metric} # decides a comparison
+maximise: [acc, auroc, bleu, chrf, valid] # for every other metric, less is better
+facts: {} # filled in from the data before the model is built
+
+comparison: # read by -m
+  trials: ${budget.trials}
+  seeds: ${budget.seeds}
+  trial_overrides: [] # to shorten the trials
+  space: {} # ranges for all models
+  models: {} # name: {overrides, space, family, baseline}
+  pairs: [] # [model, rival]; by default each model meets each baseline
+  columns: [] # metrics in the table; by default all test metrics
+  plots: [] # {x, y, log_x, log_y}: one metric against another, a line per family
+
+hydra:
+  output_subdir: null # config.yaml is written by the run, and never over an earlier one
+  run:
+    dir: outputs/${hydra.runtime.choices.experiment}/${now:%Y-%m-%d_%H-%M-%S_%f}
+  sweep:
+    dir: ${hydra.run.dir}
+  sweeper:
+    _target_: hydra_plugins.qtorch_comparison.ComparisonSweeper
+  hydra_logging:
+    root:
+      level: WARNING
+  job_logging:
+    loggers:
+      qiskit: {level: WARNING} # it reports on its passes as TorchQuantum is imported
+  job:
+    name: train
+  help:
+    template: |
+      Train hybrid quantum models and compare them with classical baselines.
+
+        experiment=NAME [KEY=VALUE ...]     train one model
+        -m experiment=NAME [KEY=VALUE ...]  tune and compare all its models; writes report.html
+        evaluate CHECKPOINT [--table FILE]  test metrics of a checkpoint
+        predict CHECKPOINT FILE             predictions for a new table
+        report FOLDER                       rebuild report.html
+        --cfg job                           show every KEY and its value
+        --config-dir FOLDER                 add your own configs
+
+      Choices:
+
+      $APP_CONFIG_GROUPS

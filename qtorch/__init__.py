@@ -1,7 +1,9 @@
-"""Hybrid quantum layers for PyTorch: TorchQuantum circuits on fused CPU and GPU kernels."""
+"""Hybrid quantum layers for PyTorch: TorchQuantum circuits on fused CPU and GPU kernels.
 
-from qtorch import circuits
-from qtorch.acceleration import accelerate
-from qtorch.layer import QuantumLayer
+Names load on first use, so that the command line starts without importing torch.
+They are listed in `__init__.pyi`.
+"""
 
-__all__ = ["QuantumLayer", "accelerate", "circuits"]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -149,7 +149,7 @@ class QuantumLayer(nn.Module):
             if weight.is_floating_point():
                 if x is not None and x.device != weight.device:
                     raise ValueError(
-                        f"x is on {x.device} but the layer is on {weight.device}; move one with .to()"
+                        f"x is on {x.device} but the layer is on {weight.device}; use .to()"
                     )
                 return weight.dtype, weight.device
         if x is None:
@@ -194,7 +194,7 @@ class QuantumLayer(nn.Module):
     def _replicate_for_data_parallel(self) -> nn.Module:
         replica = super()._replicate_for_data_parallel()
         replica._traces = TraceCache()  # a trace names the original's weights
-        return replica  # type: ignore[no-any-return]
+        return replica
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)

@@ -22,5 +22,5 @@ def engine(name):
         pytest.importorskip("triton")
         from qtorch.engine.gpu.runner import GpuRun
 
-        with mock.patch.object(adjoint, "runner_for", lambda device_type: GpuRun):
+        with mock.patch.object(adjoint, "runner_for", return_value=GpuRun):
             yield "auto", "cpu"

@@ -204,7 +204,7 @@ def test_measurements_that_torchquantum_gets_wrong():
 
 def test_static_mode_is_refused():
     model = Classifier()
-    model.static_on()
+    model.random.static_on()
     with pytest.raises(RuntimeError, match="static_off"):
         accelerate(model)(torch.randn(2, 4))
 

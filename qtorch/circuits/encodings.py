@@ -55,6 +55,7 @@ class Reuploading(nn.Module):
         parts.check_choice("topology", topology, parts.TOPOLOGIES)
         self.n_wires, self.depth, self.topology = n_wires, depth, topology
         self.encoding = AngleEncoding(n_wires, n_features)
+        self.n_features = self.encoding.n_features
         self.weight = parts.random_angles(depth, n_wires, 2)
 
     def forward(self, qdev: Device, x: Tensor | None = None) -> None:

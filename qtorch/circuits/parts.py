@@ -29,9 +29,7 @@ def check_axes(axes: str) -> None:
 def check_features(circuit: nn.Module, x: Tensor | None, n_features: int) -> Tensor:
     name = type(circuit).__name__
     if x is None:
-        raise ValueError(
-            f"{name} encodes an input; call the layer with x of shape (..., {n_features})"
-        )
+        raise ValueError(f"{name} needs an input; pass x of shape (..., {n_features})")
     if x.size(-1) != n_features:
         raise ValueError(
             f"{name} takes {n_features} features but x has {x.size(-1)}; pass "

@@ -60,16 +60,14 @@ def run(
     trains = torch.is_grad_enabled() and any(
         tensor is not None and tensor.requires_grad for tensor in (per_sample, shared, initial)
     )
-    outputs = (
-        {"state": batch, "probs": batch // 2}.get(segment.readout, 0) if not segment.terms else 0
-    )
+    outputs = 0 if segment.terms else batch if segment.readout == "state" else batch // 2
     memory.require_states((1 + outputs) * (1 + trains), segment.n_wires, shared.dtype, device)
     bytes_per_sample = (1 + trains) * memory.state_bytes(segment.n_wires, shared.dtype)
     bytes_per_sample += 32 * (len(segment.blocks) + len(segment.angles) - segment.n_shared)
     chunk = memory.chunk_size(batch, bytes_per_sample, device, budget)
     job = _Job(runner, segment, chunk)
     if trains:
-        return _Adjoint.apply(job, per_sample, shared, initial)  # type: ignore[no-any-return]
+        return _Adjoint.apply(job, per_sample, shared, initial)
     return job.forward(per_sample, shared, initial)
 
 
@@ -89,7 +87,7 @@ def _check_sizes(
 
 
 class _Job:
-    """A batch in chunks. If it is a single chunk, its final state is kept for the first backward."""
+    """A batch in chunks. A single chunk keeps its final state for the first backward."""
 
     def __init__(self, runner: Runner, segment: Segment, chunk: int) -> None:
         self.runner, self.segment, self.chunk = runner, segment, chunk

@@ -47,7 +47,7 @@ def run_on_torchquantum(
     with hooks.native():
         device = tq.QuantumDevice(n_wires, bsz=batch, device=settings.device)
         _call(circuit, device, x)
-    return device.get_states_1d()  # type: ignore[no-any-return]
+    return device.get_states_1d()
 
 
 def takes_input(circuit: nn.Module) -> bool:

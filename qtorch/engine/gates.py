@@ -43,12 +43,9 @@ def _fixed(lower: Lowering, half_turns: float) -> Lowering:
 
 def _controlled(lower: Lowering) -> Lowering:
     """The one-wire gate on the last wire, controlled by all the others."""
-    return (
-        lambda wires, *angles: [
-            replace(rotation, controls=wires[:-1])  # type: ignore[call-arg]
-            for rotation in lower(wires[-1:], *angles)
-        ]
-    )
+    return lambda wires, *angles: [
+        replace(rotation, controls=wires[:-1]) for rotation in lower(wires[-1:], *angles)
+    ]
 
 
 _rx, _ry, _rz = _rotation(X), _rotation(Y), _rotation(Z)

@@ -129,7 +129,7 @@ class Graph(TorchFunctionMode):
             if inputs:
                 raise Untraceable(f"it reads or overwrites a tensor's values in Python ({name})")
             return
-        in_place = name.endswith("_") and not name.endswith("__") or name.startswith("__i")
+        in_place = (name.endswith("_") and not name.endswith("__")) or name.startswith("__i")
         if in_place or kwargs.get("inplace") or kwargs.get("out") is not None:
             raise Untraceable(f"it changes a tensor in place ({name})")
         if torch.is_grad_enabled() != self._grad_mode:
@@ -144,10 +144,10 @@ class Graph(TorchFunctionMode):
         rowwise = not self._rowwise.isdisjoint(reads)
         keeps_rows = rowwise and views is not None and _keeps_rows(name, args, kwargs)
         self.uses_batch_size |= rowwise and not keeps_rows
-        writes = list(map(self._add, outputs, views or [None] * len(outputs)))
+        writes = [self._add(out, views[k] if views else None) for k, out in enumerate(outputs)]
         self._rowwise.update(writes if keeps_rows else ())
         shapes = None if views is not None else [output.shape for output in outputs]
-        self.nodes.append(Node(func, *slotted, reads, writes, shapes))
+        self.nodes.append(Node(func, slotted[0], slotted[1], reads, writes, shapes))
 
     def _resolve(
         self,
@@ -196,7 +196,7 @@ def replay(nodes: Sequence[Node], values: dict[int, Tensor]) -> bool:
 
 
 def _fill(template: Any, values: dict[int, Tensor]) -> Any:
-    """`tree_map` for the three containers that arguments come in, at a tenth of its cost."""
+    """A cheaper `tree_map`, for the three containers that arguments come in."""
     kind = type(template)
     if kind is Slot:
         return values[template.number]
@@ -219,8 +219,8 @@ def _keeps_rows(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> boo
         return bool((args[1] if len(args) > 1 else kwargs.get("dim", 0)) % args[0].dim())
     if name == "__getitem__" and isinstance(args[1], tuple) and len(args[1]) == 2:
         first, second = args[1]
-        whole = (
-            first is ... and args[0].dim() > 1 or isinstance(first, slice) and first == slice(None)
+        whole = (first is ... and args[0].dim() > 1) or (
+            isinstance(first, slice) and first == slice(None)
         )
         return whole and not isinstance(second, bool)
     return name in COPIES or name in AFFINE

@@ -40,13 +40,13 @@ class Layout:
     def gather(self, tensors: Sequence[Tensor], settings: Settings) -> tuple[Tensor, Tensor]:
         """Per-sample angles (batch, p), with one row if p is 0, and shared angles (s,)."""
         pieces: tuple[list[Tensor], list[Tensor]] = [], []
-        for (_, per_sample), members in self._groups.items():
+        for (shape, per_sample), members in self._groups.items():
             group = [tensors[index] for index in members]
             if settings.device.type != "cpu":  # constants made in a circuit start on the CPU
                 group = [tensor.to(settings.device) for tensor in group]
             piece = group[0] if len(group) == 1 else torch.stack(group, dim=int(per_sample))
             if piece.dim() != 1 + per_sample:
-                piece = piece[..., None].flatten(int(per_sample))
+                piece = piece.flatten(int(per_sample)) if shape else piece.unsqueeze(-1)
             if piece.dtype != settings.dtype or piece.device != settings.device:
                 piece = piece.to(settings.device, settings.dtype)
             pieces[per_sample].append(piece)

@@ -6,6 +6,8 @@ eagerly and keeps its autograd graph until the compiled backward asks for it.
 
 import itertools
 import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -30,7 +32,7 @@ def call(
     """`module(x)`, whose result must have the given shape and dtype."""
     tensors = [*module.parameters(), *module.buffers()] + ([] if x is None else [x])
     wanted = [torch.is_grad_enabled() and tensor.requires_grad for tensor in tensors]
-    return torch.ops.qtorch.call(handle, tensors, wanted, x is not None, shape, dtype)[0]  # type: ignore[no-any-return]
+    return torch.ops.qtorch.call(handle, tensors, wanted, x is not None, shape, dtype)[0]
 
 
 _library = torch.library.Library("qtorch", "DEF")
@@ -46,6 +48,17 @@ _library.define(
 )
 
 
+@contextmanager
+def _as_in_eager_mode() -> Iterator[None]:
+    """An operator's body runs without autograd, and at times without lazy conjugation."""
+    keys = torch._C.DispatchKey
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(torch.is_inference_mode_enabled()))
+        for key in (keys.Conjugate, keys.Negative, keys.ZeroTensor):
+            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
+        yield
+
+
 def _call(
     handle: int,
     tensors: list[Tensor],
@@ -56,17 +69,14 @@ def _call(
 ) -> tuple[Tensor, Tensor]:
     module = _modules[handle]
     names = [name for name, _ in (*module.named_parameters(), *module.named_buffers())]
-    # Operators run with autograd switched off; leaving inference mode switches it back on.
-    with (
-        torch.inference_mode(torch.is_inference_mode_enabled()),
-        torch.set_grad_enabled(any(wanted)),
-    ):
+    with _as_in_eager_mode(), torch.set_grad_enabled(any(wanted)):
         leaves = [
-            t.detach().requires_grad_() if w else t for t, w in zip(tensors, wanted, strict=True)
+            nn.Parameter(t.detach()) if w else t for t, w in zip(tensors, wanted, strict=True)
         ]
         swapped = dict(zip(names, leaves, strict=False))
-        arguments = (leaves[-1],) if has_input else ()
+        arguments = (leaves[-1][...],) if has_input else ()
         output = torch.func.functional_call(module, swapped, arguments)
+        result = output.detach().clone(memory_format=torch.contiguous_format)
     if list(output.shape) != list(shape):
         raise RuntimeError(
             f"under torch.compile the output must have shape {tuple(shape)}, got "
@@ -77,17 +87,18 @@ def _call(
         # The graph lives as long as the ticket's memory, which the compiled graph saves.
         _graphs[int(number[0])] = output, list(itertools.compress(leaves, wanted))
         weakref.finalize(number, _graphs.pop, int(number[0]))
-    return output.detach().clone(memory_format=torch.contiguous_format), torch.from_numpy(number)
+    return result, torch.from_numpy(number)
 
 
 def _call_backward(ticket: Tensor, cotangent: Tensor, wanted: list[Tensor]) -> list[Tensor]:
     output, leaves = _graphs[int(ticket)]
     if not output.requires_grad:
         return [leaf.new_zeros(leaf.shape) for leaf in leaves]
-    gradients = torch.autograd.grad(
-        output, leaves, cotangent, retain_graph=True, materialize_grads=True
-    )
-    return [g.clone(memory_format=torch.contiguous_format) for g in gradients]
+    with _as_in_eager_mode(), torch.no_grad():
+        gradients = torch.autograd.grad(
+            output, leaves, cotangent, retain_graph=True, materialize_grads=True
+        )
+        return [g.clone(memory_format=torch.contiguous_format) for g in gradients]
 
 
 def _fake_call(

@@ -40,7 +40,7 @@ def _turns(
 ) -> dict[Angle, tuple[Tensor, Tensor]]:
     """cos and sin of every half angle, each of shape (batch, 1) or (1, 1)."""
     with_zero = torch.cat([shared.new_zeros(1), shared])[None]
-    turns = {}
+    turns: dict[Angle, tuple[Tensor, Tensor]] = {}
     for angles, values in [
         (segment.angles[: segment.n_shared], with_zero),
         (segment.angles[segment.n_shared :], per_sample),

@@ -167,8 +167,11 @@ class Snapshot:
         self._pending += [sys.modules.get(name) for name in imports]
 
     def _enter_namespaces(self) -> None:
-        for owner in self._namespaces:
+        for owner in dict.fromkeys(self._namespaces):
             is_class = isinstance(owner, type)
+            if is_class and (owner, None) not in self._seen:
+                self._seen[owner, None] = None
+                self._containers.append(vars(owner))  # notices a new attribute
             for name, value in list(vars(owner).items()):
                 special = name.startswith("__")
                 implicit = is_class and special and name in _IMPLICIT_METHODS

@@ -26,7 +26,7 @@ MAX_WIRES_TO_COLLAPSE = 24
 
 
 class Entry(NamedTuple):
-    """A named gate whose angles are the tape's next tensor, or with no `source` its next numbers."""
+    """A named gate. Its angles are the tape's next tensor, or without `source` its next number."""
 
     name: str
     wires: Wires

@@ -150,8 +150,8 @@ def _ties(snapshot: Snapshot) -> list[tuple[tuple[Any, Any], tuple[Any, Any]]]:
 
 
 def _random_state() -> tuple[Any, ...]:
-    _, keys, *rest = np.random.get_state()  # type: ignore[misc]
-    return random.getstate(), keys.tobytes(), rest  # type: ignore[union-attr]
+    _, keys, *rest = np.random.get_state()
+    return random.getstate(), keys.tobytes(), rest  # type: ignore[attr-defined]
 
 
 class TraceCache:

@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 
 def real(output):
-    return torch.view_as_real(output) if output.is_complex() else output
+    return torch.stack([output.real, output.imag], -1) if output.is_complex() else output
 
 
 def step(module, x):

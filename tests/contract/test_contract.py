@@ -3,6 +3,7 @@
 import copy
 import importlib
 import io
+import os
 import pickle
 import random
 import subprocess
@@ -22,11 +23,13 @@ from torch.utils.data import DataLoader
 from tests.contract.exemptions import EXEMPTIONS
 from tests.contract.processes import real, step
 
-CASES = [
-    case
-    for path in sorted(Path(__file__).parent.glob("cases_*.py"))
-    for case in importlib.import_module(f"tests.contract.{path.stem}").CASES
+MODULES = [
+    importlib.import_module(f"tests.contract.{path.stem}")
+    for path in sorted(Path(__file__).parent.glob(os.environ.get("CASES", "cases_*") + ".py"))
 ]
+CASES = [case for module in MODULES for case in module.CASES]
+for module in MODULES:
+    EXEMPTIONS.update(getattr(module, "EXEMPTIONS", {}))
 CLOSE = {"atol": 2e-5, "rtol": 1e-4}
 
 

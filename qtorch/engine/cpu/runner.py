@@ -145,4 +145,4 @@ def _array(tensor: Tensor) -> Array:
 def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """Each row gets whole cache lines. NumPy asks for huge pages, which torch does not."""
     raw = np.zeros(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
+    return np.ndarray(shape, dtype, raw, -transfer.address_of(raw) % CACHE_LINE)

@@ -12,6 +12,12 @@ Array = NDArray[Any]
 
 
 @kernel
+def address_of(array: Array) -> int:
+    """Far cheaper here than through ctypes in Python."""
+    return int(array.ctypes.data)
+
+
+@kernel
 def spread_angles(
     per_sample: Array,
     shared: Array,

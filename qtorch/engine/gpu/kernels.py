@@ -108,10 +108,10 @@ def unbind(
     k = tl.program_id(0) % n_blocks
     sample = (tl.program_id(0) // n_blocks).to(tl.int64) * SAMPLES + tl.arange(0, SAMPLES)
     valid, row_starts = sample < batch, tl.minimum(sample, batch - 1) * width
-    at, dtype = torques + (sample * n_blocks + k) * 3, affine.dtype.element_ty
-    x = tl.load(at, valid, 0.0).to(dtype)
-    y = tl.load(at + 1, valid, 0.0).to(dtype)
-    z = tl.load(at + 2, valid, 0.0).to(dtype)
+    at = torques + (sample * n_blocks + k) * 3
+    x = tl.load(at, valid, 0.0).to(affine.dtype.element_ty)
+    y = tl.load(at + 1, valid, 0.0).to(affine.dtype.element_ty)
+    z = tl.load(at + 2, valid, 0.0).to(affine.dtype.element_ty)
     first, last = tl.load(blocks + 8 * k + 6), tl.load(blocks + 8 * k + 7)
     for count in range(last - first):
         r = last - 1 - count

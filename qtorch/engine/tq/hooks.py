@@ -141,7 +141,7 @@ def _operator(
     if op.static_mode:
         _refuse_static_mode()
     if op.noise_model_tq is not None or op.clifford_quantization:
-        return _native_operator(op, q_device, wires, params, inverse)  # type: ignore[no-any-return]
+        return _native_operator(op, q_device, wires, params, inverse)
     wires = op.wires if wires is None else wires
     params = op.params if params is None else params
     inverse = op.inverse if inverse is None else inverse
@@ -188,7 +188,7 @@ _ABSENT = object()
 
 def _list_swaps() -> list[tuple[Any, str, Any]]:
     """(namespace, name, replacement). A namespace is a class or a dict."""
-    functions = {
+    functions: dict[Any, tuple[int, Any]] = {
         tq.functional.gate_wrapper: (3, _gate),
         tq.functional.reset: (0, Recorder.reset),
         tq.functional.matrix_exp: (0, Recorder.matrix_exp),
@@ -197,7 +197,7 @@ def _list_swaps() -> list[tuple[Any, str, Any]]:
         tq.expval_joint_analytical: (0, measurements.expval_joint),
     }
     rerouted = {id(old): _reroute(old, *how) for old, how in functions.items()}
-    methods = {
+    methods: dict[Any, Any] = {
         tq.Operator: _operator,
         tq.AmplitudeEncoder: _encode_amplitudes,
         tq.MeasureMultipleTimes: measurements.multiple_times,

@@ -9,8 +9,8 @@ from torch import Tensor
 from qtorch.engine.paulis import PauliString, parse_string
 from qtorch.engine.recorder import Recorder
 
-_SUMS = {"Hadamard": (("X", 0.5**0.5), ("Z", 0.5**0.5))}
-_SUMS |= {f"Pauli{letter}": ((letter, 1.0),) for letter in "XYZ"} | {"I": (("I", 1.0),)}  # type: ignore[dict-item]
+_SUMS: dict[str, Any] = {"Hadamard": (("X", 0.5**0.5), ("Z", 0.5**0.5))}
+_SUMS |= {f"Pauli{letter}": ((letter, 1.0),) for letter in "XYZ"} | {"I": (("I", 1.0),)}
 
 
 def expval(qdev: Recorder, wires: Any, observables: Any) -> Tensor:

@@ -1,0 +1,3 @@
+name: default # sized for two CPU cores
+trials: 4
+seeds: 3

@@ -1,0 +1,3 @@
+name: full # sized for a GPU
+trials: 16
+seeds: 10

@@ -1,0 +1,2 @@
+# For experiments without a circuit of their own.
+{}

@@ -1,0 +1,3 @@
+_target_: qtorch.data.Digits
+batch_size: 64
+seed: ${seed}

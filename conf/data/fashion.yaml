@@ -1,0 +1,3 @@
+_target_: qtorch.data.FashionMNIST
+batch_size: 128
+seed: ${seed}

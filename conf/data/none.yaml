@@ -1,0 +1,2 @@
+# For experiments that make their own data.
+{}

@@ -1,0 +1,3 @@
+from . import circuits as circuits
+from .acceleration import accelerate as accelerate
+from .layer import QuantumLayer as QuantumLayer

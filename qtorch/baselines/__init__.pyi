@@ -1,0 +1,2 @@
+from .feedforward import ConvFeatures as ConvFeatures
+from .feedforward import Perceptron as Perceptron

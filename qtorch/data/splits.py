@@ -1,0 +1,123 @@
+"""Data that fit in memory, batched by slicing."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import LightningDataModule
+from torch import Tensor, distributed
+
+Tensors = tuple[Tensor, ...]
+
+
+class Batches:
+    """Batches of tensors' rows, of which each process gets its share, and no row twice.
+
+    `shuffle` returns the epoch's seed. Shuffled batches are split evenly, so the mean of the
+    processes' gradients is the batch's; fewer rows than there are processes may be left out.
+    """
+
+    def __init__(
+        self, tensors: Tensors, batch_size: int, shuffle: Callable[[], Any] | None = None
+    ) -> None:
+        self.tensors, self.shuffle = tensors, shuffle
+        grouped = distributed.is_available() and distributed.is_initialized()
+        self.rank, self.world = (
+            (distributed.get_rank(), distributed.get_world_size()) if grouped else (0, 1)
+        )
+        if batch_size % self.world:
+            raise ValueError(
+                f"batch_size={batch_size} counts the samples of all {self.world} processes; "
+                f"make it a multiple of {self.world}"
+            )
+        self.size = batch_size // self.world
+        total = len(tensors[0])
+        self.rows = total // self.world if shuffle else len(range(self.rank, total, self.world))
+        if shuffle and self.rows % self.size == 1 < self.rows:
+            self.rows -= 1  # batch norm cannot train on a single row
+
+    def __len__(self) -> int:
+        return -(-self.rows // self.size)
+
+    def __iter__(self) -> Iterator[Tensors]:
+        total = len(self.tensors[0])
+        order = (
+            np.random.default_rng(self.shuffle()).permutation(total)
+            if self.shuffle
+            else np.arange(total)
+        )
+        for rows in torch.from_numpy(order[self.rank :: self.world][: self.rows]).split(self.size):
+            yield tuple(tensor.index_select(0, rows) for tensor in self.tensors)
+
+
+class Splits(LightningDataModule):
+    """Training, validation and test tensors. Subclasses implement `load`.
+
+    `batch_size` counts the samples of all processes. The order of an epoch depends only on its
+    number and on `seed`, so a resumed run repeats it.
+    """
+
+    def __init__(self, batch_size: int = 64, seed: int = 0) -> None:
+        super().__init__()
+        if batch_size < 1:
+            raise ValueError(f"batch_size must be positive, got {batch_size}")
+        self.batch_size, self.seed = batch_size, seed
+        self.splits: dict[str, Tensors] = {}
+
+    def load(self) -> dict[str, Tensors]:
+        """The tensors of "train", "val" and "test"."""
+        raise NotImplementedError
+
+    def setup(self, stage: str | None = None) -> None:
+        self.splits = self.splits or self.load()
+
+    def facts(self) -> dict[str, Any]:
+        """What a model must know of the data. Configs read it as `${facts.NAME}`."""
+        self.setup()
+        x, y = self.splits["train"][:2]
+        if not y.is_floating_point():
+            n_classes = 1 + max(int(split[1].max()) for split in self.splits.values())
+            outputs = {"n_outputs": n_classes, "target_mean": 0.0, "target_scale": 1.0}
+            return {"input_shape": list(x.shape[1:]), "metric": "test/acc", **outputs}
+        return {
+            "input_shape": list(x.shape[1:]),
+            "metric": "test/rmse",
+            "n_outputs": y[0].numel(),
+            "target_mean": float(y.mean()),
+            "target_scale": float(y.std()) or 1.0,
+        }
+
+    def _epoch_seed(self) -> list[int]:
+        return [self.seed, self.trainer.current_epoch if self.trainer else 0]
+
+    def train_dataloader(self) -> Batches:
+        return Batches(self.splits["train"], self.batch_size, self._epoch_seed)
+
+    def val_dataloader(self) -> Batches:
+        return Batches(self.splits["val"], 4 * self.batch_size)
+
+    def test_dataloader(self) -> Batches:
+        return Batches(self.splits["test"], 4 * self.batch_size)
+
+
+def split_rows(
+    n_rows: int, val: float, test: float, seed: int, classes: Tensor | None = None
+) -> dict[str, Tensor]:
+    """Row numbers of the three splits, with each class shared out in proportion."""
+    n_val, n_test = round(val * n_rows), round(test * n_rows)
+    if min(n_val, n_test, n_rows - n_val - n_test - 1) < 1:
+        raise ValueError(
+            f"{n_rows} rows cannot be split with val_fraction={val} and test_fraction={test}; "
+            "give more rows or other fractions"
+        )
+    order = torch.from_numpy(np.random.default_rng(seed).permutation(n_rows))
+    if classes is not None:
+        # Spread each class evenly along the order. Its first row lands in the training split.
+        position = torch.empty(n_rows)
+        for label in classes.unique():
+            members = order[classes[order] == label]
+            position[members] = torch.arange(len(members)) / len(members)
+        order = order[position[order].argsort(stable=True)]
+    sizes = [n_rows - n_val - n_test, n_val, n_test]
+    return dict(zip(("train", "val", "test"), order.split(sizes), strict=True))

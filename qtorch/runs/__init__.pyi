@@ -1,0 +1,1 @@
+from .checkpoints import load as load

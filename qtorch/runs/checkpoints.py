@@ -1,0 +1,119 @@
+"""Checkpoints that are written atomically and can be loaded without trusting them.
+
+Beside Lightning's entries, the key "qtorch" holds the format's version and the resolved config.
+"""
+
+import io
+import pickle
+import re
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from hydra.utils import get_object, instantiate
+from lightning import LightningDataModule, seed_everything
+from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch import nn
+
+from qtorch.files import write_atomically
+
+FORMAT = 1
+TRUSTED = ("qtorch", "torch.nn", "torchquantum")
+Config = dict[str, Any]
+
+
+def save(path: Path, content: dict[str, Any], config: Config) -> None:
+    torch.save(content | {"qtorch": {"format": FORMAT, "config": config}}, file := io.BytesIO())
+    write_atomically(path, file.getvalue())
+
+
+def read(path: str | Path) -> dict[str, Any]:
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"there is no checkpoint {path}")
+    if not zipfile.is_zipfile(path):
+        raise ValueError(f"{path} is not a checkpoint, or is cut short")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError) as error:
+        raise ValueError(f"{path} is damaged, or holds more than tensors and plain data") from error
+    if not isinstance(content, dict) or "qtorch" not in content:
+        raise ValueError(f"{path} was not written by qtorch-train")
+    if content["qtorch"]["format"] > FORMAT:
+        raise ValueError(f"{path} has format {content['qtorch']['format']}; upgrade qtorch")
+    return content
+
+
+class CheckpointIO(TorchCheckpointIO):
+    """Lightning's own save is atomic only if the temporary folder shares the file system."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+
+    def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
+        save(Path(path), checkpoint, self.config)
+
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return read(path)
+
+
+def build(node: Any) -> Any:
+    """Instantiate a resolved config. Its strings are taken literally."""
+    return instantiate(_escaped(node), _convert_="all")
+
+
+def build_task(config: Config) -> Any:
+    """Seeded, so that layers which draw their structure draw the same one again."""
+    seed_everything(config["seed"], verbose=False)
+    return build(config["model"])
+
+
+def load(path: str | Path, trust: Sequence[str] = ()) -> tuple[Any, Any]:
+    """The trained model, in eval mode, and its data module, which has read no file yet.
+
+    The checkpoint may name only modules and data modules of qtorch, torch.nn, TorchQuantum and
+    the packages in `trust`.
+    """
+    content = read(path)
+    config = content["qtorch"]["config"]
+    _check_targets([config["model"], config["data"]], (*TRUSTED, *trust))
+    with isolate_rng():
+        task = build_task(config)
+    task.load_state_dict(content["state_dict"])
+    data = build(config["data"]) if config["data"] else None
+    if data is not None and (state := content.get(type(data).__qualname__)):
+        data.load_state_dict(state)
+    return task.eval(), data
+
+
+def _check_targets(node: Any, trusted: Sequence[str]) -> None:
+    if isinstance(node, dict) and "_target_" in node:
+        name = str(node["_target_"])
+        if not _within(name, trusted):
+            raise ValueError(
+                f"the checkpoint asks to build {name!r}; if that code is yours, allow it with "
+                f"--trust {name.partition('.')[0]}"
+            )
+        target = get_object(name)
+        is_module = isinstance(target, type) and issubclass(target, nn.Module | LightningDataModule)
+        if not (is_module and _within(target.__module__, trusted)):
+            raise ValueError(f"the checkpoint asks to call {name!r}, which is not a module class")
+    if isinstance(node, dict | list | tuple):
+        for child in node.values() if isinstance(node, dict) else node:
+            _check_targets(child, trusted)
+
+
+def _within(name: str, packages: Sequence[str]) -> bool:
+    return any(f"{name}.".startswith(f"{package}.") for package in packages)
+
+
+def _escaped(node: Any) -> Any:
+    if isinstance(node, dict):
+        return {key: _escaped(value) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [_escaped(value) for value in node]
+    # OmegaConf reads "\${" as text, and halves the backslashes that come before it.
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", node) if isinstance(node, str) else node

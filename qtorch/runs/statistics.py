@@ -1,0 +1,49 @@
+"""95% intervals and verdicts."""
+
+from math import hypot, inf, isfinite, sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+
+class Estimate(NamedTuple):
+    mean: float
+    margin: float  # half the width of the 95% interval; infinite for a single value
+
+    def __str__(self) -> str:
+        margin = f" ± {self.margin:.2g}" if isfinite(self.margin) and self.margin > 1e-12 else ""
+        return f"{self.mean:.4g}{margin}" if abs(self.mean) < 1e4 else f"{self.mean:,.0f}{margin}"
+
+
+def estimate(values: ArrayLike) -> Estimate:
+    """The mean with Student's t interval."""
+    values = np.asarray(values, dtype=float)
+    if len(values) < 2 or not np.isfinite(values).all():
+        return Estimate(float(values.mean()), inf)
+    error = values.std(ddof=1) / sqrt(len(values))
+    return Estimate(float(values.mean()), float(stats.t.ppf(0.975, len(values) - 1) * error))
+
+
+def paired_difference(by_seed: ArrayLike, by_sample: ArrayLike | None = None) -> Estimate:
+    """The mean of per-seed differences.
+
+    All seeds share one test set, so they cannot show its luck. Where the differences on its
+    samples are known, their margin is added in quadrature.
+    """
+    mean, margin = estimate(by_seed)
+    return Estimate(
+        mean, margin if by_sample is None else hypot(margin, estimate(by_sample).margin)
+    )
+
+
+def direction(metric: str, config: dict[str, Any]) -> str:
+    """Whether more ("max") or less ("min") of a metric is better."""
+    return "max" if metric.rpartition("/")[2] in config["maximise"] else "min"
+
+
+def verdict(difference: Estimate, better: str) -> str:
+    if not abs(difference.mean) > difference.margin:
+        return "no measurable difference"
+    return "better" if (difference.mean > 0) == (better == "max") else "worse"

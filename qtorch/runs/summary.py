@@ -1,0 +1,166 @@
+"""Read a comparison's folder and work out what it shows."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qtorch.runs import search
+from qtorch.runs.folders import Config, RunFolder
+from qtorch.runs.statistics import Estimate, direction, estimate, paired_difference, verdict
+
+Row = dict[str, Any]
+
+
+class Model:
+    """One entry of `comparison.json`, with the results found on disk."""
+
+    def __init__(self, root: Path, entry: dict[str, Any]) -> None:
+        self.name, self.family, self.baseline = entry["name"], entry["family"], entry["baseline"]
+        self.chosen = entry["chosen"]
+        self.trials = [(RunFolder(root / name), point) for name, point in entry["trials"].items()]
+        self.runs = {seed: RunFolder(root / name) for name, seed in entry["runs"].items()}
+        self.finished = {seed: run for seed, run in self.runs.items() if run.finished}
+        self.metrics = {seed: run.metrics() for seed, run in self.finished.items()}
+
+    def estimate(self, metric: str) -> Estimate | None:
+        values = [metrics[metric] for metrics in self.metrics.values() if metric in metrics]
+        return estimate(values) if values else None
+
+    def status(self, run: RunFolder) -> str:
+        if run.finished:
+            return "finished"
+        if run.failure:
+            return f"failed: {run.failure}"
+        all_failed = self.trials and all(
+            trial.failure or trial.finished for trial, _ in self.trials
+        )
+        return (
+            "failed: no tuning trial succeeded" if self.chosen is None and all_failed else "not run"
+        )
+
+
+class Summary:
+    def __init__(self, root: Path, index: dict[str, Any], config: Config) -> None:
+        self.config, self.metric = config, config["metric"]
+        self.models = [Model(root, entry) for entry in index["models"]]
+        names = dict.fromkeys(
+            n for m in self.models for metrics in m.metrics.values() for n in metrics
+        )
+        shown = config["comparison"]["columns"] or [
+            name for name in names if name.startswith("test/") and name != "test/loss"
+        ]
+        self.columns = list(dict.fromkeys([self.metric, *shown, "parameters", "seconds"]))
+
+    def results(self) -> list[Row]:
+        return [
+            {"model": model.name, "seeds": f"{len(model.finished)} of {len(model.runs)}"}
+            | {name: model.estimate(name) or "" for name in self.columns}
+            for model in self.models
+        ]
+
+    def results_by_run(self) -> list[Row]:
+        return [
+            {"model": model.name, "seed": seed, "status": model.status(run)}
+            | model.metrics.get(seed, {})
+            | {
+                key: v if isinstance(v, int | float) else str(v)
+                for key, v in (model.chosen or {}).items()
+            }
+            for model in self.models
+            for seed, run in model.runs.items()
+        ]
+
+    def _pairs(self) -> Iterator[tuple[Model, Model]]:
+        """The pairs that the experiment names, or else each model with each baseline."""
+        by_name = {model.name: model for model in self.models}
+        if named := self.config["comparison"]["pairs"]:
+            yield from ((by_name[a], by_name[b]) for a, b in named if {a, b} <= set(by_name))
+            return
+        rivals = [model for model in self.models if model.baseline] or self.models[1:]
+        yield from ((a, b) for a in self.models if a not in rivals for b in rivals)
+
+    def differences(self) -> list[Row]:
+        rows = []
+        for ours, rival in self._pairs():
+            seeds = [
+                s
+                for s in ours.metrics
+                if self.metric in ours.metrics[s] and self.metric in rival.metrics.get(s, {})
+            ]
+            row = {
+                "model": ours.name,
+                "against": rival.name,
+                "difference": "",
+                "verdict": "too few runs",
+            }
+            if len(seeds) > 1:
+                by_seed = [
+                    ours.metrics[s][self.metric] - rival.metrics[s][self.metric] for s in seeds
+                ]
+                difference = paired_difference(by_seed, self._by_sample(ours, rival, seeds))
+                outcome = verdict(difference, direction(self.metric, self.config))
+                row |= {"difference": difference, "verdict": outcome}
+            rows.append(row)
+        return rows
+
+    def _by_sample(self, ours: Model, rival: Model, seeds: list[int]) -> np.ndarray | None:
+        """Per-sample differences, averaged over seeds; for an RMSE, linearised squared errors."""
+        is_root = self.metric.endswith("/rmse")
+        name = self.metric.replace("/rmse", "/mse")
+        scores: list[Any] = [m.runs[seed].scores(name) for m in (ours, rival) for seed in seeds]
+        if any(s is None for s in scores) or len({s.shape for s in scores}) > 1:
+            return None
+        first, second = np.array(scores, dtype=float).reshape(2, len(seeds), -1).mean(1)
+        scale = first.mean() ** 0.5 + second.mean() ** 0.5 if is_root else 1.0
+        return (first - second) / (scale or 1.0)
+
+    def verdicts(self) -> list[str]:
+        phrases = {
+            "better": "{model} is better than {against}",
+            "worse": "{model} is worse than {against}",
+            "no measurable difference": "no measurable difference between {model} and {against}",
+            "too few runs": "too few runs to compare {model} with {against}",
+        }
+        return [
+            f"{self.metric}: {phrases[row['verdict']].format(**row)}." for row in self.differences()
+        ]
+
+    def trials(self) -> list[Row]:
+        objective = self.config["objective"]
+        return [
+            {
+                "model": model.name,
+                "settings": ", ".join(f"{key}={value}" for key, value in point.items()),
+                objective: run.metrics()[objective] if run.finished else model.status(run),
+                "chosen": "yes" if point == model.chosen else "",
+            }
+            for model in self.models
+            for run, point in model.trials
+        ]
+
+    def warnings(self) -> list[str]:
+        found = []
+        for model in self.models:
+            tried = [point for _, point in model.trials]
+            found += [
+                f"{model.name}: the best {key}, {model.chosen[key]}, is the {side} tried; "
+                "a wider range may do better."
+                for key, side in search.edges(model.chosen or {}, tried).items()
+            ]
+            found += [
+                f"{model.name}, seed {seed}: {model.status(run)}"
+                for seed, run in model.runs.items()
+                if not run.finished
+            ]
+        return found
+
+    def trend(self, x: str, y: str) -> dict[str, list[tuple[float, Estimate]]]:
+        families = defaultdict(list)
+        for model in self.models:
+            place, value = model.estimate(x), model.estimate(y)
+            if place and value:
+                families[model.family].append((place.mean, value))
+        return families

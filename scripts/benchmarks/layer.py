@@ -1,0 +1,193 @@
+"""One float32 training step of a data re-uploading layer: the forward pass, then the gradients of
+inputs and weights. Each repetition is RY(x), RY and RZ on every wire, then a ring of CNOTs, and the
+output is Z on every wire. Cases are wires x depth x batch.
+
+qtorch and TorchQuantum run the same `tq.QuantumModule`. TensorCircuit-NG runs under JAX with `jit`,
+`vmap` and `scan`, without a bridge to torch. PennyLane uses `default.qubit` with backpropagation.
+Outputs and gradients of all five must agree.
+"""
+
+import time
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import distributions
+from typing import Any
+
+import torch
+import torchquantum as tq
+from torch import Tensor, nn
+
+from qtorch import QuantumLayer
+from scripts.benchmarks.harness import Case, Step
+
+SIZES = {
+    "cpu": [(4, 4, 256), (8, 6, 256), (12, 6, 256), (16, 6, 16), (20, 6, 1)],
+    "cuda": [(4, 4, 256), (8, 6, 1024), (12, 6, 1024), (16, 6, 256), (20, 6, 16)],
+}
+Model = Callable[[Tensor], Tensor]
+
+
+def apply_gates(ry: Any, rz: Any, cnot: Any, column: Any, weight: Any) -> None:
+    """The workload, for any simulator's `ry(wire, angle)`, `rz(wire, angle)` and `cnot(a, b)`."""
+    for layer in weight:
+        n_wires = len(layer)
+        for wire in range(n_wires):
+            ry(wire, column(wire))
+            ry(wire, layer[wire, 0])
+            rz(wire, layer[wire, 1])
+        for wire in range(n_wires):
+            cnot(wire, (wire + 1) % n_wires)
+
+
+class Circuit(tq.QuantumModule):
+    def __init__(self, weight: nn.Parameter) -> None:
+        super().__init__()
+        self.weight = weight
+
+    def forward(self, qdev: Any, x: Tensor) -> None:
+        apply_gates(qdev.ry, qdev.rz, lambda *w: qdev.cnot(list(w)), lambda k: x[:, k], self.weight)
+
+
+def qtorch(weight: nn.Parameter) -> Model:
+    return QuantumLayer(Circuit(weight), weight.shape[1])
+
+
+def torchquantum(weight: nn.Parameter) -> Model:
+    circuit, measure = Circuit(weight), tq.MeasureAll(tq.PauliZ)
+
+    def model(x: Tensor) -> Tensor:
+        qdev = tq.QuantumDevice(x.shape[1], bsz=len(x), device=x.device)
+        circuit(qdev, x)
+        return measure(qdev)
+
+    return model
+
+
+def flagquantum(weight: nn.Parameter) -> Model:
+    import flagquantum as fq
+
+    def model(x: Tensor) -> Tensor:
+        circuit = fq.Circuit(x.shape[1], bsz=len(x), device=x.device.type)
+        apply_gates(circuit.ry, circuit.rz, circuit.cx, lambda k: x[:, k], weight)
+        return circuit.expectation_z().reshape(x.shape)
+
+    return model
+
+
+def pennylane(weight: nn.Parameter) -> Model:
+    import pennylane as qml
+
+    n_wires = weight.shape[1]
+
+    @qml.qnode(
+        qml.device("default.qubit", wires=n_wires), interface="torch", diff_method="backprop"
+    )
+    def circuit(x: Tensor) -> list[Any]:
+        ry, rz = (lambda wire, angle, g=gate: g(angle, wire) for gate in (qml.RY, qml.RZ))
+        apply_gates(ry, rz, lambda *wires: qml.CNOT(wires), lambda k: x[:, k], weight)
+        return [qml.expval(qml.Z(wire)) for wire in range(n_wires)]
+
+    def model(x: Tensor) -> Tensor:
+        with x.device:
+            return torch.stack(circuit(x), 1).float()
+
+    return model
+
+
+def _inputs(size: tuple[int, int, int], device: str) -> tuple[Tensor, nn.Parameter, Tensor]:
+    n_wires, depth, batch = size
+    x, cotangent = torch.rand(2, batch, n_wires).to(device).unbind()
+    weight = nn.Parameter(torch.rand(depth, n_wires, 2).to(device))
+    return x.clone().requires_grad_(), weight, cotangent
+
+
+def torch_step(make: Callable[[nn.Parameter], Model], size: Any, device: str) -> Step:
+    x, weight, cotangent = _inputs(size, device)
+    model = make(weight)
+
+    def step() -> list[Tensor]:
+        output = model(x)
+        return [output.detach(), *torch.autograd.grad((output * cotangent).sum(), (x, weight))]
+
+    return step
+
+
+def tensorcircuit_step(size: Any, device: str) -> Step:
+    import jax
+    import jax.numpy as jnp
+    import tensorcircuit as tc
+
+    tc.set_backend("jax")
+    jax.config.update("jax_default_matmul_precision", "highest")
+    n_wires = size[0]
+
+    def sample(row: Any, weight: Any) -> Any:
+        def repetition(state: Any, layer: Any) -> tuple[Any, None]:
+            circuit = tc.Circuit(n_wires, inputs=state)
+            ry, rz = (
+                lambda w, angle, g=gate: g(w, theta=angle) for gate in (circuit.ry, circuit.rz)
+            )
+            apply_gates(ry, rz, circuit.cnot, row.__getitem__, [layer])
+            return circuit.state(), None
+
+        state = jax.lax.scan(repetition, jnp.eye(1, 2**n_wires, dtype=jnp.complex64)[0], weight)[0]
+        bits = jnp.arange(2**n_wires)[:, None] >> jnp.arange(n_wires - 1, -1, -1) & 1
+        return (state.real**2 + state.imag**2) @ (1.0 - 2 * bits)
+
+    @jax.jit
+    def step(x: Any, weight: Any, cotangent: Any) -> list[Any]:
+        output, pull_back = jax.vjp(jax.vmap(sample, (0, None)), x, weight)
+        return [output, *pull_back(cotangent)]
+
+    arrays = [jnp.asarray(tensor.numpy(force=True)) for tensor in _inputs(size, device)]
+    return lambda: jax.block_until_ready(step(*arrays))
+
+
+def cases(device: str) -> list[Case]:
+    return [
+        Case(
+            " x ".join(map(str, size)),
+            {
+                "qtorch": partial(torch_step, qtorch, size, device),
+                "TensorCircuit-NG": partial(tensorcircuit_step, size, device),
+                "FlagQuantum": partial(torch_step, flagquantum, size, device),
+                "TorchQuantum": partial(torch_step, torchquantum, size, device),
+                "PennyLane": partial(torch_step, pennylane, size, device),
+            },
+        )
+        for size in SIZES[device]
+    ]
+
+
+def _peak_state_batches(size: tuple[int, int, int], device: str) -> float:
+    step = torch_step(qtorch, size, device)
+    step()
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        step()
+        peak = torch.cuda.max_memory_allocated()
+    else:
+        tracemalloc.start()  # the CPU kernels keep their states in NumPy arrays
+        step()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    return peak / (size[2] * 8 * 2 ** size[0])
+
+
+def extra(device: str) -> str:
+    step = torch_step(qtorch, (10, 25, 32), device)
+    start = time.perf_counter()
+    step()
+    first_call = time.perf_counter() - start
+    peaks = [
+        f"{_peak_state_batches(size, device):.2f} at {' x '.join(map(str, size))}"
+        for size in [(16, 6, 16), (16, 60, 16), (20, 6, 1)]
+    ]
+    peers = ("tensorcircuit-ng", "flagquantum", "torchquantum-ng", "pennylane")
+    versions = [f"{d.name} {d.version}" for d in distributions() if d.name.lower() in peers]
+    return (
+        f"- The first step of a new 1,000-gate circuit (10 x 25 x 32) takes {first_call:.2f} s.\n"
+        f"- Peak memory of a step, in state batches: {', '.join(peaks)}.\n"
+        f"- Peers: {', '.join(sorted(versions))}."
+    )
