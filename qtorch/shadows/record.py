@@ -1,0 +1,217 @@
+"""`ClassicalShadow`: a frozen record of Pauli measurements, and the estimates it gives."""
+
+from __future__ import annotations
+
+import io
+import warnings
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qtorch.circuits.parts import check_choice
+from qtorch.engine.paulis import Observable, PauliString
+from qtorch.files import write_atomically
+from qtorch.shadows import bounds
+from qtorch.shadows.bounds import CONFIDENCE, ESTIMATORS
+from qtorch.shadows.counting import LETTERS, Array, count
+
+FORMAT = 1
+NEAR_CERTAINTY = 1 - 1e-9  # the confidence of checks that refuse a record
+
+
+class UncoveredPauliWarning(UserWarning):
+    """No snapshot measured a Pauli string, so its estimate is 0 and its error bound 1."""
+
+
+class Estimates(NamedTuple):
+    """With the confidence asked for, all true values lie within `errors` of `values` at once."""
+
+    values: Tensor
+    errors: Tensor
+    uncovered: tuple[str, ...]  # the strings that no snapshot measured
+
+
+class ClassicalShadow:
+    """Snapshots of one state: every wire measured once, in a Pauli basis of its own.
+
+    Estimators of a string of weight k, from the products of its wires' +-1 outcomes:
+
+    - "matched": their mean over the snapshots whose bases match. It is right for any bases that
+      were chosen without seeing outcomes, stays in [-1, 1] and has the smallest variance.
+    - "mean": 3**k times their sum over the matches, divided by all snapshots. It is unbiased.
+    - "median": the median of "mean" over ceil(2 ln(2 M / (1 - confidence))) groups, for M strings.
+
+    Args:
+        bases: (snapshots, wires) of 0, 1, 2 for X, Y, Z. PennyLane calls these `recipes`.
+        bits: (snapshots, wires) of 0 for eigenvalue +1 and 1 for -1.
+        random_bases: whether the bases were drawn uniformly, as "mean" and "median" need.
+        fingerprint: names the circuit and weights that were measured, if known.
+    """
+
+    def __init__(
+        self, bases: Any, bits: Any, *, random_bases: bool = True, fingerprint: str | None = None
+    ) -> None:
+        self.bases = as_bases(bases)
+        self.bits = _as_codes(
+            "bits", bits, 2, "0 for eigenvalue +1 or 1 for -1 (the arguments are bases, then bits)"
+        )
+        if self.bases.shape != self.bits.shape:
+            raise ValueError(
+                f"bases has shape {self.bases.shape} but bits has {self.bits.shape}; both need "
+                "one row per snapshot and one column per wire"
+            )
+        self.random_bases, self.fingerprint = random_bases, fingerprint
+
+    @property
+    def n_wires(self) -> int:
+        return self.bases.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.bases)
+
+    def __getitem__(self, snapshots: slice) -> ClassicalShadow:
+        if not isinstance(snapshots, slice):
+            raise TypeError(f"take snapshots with a slice such as [:100], got {snapshots!r}")
+        return ClassicalShadow(
+            self.bases[snapshots],
+            self.bits[snapshots],
+            random_bases=self.random_bases,
+            fingerprint=self.fingerprint,
+        )
+
+    def __repr__(self) -> str:
+        return f"ClassicalShadow({len(self):,} snapshots of {self.n_wires} wires)"
+
+    def expectations(self, observables: Sequence[Observable], estimator: str = "matched") -> Tensor:
+        """Estimates (observables,) in float64 of Pauli strings ("ZIX") and sums ({"ZZI": 0.5})."""
+        return self.estimate(observables, estimator).values
+
+    def estimate(
+        self,
+        observables: Sequence[Observable],
+        estimator: str = "matched",
+        confidence: float = CONFIDENCE,
+    ) -> Estimates:
+        """`expectations`, with error bounds that hold for all observables at once."""
+        check_choice("estimator", estimator, ESTIMATORS)
+        sums = bounds.parse(observables, self.n_wires)
+        values, errors, matches = self._estimate_strings(sums.strings, estimator, confidence)
+        uncovered = tuple(self._spell(sums.strings[k]) for k in np.flatnonzero(matches == 0))
+        if uncovered:
+            warnings.warn(
+                f"none of the {len(self):,} snapshots measured {len(uncovered)} of the Pauli "
+                f"strings ({', '.join(uncovered[:3])}{', ...' * (len(uncovered) > 3)}), so each "
+                "counts as 0 with an error of 1; take more snapshots, or derandomised ones",
+                UncoveredPauliWarning,
+                stacklevel=2,
+            )
+        spread = sums
+        if not all(isinstance(observable, str) for observable in observables):
+            spread = bounds.parse(bounds.absolute(observables), self.n_wires)
+        return Estimates(
+            sums.combine(torch.from_numpy(values)[None])[0],
+            spread.combine(torch.from_numpy(errors)[None])[0],
+            uncovered,
+        )
+
+    def _estimate_strings(
+        self, strings: Sequence[PauliString], estimator: str, confidence: float
+    ) -> tuple[Array, Array, Array]:
+        exponent = bounds.log_odds(len(strings), confidence)
+        weights = np.array(list(map(len, strings)))
+        matches, totals = count(self.bases, self.bits, strings)
+        if estimator == "matched":
+            values = totals / np.maximum(matches, 1)
+            errors = bounds.matched_error(matches, totals, exponent)
+        else:
+            variances = 3.0**weights
+            self._require_random_bases(estimator, variances * matches / len(self), variances)
+            if estimator == "mean":
+                values = variances * totals / len(self)
+                errors = bounds.mean_error(variances, len(self), exponent)
+            else:
+                n_groups = min(bounds.n_groups(exponent), len(self))
+                groups = (np.array_split(array, n_groups) for array in (self.bases, self.bits))
+                means = [count(a, b, strings)[1] / len(a) for a, b in zip(*groups, strict=True)]
+                values = variances * np.median(means, 0)
+                errors = bounds.median_error(variances, len(self), exponent)
+        errors = np.where(matches, np.minimum(errors, 1 + np.abs(values)), 1.0)
+        return values, errors * (weights > 0), matches
+
+    def _require_random_bases(self, estimator: str, rates: Array, variances: Array) -> None:
+        """`rates` are the matches relative to those expected, which obey the mean's own bound."""
+        exponent = bounds.log_odds(len(rates), NEAR_CERTAINTY)
+        uneven = np.abs(rates - 1) > bounds.mean_error(variances, len(self), exponent)
+        if not self.random_bases or uneven.any():
+            raise ValueError(
+                f"estimator={estimator!r} needs bases drawn uniformly at random, and this "
+                "record's are not; use estimator='matched'"
+            )
+
+    def _spell(self, string: PauliString) -> str:
+        letters = dict(string)
+        return "".join(letters.get(wire, "I") for wire in range(self.n_wires))
+
+    def save(self, path: str | Path) -> None:
+        """Write an NPZ archive of `format`, `bases`, `bits`, `random_bases` and `fingerprint`."""
+        np.savez_compressed(
+            file := io.BytesIO(),
+            format=FORMAT,
+            bases=self.bases,
+            bits=self.bits,
+            random_bases=self.random_bases,
+            fingerprint=self.fingerprint or "",
+        )
+        write_atomically(Path(path), file.getvalue())
+
+    @classmethod
+    def load(cls, path: str | Path) -> ClassicalShadow:
+        """Read what `save` wrote, or any NPZ archive with `bits` and `bases` or `recipes`."""
+        try:
+            with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+                stored = dict(archive)
+        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+            raise ValueError(
+                f"{path} is not an NPZ archive of plain arrays, or is cut short"
+            ) from error
+        if int(stored.get("format", FORMAT)) > FORMAT:
+            raise ValueError(f"{path} has format {stored['format']}; upgrade qtorch")
+        bases = stored.get("bases", stored.get("recipes"))
+        if bases is None or "bits" not in stored:
+            raise ValueError(f"{path} must hold the arrays bases and bits, but has {list(stored)}")
+        return cls(
+            bases,
+            stored["bits"],
+            random_bases=bool(stored.get("random_bases", True)),
+            fingerprint=str(stored.get("fingerprint", "")) or None,
+        )
+
+
+def as_bases(bases: Any) -> Array:
+    return _as_codes("bases", bases, len(LETTERS), "0, 1 or 2 for X, Y or Z")
+
+
+def _as_codes(name: str, given: Any, n_codes: int, meaning: str) -> Array:
+    """A read-only uint8 copy."""
+    shape = f"{name} must have shape (snapshots, wires) with at least one of each"
+    try:
+        array = given.numpy(force=True) if isinstance(given, Tensor) else np.asarray(given)
+    except ValueError as error:
+        raise ValueError(f"{shape}, but its rows differ in length") from error
+    if array.ndim != 2 or not array.size:
+        raise ValueError(f"{shape}, got {array.shape}")
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold numbers, {meaning}; got dtype {array.dtype}")
+    with np.errstate(invalid="ignore"):
+        codes = array.astype(np.uint8, order="C")
+    if (wrong := (codes != array) | (codes >= n_codes)).any():
+        snapshot, wire = divmod(int(wrong.argmax()), array.shape[1])
+        raise ValueError(f"{name}[{snapshot}, {wire}] is {array[snapshot, wire]}; give {meaning}")
+    codes.flags.writeable = False
+    return codes
