@@ -43,7 +43,7 @@ def random_angles(*shape: int) -> nn.Parameter:
 
 
 def rotate(qdev: Device, axes: str, angles: Tensor) -> None:
-    """Rotate each wire about the axes in turn. `angles` is ([batch,] wires, axes)."""
+    """Rotate each wire about each axis. `angles` is ([batch,] wires, axes)."""
     for wire, row in enumerate(angles.unbind(-2)):
         for axis, angle in zip(axes, row.unbind(-1), strict=True):
             getattr(qdev, f"r{axis}")(wires=wire, params=angle)

@@ -141,7 +141,7 @@ def _feature_levels(column: pd.Series) -> list[str]:
     if len(levels) > min(MAX_LEVELS, len(column) // 2):
         raise ValueError(
             f"column {column.name!r} has {len(levels)} different texts such as {levels[0]!r}, too "
-            f"many for categories; make it numeric, or leave it out with data.drop=[{column.name!r}]"
+            f"many for categories; make it numeric, or leave it out: data.drop=[{column.name!r}]"
         )
     return levels
 

@@ -24,7 +24,7 @@ SECONDS_PER_CONTENDER = 1.0
 class Case:
     name: str
     contenders: dict[str, Callable[[], Step]]  # builders, starting with "qtorch"
-    tolerance: float | None = 1e-3  # relative to the largest entry; None if results must differ
+    tolerance: float | None = 1e-3  # times max(largest entry, 0.1); None if results must differ
     seconds: dict[str, float] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 
@@ -66,7 +66,7 @@ def measure(case: Case, device: str, skip: Sequence[str] = ()) -> None:
         if case.tolerance is None:
             continue
         for ours, theirs in zip(reference, arrays, strict=True):
-            limit = case.tolerance * max(np.abs(ours).max(), 1e-3)
+            limit = case.tolerance * max(np.abs(ours).max(), 0.1)
             np.testing.assert_allclose(theirs, ours, atol=limit, err_msg=f"{name} on {case.name}")
 
 

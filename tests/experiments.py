@@ -1,0 +1,24 @@
+"""Run the command line inside the test's process, which saves its start-up time."""
+
+import json
+import logging
+import sys
+from unittest import mock
+
+from qtorch.runs import cli
+
+
+def command(*arguments):
+    handlers, level = logging.root.handlers[:], logging.root.level
+    try:
+        with mock.patch.multiple(sys, argv=["train.py", *map(str, arguments)], path=sys.path[:]):
+            cli.main()
+    finally:
+        logging.root.handlers[:] = handlers
+        logging.root.setLevel(level)
+
+
+def train(folder, *overrides):
+    """Returns the run's metrics, or None for a comparison."""
+    command(*overrides, f"hydra.run.dir='{folder}'", "trainer.enable_progress_bar=false")
+    return None if "-m" in overrides else json.loads((folder / "metrics.json").read_text())
