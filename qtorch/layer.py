@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.engine import driver, memory, opaque, structure
-from qtorch.engine.adjoint import under_transform
 from qtorch.engine.measurement import Measure, Measurement
 from qtorch.engine.program import Settings
 from qtorch.engine.tape import Tape
 from qtorch.engine.trace import TraceCache
+from qtorch.engine.transforms import under_transform, under_vmap_only
 
 BACKENDS = ("auto", "torch", "torchquantum")
 GRADIENTS = ("adjoint", "backprop")
@@ -177,7 +177,7 @@ class QuantumLayer(nn.Module):
         output = self._traces.lookup(x, readout, settings)
         if output is not None:
             return output
-        if under_transform():
+        if under_transform() and not under_vmap_only():
             tape = Tape(self.n_wires, 1 if x is None else x.shape[0], settings)
             self._record(x, tape)
             return tape.read(readout)

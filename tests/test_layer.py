@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from unittest import mock
 
 import numba
 import pytest
@@ -11,6 +12,7 @@ from torch.testing import assert_close
 
 import qtorch
 from qtorch import QuantumLayer, circuits
+from qtorch.engine import plain
 from qtorch.engine.cpu import kernels
 from tests.oracle import Script
 
@@ -63,6 +65,26 @@ def test_batched_weights_share_the_sample_axis(backend):
     apart = torch.stack([functional_call(layer, {"circuit.weight": w}, ()) for w in weights])
     assert_close(together, apart)
     assert_close(*(torch.autograd.grad(p.square().sum(), weights) for p in (together, apart)))
+
+
+@pytest.mark.parametrize("mapped_input", [False, True])
+def test_vmap_over_any_circuits_weights_runs_on_the_kernels(mapped_input):
+    layer = QuantumLayer(circuits.Chain(circuits.AngleEncoding(2), tq.RandomLayer([0, 1], 9)), 2)
+    weights = {n: torch.randn(4, *p.shape, requires_grad=True) for n, p in layer.named_parameters()}
+    x = torch.randn(4, 3, 2) if mapped_input else torch.randn(3, 2)
+
+    def call(weights, x):
+        return functional_call(layer, weights, (x,))
+
+    with mock.patch.object(plain, "run", side_effect=AssertionError("plain torch ran")):
+        for _ in range(2):
+            together = torch.vmap(call, (0, 0 if mapped_input else None))(weights, x)
+    rows = [({n: w[k] for n, w in weights.items()}, x[k] if mapped_input else x) for k in range(4)]
+    apart = torch.stack([call(*row) for row in rows])
+    assert_close(together, apart)
+    assert_close(
+        *(torch.autograd.grad(z.sin().sum(), [*weights.values()]) for z in (together, apart))
+    )
 
 
 def test_unitary_is_differentiable_and_matches_torchquantum():

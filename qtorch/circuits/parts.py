@@ -33,7 +33,7 @@ def check_features(circuit: nn.Module, x: Tensor | None, n_features: int) -> Ten
     if x.size(-1) != n_features:
         raise ValueError(
             f"{name} takes {n_features} features but x has {x.size(-1)}; pass "
-            f"n_features={x.size(-1)}, or put nn.Linear({x.size(-1)}, {n_features}) before the layer"
+            f"n_features={x.size(-1)}, or put nn.Linear({x.size(-1)}, {n_features}) in front"
         )
     return x
 

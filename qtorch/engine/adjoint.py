@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from qtorch.engine import memory, plain
 from qtorch.engine.segment import Segment
+from qtorch.engine.transforms import fold_vmap, under_transform, under_vmap_only
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 
@@ -37,11 +37,6 @@ def runner_for(device_type: str) -> Runner | None:
     return None
 
 
-def under_transform() -> bool:
-    """Whether `torch.func` or forward-mode AD is active. Kernels cannot read their tensors."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-
-
 def run(
     segment: Segment,
     per_sample: Tensor,
@@ -52,6 +47,9 @@ def run(
 ) -> Tensor:
     """Run a segment on angles (batch, p) and (s,), from `initial` (batch, 2**n) if given."""
     _check_sizes(segment, per_sample, shared, initial)
+    if fused and under_vmap_only():
+        folded = functools.partial(run, fused=fused, budget=budget)
+        return fold_vmap(folded, segment, per_sample, shared, initial)
     batch, device = per_sample.shape[0], shared.device
     runner = runner_for(device.type) if fused and batch and not under_transform() else None
     if runner is None:

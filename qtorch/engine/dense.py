@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from qtorch.engine.adjoint import under_transform
 from qtorch.engine.operations import Wires
+from qtorch.engine.transforms import under_transform
 
 UNITARITY_TOLERANCE = 1e-4
 POLAR_ITERATIONS = 12

@@ -84,7 +84,7 @@ def forgetting_devices(model: nn.Module) -> Iterator[None]:
     They would add keys to `state_dict`, and break `deepcopy` and pickling.
     """
     bare = [
-        (module, name)
+        (module, name, list(vars(module)))
         for module in model.modules()
         for name in ("q_device", "params")
         if vars(module).get(name, True) is None
@@ -93,7 +93,10 @@ def forgetting_devices(model: nn.Module) -> Iterator[None]:
     try:
         yield
     finally:
-        for module, name in bare:
+        for module, name, order in bare:
             if vars(module).get(name, True) is not None:
                 delattr(module, name)
-                vars(module)[name] = None
+                attributes = vars(module)
+                attributes[name] = None
+                for key in filter(attributes.__contains__, order):  # snapshots see the order
+                    attributes[key] = attributes.pop(key)

@@ -78,8 +78,23 @@ class Block:
         if self.pair and later.pair and self.pair != later.pair:
             return False
         self.pair |= later.pair
-        self.rotations += later.rotations
+        for axis, angle in later.rotations:
+            self._append(axis, angle)
         return True
+
+    def _append(self, axis: int, angle: Angle) -> None:
+        """Neighbouring rotations about one axis by the same value add up, and may cancel."""
+        if self.rotations and self.rotations[-1][0] == axis:
+            last = self.rotations[-1][1]
+            if None in (last.column, angle.column) or last.column == angle.column:
+                self.rotations.pop()
+                scale, column = (
+                    last.scale + angle.scale,
+                    angle.column if angle.scale else last.column,
+                )
+                angle = Angle(column if scale else None, scale, last.offset + angle.offset)
+        if angle != Angle():
+            self.rotations.append((axis, angle))
 
 
 def to_blocks(operations: Iterable[Operation], frame: Frame, keep_phase: bool) -> list[Block]:
@@ -94,7 +109,7 @@ def to_blocks(operations: Iterable[Operation], frame: Frame, keep_phase: bool) -
             block = _in_frame(rotation, frame)
             if not global_phase.absorb(block):
                 _fuse(blocks, block)
-    return [*blocks, global_phase] if keep_phase and global_phase.rotations else blocks
+    return [block for block in blocks + [global_phase] * keep_phase if block.rotations]
 
 
 def _without_lone_control(rotation: Rotation) -> list[Rotation]:

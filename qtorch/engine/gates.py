@@ -114,7 +114,8 @@ def _rxx(wires: Wires, angle: Angle) -> Operations:
 
 
 def _ryy(wires: Wires, angle: Angle) -> Operations:
-    return _inside([*_rz(wires[1:], HALF_TURN * -0.5), Cnot(*wires)], _ry(wires, angle))
+    """Under the CNOT, YY is -X Z. In this form it fuses with an RXX on the same wires."""
+    return _inside([Cnot(*wires)], _rx(wires, -angle) + _controlled(_rx)(wires[::-1], angle * 2))
 
 
 def _rzx(wires: Wires, angle: Angle) -> Operations:

@@ -17,6 +17,11 @@ from torch import Tensor, nn
 _modules: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
 _graphs: dict[int, tuple[Tensor, list[Tensor]]] = {}
 _numbers = itertools.count()
+_EAGER_KEYS = [
+    key
+    for name, key in torch._C.DispatchKey.__members__.items()
+    if name.startswith(("Conjugate", "Negative", "ZeroTensor", "ADInplaceOrView", "FuncTorch"))
+]
 
 
 def register(module: nn.Module) -> int:
@@ -50,11 +55,10 @@ _library.define(
 
 @contextmanager
 def _as_in_eager_mode() -> Iterator[None]:
-    """An operator's body runs without autograd, and at times without lazy conjugation."""
-    keys = torch._C.DispatchKey
+    """An operator's body runs without autograd, and under a dispatch mode without even more."""
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(torch.is_inference_mode_enabled()))
-        for key in (keys.Conjugate, keys.Negative, keys.ZeroTensor):
+        for key in _EAGER_KEYS:
             stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
         yield
 

@@ -1,10 +1,13 @@
 """A run of named gates with its readout: the unit that every back end executes."""
 
+import copy
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import Any, Literal
 
 from qtorch.engine.frame import Frame, to_blocks
 from qtorch.engine.gates import Gate, lower
+from qtorch.engine.operations import Angle
 from qtorch.engine.paulis import PauliString
 
 Readout = Literal["probs", "state"] | tuple[PauliString, ...]
@@ -26,6 +29,9 @@ class Segment:
         operations = (operation for gate in gates for operation in lower(gate))
         self.blocks = to_blocks(operations, self.frame, keep_phase=readout == "state")
         self.terms = [] if isinstance(readout, str) else list(map(self.frame.term, readout))
+        self._index_angles()
+
+    def _index_angles(self) -> None:
         used = dict.fromkeys(angle for block in self.blocks for _, angle in block.rotations)
         self.angles = sorted(used, key=lambda angle: angle.per_sample)  # shared ones first
         self.n_shared = sum(not angle.per_sample for angle in self.angles)
@@ -33,3 +39,21 @@ class Segment:
         self.per_sample_width = max(columns, default=-1) + 1
         self.shared_width = -min(columns, default=0)
         self.plans: dict[Hashable, Any] = {}  # each back end's tables, made on first use
+
+    def with_shared_columns_from(self, start: int) -> "Segment":
+        """The same circuit, reading shared angle k from the per-sample column `start + k`."""
+
+        def moved(angle: Angle) -> Angle:
+            if angle.column is None or angle.per_sample:
+                return angle
+            return replace(angle, column=start + ~angle.column)
+
+        if ("per sample", start) not in self.plans:
+            twin = copy.copy(self)
+            twin.blocks = [
+                replace(block, rotations=[(axis, moved(angle)) for axis, angle in block.rotations])
+                for block in self.blocks
+            ]
+            twin._index_angles()
+            self.plans["per sample", start] = twin
+        return self.plans["per sample", start]

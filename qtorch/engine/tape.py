@@ -14,13 +14,13 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.engine import memory
-from qtorch.engine.adjoint import under_transform
 from qtorch.engine.dense import DenseGate
 from qtorch.engine.gates import GATES, Gate
 from qtorch.engine.layout import Layout, Source
 from qtorch.engine.operations import Angle, Wires
 from qtorch.engine.program import Inputs, Program, Settings, Step, compile_program
 from qtorch.engine.segment import Readout
+from qtorch.engine.transforms import under_transform
 
 MAX_WIRES_TO_COLLAPSE = 24
 
