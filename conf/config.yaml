@@ -52,6 +52,7 @@ hydra:
         -m experiment=NAME [KEY=VALUE ...]  tune and compare all its models; writes report.html
         evaluate CHECKPOINT [--table FILE]  test metrics of a checkpoint
         predict CHECKPOINT FILE             predictions for a new table
+        translate CHECKPOINT SENTENCE       a translation by contextual_translation
         report FOLDER                       rebuild report.html
         --cfg job                           show every KEY and its value
         --config-dir FOLDER                 add your own configs

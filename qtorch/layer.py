@@ -2,6 +2,7 @@
 
 import operator
 import threading
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -9,17 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.engine import driver, memory, opaque, structure
+from qtorch.engine.hardware.device import Device
+from qtorch.engine.hardware.noise import Noise
 from qtorch.engine.measurement import Measure, Measurement
-from qtorch.engine.program import Settings
+from qtorch.engine.program import Inputs, Program, Settings
 from qtorch.engine.tape import Tape
 from qtorch.engine.trace import TraceCache
 from qtorch.engine.transforms import under_transform, under_vmap_only
 
 BACKENDS = ("auto", "torch", "torchquantum")
-GRADIENTS = ("adjoint", "backprop")
+GRADIENTS = ("adjoint", "backprop", "shift")
 _STRUCTURE_KEY = "circuit_structure"
 # Circuits written for TorchQuantum keep the device in attributes, so one is recorded at a time.
 _recording = threading.RLock()
+
+
+class _Resolved(Exception):
+    """Carries a program and its inputs out of a call, in place of running them."""
 
 
 class QuantumLayer(nn.Module):
@@ -36,8 +43,14 @@ class QuantumLayer(nn.Module):
             of Pauli strings ("ZIX") and sums ({"ZZI": 0.5, "IXX": -1.0}) with one output each.
         backend: "auto" (fused kernels on CPU and CUDA, plain torch elsewhere), "torch", or
             "torchquantum" (its own simulator, always complex64).
-        gradient: "adjoint" unwinds the state, so memory does not grow with depth; "backprop"
-            runs in plain torch. Higher derivatives use plain torch either way.
+        shots: estimate the outputs from this many measurements per group of Pauli strings that
+            commute on every wire. Gradients are those of the mean, unless they are by shifts.
+        noise: a `Noise`, or a dict of its arguments.
+        gradient: "adjoint" unwinds the state, so memory does not grow with depth; "backprop" runs
+            in plain torch; "shift" runs shifted circuits, as a device would.
+        generator: the source of shots and trajectories; by default torch's.
+        estimator: a Qiskit V2 estimator to run the circuit on. Gradients are then by shifts.
+        pass_manager: prepares circuits for the estimator's device.
         memory_budget: bytes of working memory above which a batch runs in chunks. By default,
             half the free memory, and at most 2 GiB on a CPU.
     """
@@ -51,7 +64,12 @@ class QuantumLayer(nn.Module):
         measure: Measure = "z",
         backend: str = "auto",
         *,
+        shots: int | None = None,
+        noise: Noise | Mapping[str, Any] | None = None,
         gradient: str = "adjoint",
+        generator: torch.Generator | None = None,
+        estimator: Any = None,
+        pass_manager: Any = None,
         memory_budget: int | None = None,
     ) -> None:
         super().__init__()
@@ -61,21 +79,17 @@ class QuantumLayer(nn.Module):
             )
         if not hasattr(n_wires, "__index__") or n_wires < 1:
             raise ValueError(f"n_wires must be a positive integer, got {n_wires!r}")
-        for name, value, choices in [
-            ("backend", backend, BACKENDS),
-            ("gradient", gradient, GRADIENTS),
-        ]:
-            if value not in choices:
-                raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
         if memory_budget is not None and memory_budget < 1:
-            raise ValueError(
-                f"memory_budget must be a positive number of bytes, got {memory_budget}"
-            )
+            raise ValueError(f"memory_budget must be a positive size in bytes, got {memory_budget}")
         self.circuit = circuit
         self.n_wires = operator.index(n_wires)
         self.backend, self.gradient = backend, gradient
         self.memory_budget = memory_budget and int(memory_budget)
         self.measure = measure
+        self.shots, self.generator = shots, generator
+        self.noise = Noise(**noise) if isinstance(noise, Mapping) else noise
+        self.estimator, self.pass_manager = estimator, pass_manager
+        self._device_model()
         self.register_buffer("_anchor", torch.empty(0), persistent=False)  # follows `.to()`
         self._traces = TraceCache()
         self._handle = opaque.register(self)
@@ -109,10 +123,10 @@ class QuantumLayer(nn.Module):
             if self._measurement.readout == "state":
                 dtype = torch.complex128 if dtype == torch.float64 else torch.complex64
             return opaque.call(self, self._handle, x, shape, dtype)
-        settings = self._settings(dtype, device)
+        settings = self._settings(dtype, device, self._device_model())
         rows = None if x is None else _as_rows(x, dtype)
         with _full_precision(device):
-            output = self._measurement.finish(self._read(rows, settings))
+            output = self.combine(self._read(rows, settings))
         if output.dtype != dtype and not output.is_complex():
             output = output.to(dtype)
         if x is None:
@@ -139,9 +153,67 @@ class QuantumLayer(nn.Module):
             self._record(None if rows is None else rows.repeat_interleave(size, 0), tape)
             if tape.initial is not basis:
                 raise ValueError("the circuit sets or reads the state, so it has no unitary")
-            columns = tape.read("state")
+            columns = tape.run("state")
         leading = torch.Size() if x is None else x.shape[:-1]
         return columns[: leading.numel() * size].reshape(*leading, size, size).mT
+
+    def combine(self, readings: Tensor) -> Tensor:
+        """Map the engine's readings (batch, distinct strings) to outputs (batch, *output_shape)."""
+        return self._measurement.finish(readings)
+
+    def resolve(self, x: Tensor | None = None) -> tuple[Program, Inputs]:
+        """The gates and tensors that a call would run, without running them."""
+
+        def stop(program: Program, inputs: Inputs, settings: Settings) -> Tensor:
+            raise _Resolved(program, inputs)
+
+        dtype, device = self._placement(x)
+        rows, readout = None if x is None else _as_rows(x, dtype), self._measurement.readout
+        try:
+            with _recording, torch.no_grad(), _full_precision(device):
+                settings = self._settings(dtype, device, stop)
+                TraceCache().record(self.circuit, rows, self.n_wires, readout, settings)
+        except _Resolved as resolved:
+            return resolved.args
+        raise AssertionError("the circuit was not run")
+
+    def _device_model(self) -> Device | None:
+        """Check the options, which may be reassigned at any time. None means an ideal simulator."""
+        shots, noise, estimator = self.shots, self.noise, self.estimator
+        for name, choices in [("backend", BACKENDS), ("gradient", GRADIENTS)]:
+            if (value := getattr(self, name)) not in choices:
+                raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
+        shifts = self.gradient == "shift" or estimator is not None
+        if shots is None and noise is None and not shifts:
+            return None
+        if shots is not None and (not hasattr(shots, "__index__") or not 1 <= shots <= 2**53):
+            raise ValueError(
+                f"shots must be a positive integer, or None for exact values; got {shots!r}"
+            )
+        if not isinstance(noise, Noise | None):
+            raise TypeError(f"noise must be a qtorch.Noise or None, got {type(noise).__name__}")
+        asked = (
+            "shots"
+            if shots
+            else "noise"
+            if noise
+            else "an estimator"
+            if estimator
+            else "gradient='shift'"
+        )
+        if self._measurement.readout == "state":
+            raise ValueError(
+                f"measure='state' cannot be used with {asked}; measure 'probs' or Paulis"
+            )
+        if self.backend == "torchquantum":
+            raise ValueError(f"backend='torchquantum' cannot be used with {asked}; use 'auto'")
+        if estimator is not None and (noise is not None or self._measurement.readout == "probs"):
+            raise ValueError(
+                "an estimator measures Paulis under its own noise; drop noise= and 'probs'"
+            )
+        return Device(
+            shots and int(shots), noise, shifts, self.generator, estimator, self.pass_manager
+        )
 
     def _placement(self, x: Tensor | None) -> tuple[torch.dtype, torch.device]:
         """The weights' dtype and device. A circuit without weights also follows its input."""
@@ -157,10 +229,10 @@ class QuantumLayer(nn.Module):
         is_double = x.dtype in (torch.float64, torch.complex128)
         return torch.float64 if is_double else self._anchor.dtype, x.device
 
-    def _settings(self, dtype: torch.dtype, device: torch.device) -> Settings:
+    def _settings(self, dtype: torch.dtype, device: torch.device, evaluate: Any = None) -> Settings:
         working = torch.float64 if dtype == torch.float64 else torch.float32
-        fused = self.backend == "auto" and self.gradient == "adjoint"
-        return Settings(working, device, fused, self.memory_budget)
+        fused = self.backend == "auto" and self.gradient != "backprop"
+        return Settings(working, device, fused, self.memory_budget, evaluate)
 
     def _record(self, x: Tensor | None, tape: Tape) -> None:
         with _recording:
@@ -173,14 +245,14 @@ class QuantumLayer(nn.Module):
                 state = driver.run_on_torchquantum(self.circuit, x, self.n_wires, settings)
             tape = Tape(self.n_wires, 1, settings)
             tape.set_state(state)
-            return tape.read(readout)
+            return tape.run(readout)
         output = self._traces.lookup(x, readout, settings)
         if output is not None:
             return output
         if under_transform() and not under_vmap_only():
             tape = Tape(self.n_wires, 1 if x is None else x.shape[0], settings)
             self._record(x, tape)
-            return tape.read(readout)
+            return tape.run(readout)
         with _recording:
             return self._traces.record(self.circuit, x, self.n_wires, readout, settings)
 

@@ -1,8 +1,15 @@
-"""Encodings and ansatzes. They use device methods only, so they also run on TorchQuantum."""
+"""Encodings and ansatzes, and tools to draw, check, export and import circuits.
+
+The circuits use device methods only, so they also run on TorchQuantum.
+"""
 
 from qtorch.circuits.ansatzes import HardwareEfficient, MeanField, StronglyEntangling
 from qtorch.circuits.chain import Chain
 from qtorch.circuits.encodings import AmplitudeEncoding, AngleEncoding, Reuploading
+from qtorch.circuits.export import to_qasm, to_qiskit
+from qtorch.circuits.imported import from_qasm, from_qiskit
+from qtorch.circuits.inspection import draw, summary
+from qtorch.circuits.trainability import gradient_variance
 
 __all__ = [
     "AmplitudeEncoding",
@@ -12,4 +19,11 @@ __all__ = [
     "MeanField",
     "Reuploading",
     "StronglyEntangling",
+    "draw",
+    "from_qasm",
+    "from_qiskit",
+    "gradient_variance",
+    "summary",
+    "to_qasm",
+    "to_qiskit",
 ]

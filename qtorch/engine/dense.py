@@ -35,6 +35,15 @@ def apply(gate: DenseGate, matrix: Tensor, state: Tensor, n_wires: int) -> Tenso
     return moved.reshape(cube).movedim(front, axes).reshape(batch, 1 << n_wires)
 
 
+def full_matrix(gate: DenseGate, matrix: Tensor) -> Tensor:
+    """The gate on its own wires, controls included: (rows, 2**k, 2**k)."""
+    width = len(gate.wires)
+    basis = torch.eye(1 << width, dtype=matrix.dtype, device=matrix.device).repeat(len(matrix), 1)
+    own = gate._replace(wires=tuple(range(width)))
+    columns = apply(own, matrix.repeat_interleave(1 << width, dim=0), basis, width)
+    return columns.unflatten(0, (len(matrix), -1)).mT
+
+
 def _check_unitary(matrix: Tensor) -> None:
     identity = torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
     if not torch.allclose(matrix @ matrix.mH, identity, atol=UNITARITY_TOLERANCE):

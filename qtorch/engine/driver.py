@@ -52,6 +52,8 @@ def run_on_torchquantum(
 
 def takes_input(circuit: nn.Module) -> bool:
     """Whether `forward` has room for x. A TorchQuantum operator's second argument is its wires."""
+    if hasattr(circuit, "takes_input"):
+        return bool(circuit.takes_input)
     parameters = list(inspect.signature(circuit.forward).parameters.values())
     if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
         return True

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
 
 X, Y, Z = range(3)
 Wires = tuple[int, ...]
@@ -28,6 +32,15 @@ class Angle:
 
     def __neg__(self) -> Angle:
         return self * -1.0
+
+
+def evaluate_angles(angles: Sequence[Angle], per_sample: Tensor, shared: Tensor) -> Tensor:
+    """The angles' values (rows, angles), in plain torch."""
+    rows, width = per_sample.shape
+    common = torch.cat([shared.new_zeros(1), shared]).expand(rows, -1)
+    columns = [a.column if a.per_sample else width - (a.column or 0) for a in angles]
+    scale, offset = shared.new_tensor([(a.scale, a.offset) for a in angles]).reshape(-1, 2).T
+    return torch.cat([per_sample, common], dim=1)[:, columns] * scale + offset
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from qtorch.engine.frame import Block
-from qtorch.engine.operations import Angle, X, Z
+from qtorch.engine.operations import Angle, X, Z, evaluate_angles
 from qtorch.engine.segment import Segment
 
 
@@ -39,15 +39,13 @@ def _turns(
     segment: Segment, per_sample: Tensor, shared: Tensor
 ) -> dict[Angle, tuple[Tensor, Tensor]]:
     """cos and sin of every half angle, each of shape (batch, 1) or (1, 1)."""
-    with_zero = torch.cat([shared.new_zeros(1), shared])[None]
     turns: dict[Angle, tuple[Tensor, Tensor]] = {}
-    for angles, values in [
-        (segment.angles[: segment.n_shared], with_zero),
+    for angles, rows in [
+        (segment.angles[: segment.n_shared], shared.new_empty(1, 0)),
         (segment.angles[segment.n_shared :], per_sample),
     ]:
         if angles:
-            scale, offset = shared.new_tensor([(a.scale / 2, a.offset / 2) for a in angles]).T
-            half = values[:, [abs(angle.column or 0) for angle in angles]] * scale + offset
+            half = evaluate_angles(angles, rows, shared) / 2
             pairs = zip(half.cos().split(1, dim=1), half.sin().split(1, dim=1), strict=True)
             turns.update(zip(angles, pairs, strict=True))
     return turns

@@ -1,7 +1,7 @@
 """A whole circuit with its readout, cut into the segments that are worth simulating."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -23,15 +23,35 @@ class Settings(NamedTuple):
     device: torch.device
     fused: bool = True
     memory_budget: int | None = None
+    evaluate: "Callable[[Program, Inputs, Settings], Tensor] | None" = (
+        None  # replaces `Program.run`
+    )
 
 
 class Inputs(NamedTuple):
-    """The tensors of one run. Each has `batch` rows or one."""
+    """The tensors of one run. Each has all rows or one."""
 
     per_sample: Tensor  # (rows, p)
     shared: Tensor  # (s,)
     matrices: Sequence[Tensor]  # one (rows, 2**k, 2**k) per dense gate
     initial: Tensor | None  # (rows, 2**n)
+
+    @property
+    def rows(self) -> int:
+        tensors = (self.per_sample, *self.matrices, self.initial)
+        return next((t.shape[0] for t in tensors if t is not None and t.shape[0] != 1), 1)
+
+    def select(self, rows: Tensor) -> "Inputs":
+        def pick(tensor: Tensor) -> Tensor:
+            return tensor if tensor.shape[0] == 1 else tensor[rows]
+
+        initial = None if self.initial is None else pick(self.initial)
+        per_sample = pick(self.per_sample).expand(len(rows), -1)
+        return Inputs(per_sample, self.shared, list(map(pick, self.matrices)), initial)
+
+    def repeated(self, count: int) -> "Inputs":
+        """Each row `count` times in succession."""
+        return self.select(torch.arange(self.rows * count, device=self.shared.device) // count)
 
 
 class Program:
@@ -40,29 +60,60 @@ class Program:
     def __init__(
         self, n_wires: int, steps: tuple[Step, ...], readout: Readout, from_zero: bool
     ) -> None:
-        self.n_wires = n_wires
-        self._chain: list[Segment | DenseGate] = []
-        self._factors: list[tuple[Segment, list[int]]] = []
-        gates = [step for step in steps if isinstance(step, Gate)]
-        if isinstance(readout, str) or len(gates) < len(steps):
-            self._chain = _chain(n_wires, steps, readout, from_zero)
-        elif not from_zero:
-            self._chain = [Segment(n_wires, _light_cone(gates, readout), readout, False)]
-        else:
-            self._factors = _factorise(_light_cone(gates, readout), readout)
+        self.n_wires, self.steps, self.readout, self.from_zero = n_wires, steps, readout, from_zero
+        self._gates = [step for step in steps if isinstance(step, Gate)]
+        self._strings = () if isinstance(readout, str) or len(self._gates) < len(steps) else readout
+        self._separable = bool(self._strings) and from_zero
+
+    def with_steps(self, steps: tuple[Step, ...], readout: Readout) -> "Program":
+        return compile_program(self.n_wires, steps, readout, self.from_zero)
+
+    @functools.cached_property
+    def _factors(self) -> list[tuple[Segment, list[int]]]:
+        """A segment per group of wires, and which of its outputs each string takes as a factor.
+
+        An empty list means that the outputs are already in the strings' order.
+        """
+        factors = []
+        for width, gates, strings in _separate(self._gates, self._strings, PACKED_WIRES):
+            column = dict(zip(dict.fromkeys(strings), count()))
+            columns = [column[string] for string in strings] if len(column) < len(strings) else []
+            factors.append((Segment(width, gates, tuple(column), True), columns))
+        return factors
+
+    @functools.cached_property
+    def _chain(self) -> list[Segment | DenseGate]:
+        steps = _light_cone(self._gates, self._strings) if self._strings else self.steps
+        return _chain(self.n_wires, steps, self.readout, self.from_zero)
+
+    @functools.cached_property
+    def independent_parts(self) -> tuple[list["Program"], list[int]]:
+        """Programs that share no wire and each hold whole strings, and their outputs' order."""
+        if not self._separable:
+            return [self], []
+        parts, places = [], []
+        for width, gates, strings in _separate(self._gates, self._strings, 3, whole_strings=True):
+            own = [k for k, s in enumerate(strings) if s or not (parts or self._strings[k])]
+            parts.append(Program(width, tuple(gates), tuple(strings[k] for k in own), True))
+            places += own
+        return parts, sorted(range(len(places)), key=places.__getitem__)
+
+    @property
+    def widths(self) -> list[int]:
+        """The numbers of wires that are simulated together."""
+        return [s.n_wires for s, _ in self._factors] if self._separable else [self.n_wires]
 
     def run(self, inputs: Inputs, settings: Settings) -> Tensor:
         per_sample, shared, matrices, state = inputs
         options = settings.fused, settings.memory_budget
-        if self._factors:
+        if self._separable:
             product = None
             for segment, columns in self._factors:
                 factor = adjoint.run(segment, per_sample, shared, None, *options)
                 factor = factor[:, columns] if columns else factor
                 product = factor if product is None else product * factor
             return product  # type: ignore[return-value]
-        sizes = {t.shape[0] for t in (per_sample, *matrices, state) if t is not None} - {1}
-        rows = sizes.pop() if sizes else 1
+        rows = inputs.rows
         if matrices:
             memory.require_states(4 * rows, self.n_wires, settings.dtype, settings.device)
         per_sample, remaining = per_sample.expand(rows, -1), iter(matrices)
@@ -105,15 +156,12 @@ def _light_cone(gates: list[Gate], strings: Sequence[PauliString]) -> list[Gate]
     return kept[::-1]
 
 
-def _factorise(
-    gates: list[Gate], strings: Sequence[PauliString]
-) -> list[tuple[Segment, list[int]]]:
-    """One segment per group of wires, and which of its outputs each string takes as a factor.
-
-    An empty list means that the outputs are already in the strings' order.
-    """
-    factors = []
-    for group in _independent_groups(gates, strings):
+def _separate(
+    gates: list[Gate], strings: Sequence[PauliString], packed: int, whole_strings: bool = False
+) -> Iterator[tuple[int, list[Gate], list[PauliString]]]:
+    """For each group of wires that interact: its width, its gates and its part of every string."""
+    gates = _light_cone(gates, strings)
+    for group in independent_groups(gates, strings, packed, whole_strings):
         place = dict(zip(group, count()))
         own_gates = [
             gate._replace(wires=tuple(place[wire] for wire in gate.wires))
@@ -121,20 +169,27 @@ def _factorise(
             if gate.wires[0] in place
         ]
         parts = [tuple((place[w], p) for w, p in string if w in place) for string in strings]
-        column = dict(zip(dict.fromkeys(parts), count()))
-        columns = [column[part] for part in parts] if len(column) < len(parts) else []
-        factors.append((Segment(len(group), own_gates, tuple(column), True), columns))
-    return factors
+        yield len(group), own_gates, parts
 
 
-def _independent_groups(gates: list[Gate], strings: Sequence[PauliString]) -> list[list[int]]:
-    component_of = {wire: frozenset([wire]) for string in strings for wire, _ in string}
-    for wires in {gate.wires for gate in gates}:
+def independent_groups(
+    gates: Sequence[Gate],
+    strings: Sequence[PauliString],
+    packed: int = PACKED_WIRES,
+    whole_strings: bool = False,
+) -> list[list[int]]:
+    """Wires joined by gates, and with `whole_strings` by strings; small groups are packed."""
+    measured = [tuple(wire for wire, _ in string) for string in strings]
+    component_of = {wire: frozenset([wire]) for wires in measured for wire in wires}
+    for wires in {gate.wires for gate in gates}.union(measured if whole_strings else ()):
         merged = frozenset(wires).union(*(component_of.get(wire, ()) for wire in wires))
         component_of.update(dict.fromkeys(merged, merged))
     groups: list[list[int]] = [[]]
     for component in sorted(map(sorted, set(component_of.values())), key=lambda c: (len(c), c)):
-        if groups[-1] and len(groups[-1]) + len(component) > PACKED_WIRES:
+        if groups[-1] and len(groups[-1]) + len(component) > packed:
             groups.append([])
         groups[-1] += component
     return [sorted(group) or [0] for group in groups]
+
+
+_independent_groups = independent_groups

@@ -102,19 +102,26 @@ class Tape:
             self.n_discarded += 1
 
     def read(self, readout: Readout) -> Tensor:
-        """Run the tape and return (batch, outputs)."""
+        """What the circuit itself reads as it runs: (batch, outputs)."""
+        if self.settings.evaluate is not None:
+            raise ValueError(
+                "the circuit reads the state or measures as it runs, which cannot be combined with "
+                "shots, noise, gradient='shift', an estimator or export; leave that to the layer"
+            )
         repeated = 0 < self._last_read == len(self.entries) and not self.n_discarded
         if repeated and self.n_wires <= MAX_WIRES_TO_COLLAPSE:
             self.collapse()  # later readouts start from the state
         self._last_read = len(self.entries)
+        return self.run(readout)
+
+    def run(self, readout: Readout) -> Tensor:
+        """Run the tape and return (batch, outputs)."""
         layout, program = _compile(
             self.n_wires + self.n_discarded, tuple(self.entries), readout, self.initial is None
         )
         tensors = [*self.tensors, torch.tensor(self.numbers, dtype=torch.float64)]
         inputs = Inputs(*layout.gather(tensors, self.settings), self.matrices, self.initial)
-        return execute(program, inputs, readout, self.n_discarded, self.settings).expand(
-            self.batch, -1
-        )
+        return execute(program, inputs, self.batch, self.n_discarded, self.settings)
 
     def collapse(self) -> Tensor:
         """Replace the gates by the state (batch, 2**n) that they lead to, and return it."""
@@ -185,17 +192,21 @@ def _frozen(tensor: Tensor) -> Tensor:
 
 
 def execute(
-    program: Program, inputs: Inputs, readout: Readout, n_discarded: int, settings: Settings
+    program: Program, inputs: Inputs, batch: int, n_discarded: int, settings: Settings
 ) -> Tensor:
     """Run a program on matrices and a state as the circuit gave them, and drop discarded wires."""
-    if n_discarded and readout == "state":
+    if n_discarded and program.readout == "state":
         raise ValueError("after a reset the state is mixed; read 'probs' or expectations instead")
     if inputs.matrices or inputs.initial is not None:
         inputs = _as_complex(inputs, program.n_wires, n_discarded, settings)
-    output = program.run(inputs, settings)
-    if n_discarded and readout == "probs":
-        return output.unflatten(1, (-1, 1 << n_discarded)).sum(-1)
-    return output
+    if settings.evaluate is None:
+        output = program.run(inputs, settings)
+    else:  # it may be random, so even equal samples are run separately
+        inputs = inputs._replace(per_sample=inputs.per_sample.expand(batch, -1))
+        output = settings.evaluate(program, inputs, settings)
+    if n_discarded and program.readout == "probs":
+        output = output.unflatten(1, (-1, 1 << n_discarded)).sum(-1)
+    return output if output.shape[0] == batch else output.expand(batch, -1)
 
 
 def _as_complex(inputs: Inputs, n_wires: int, n_discarded: int, settings: Settings) -> Inputs:

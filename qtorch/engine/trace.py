@@ -56,7 +56,7 @@ class Trace:
     def __init__(
         self, tape: Tape, graph: Graph, snapshot: Snapshot, readout: Readout, x: Tensor | None
     ) -> None:
-        self.snapshot, self._readout, self._settings = snapshot, readout, tape.settings
+        self.snapshot = snapshot
         self._n_discarded = tape.n_discarded
         slots = list(map(graph.slot, tape.tensors))
         sources = [e.source for e in tape.entries if isinstance(e, Entry) and e.source]
@@ -98,25 +98,26 @@ class Trace:
         self.input_rows = None if any_batch or x is None else x.shape[0]
         self._batch = None if any_batch else tape.batch
 
-    def run(self, x: Tensor | None) -> Tensor | None:
+    def run(self, x: Tensor | None, settings: Settings) -> Tensor | None:
         """(batch, outputs), or None if the trace turns out not to apply."""
         values = {slot: owner[name] for slot, owner, name in self._leaves}
         if x is not None:
             values[0] = x
         if any(a[name_a] is not b[name_b] for (a, name_a), (b, name_b) in self._ties):
             return None
-        return self.finish(values, x) if replay(self._nodes, values) else None
+        return self.finish(values, x, settings) if replay(self._nodes, values) else None
 
-    def finish(self, values: Mapping[int, Tensor] | Sequence[Tensor], x: Tensor | None) -> Tensor:
+    def finish(
+        self, values: Mapping[int, Tensor] | Sequence[Tensor], x: Tensor | None, settings: Settings
+    ) -> Tensor:
         """Run the circuit on the values of the graph's slots."""
         inputs = Inputs(
-            *self._layout.gather([values[slot] for slot in self._roots], self._settings),
+            *self._layout.gather([values[slot] for slot in self._roots], settings),
             [values[slot] for slot in self._matrices],
             values[self._initial[0]] if self._initial else None,
         )
-        output = execute(self._program, inputs, self._readout, self._n_discarded, self._settings)
         batch = x.shape[0] if self._batch is None else self._batch  # type: ignore[union-attr]
-        return output if output.shape[0] == batch else output.expand(batch, -1)
+        return execute(self._program, inputs, batch, self._n_discarded, settings)
 
 
 def _origin(graph: Graph, slot: int, per_sample: bool) -> tuple[int, bool, list[int], float, float]:
@@ -170,7 +171,7 @@ class TraceCache:
         rows = None if x is None else x.shape[0]
         for known, trace in self._traces:
             if known == key and trace.input_rows in (None, rows) and trace.snapshot.is_current():
-                output = trace.run(x)
+                output = trace.run(x, settings)
                 if output is not None:
                     self._misses = 0
                     return output
@@ -195,7 +196,7 @@ class TraceCache:
                 self.reason = str(reason)
         if snapshot is None:
             driver.record(circuit, x, tape)
-            return tape.read(readout)
+            return tape.run(readout)
         x = None if x is None else x.view_as(x)  # distinct even if the circuit holds it too
         leaves = [owner[name] for owner, name in _leaves(snapshot)]
         random_state = _random_state()
@@ -213,12 +214,19 @@ class TraceCache:
             trace = Trace(tape, graph, snapshot, readout, x)
         except Untraceable as reason:
             self.reason = str(reason)
-            return tape.read(readout)
+            return tape.run(readout)
         self.reason = None
         self._traces = [(_key(x, readout, settings), trace), *self._traces[: MAX_TRACES - 1]]
-        return trace.finish(graph.values, x)
+        return trace.finish(graph.values, x, settings)
 
 
 def _key(x: Tensor | None, readout: Readout, settings: Settings) -> Hashable:
     described = None if x is None else (x.shape[1:], x.dtype, x.requires_grad)
-    return described, readout, settings, torch.is_grad_enabled(), torch.get_default_dtype()
+    return (
+        described,
+        readout,
+        settings.dtype,
+        settings.device,
+        torch.is_grad_enabled(),
+        torch.get_default_dtype(),
+    )

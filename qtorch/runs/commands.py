@@ -1,4 +1,4 @@
-"""The commands that work on stored results: evaluate, predict and report."""
+"""The commands that work on stored results: evaluate, predict, translate and report."""
 
 import argparse
 import json
@@ -29,6 +29,15 @@ def predict(options: argparse.Namespace) -> None:
     sys.stdout.write(to_csv(data.describe_outputs(output)))
 
 
+def translate(options: argparse.Namespace) -> None:
+    from qtorch.runs import checkpoints
+
+    task, data = checkpoints.load(options.checkpoint, options.trust)
+    if not hasattr(task, "translate"):
+        raise ValueError("this checkpoint is not of experiment=contextual_translation")
+    print("\n".join(task.translate(options.sentences, data)))
+
+
 def report(options: argparse.Namespace) -> None:
     from qtorch.runs.report import publish
 
@@ -44,6 +53,7 @@ def _needs_table(data: Any) -> Any:
 COMMANDS = {
     "evaluate": (evaluate, "print a checkpoint's test metrics as JSON"),
     "predict": (predict, "print a checkpoint's predictions for a new table as CSV"),
+    "translate": (translate, "translate sentences with a checkpoint"),
     "report": (report, "rebuild report.html from a run's or a comparison's folder"),
 }
 
@@ -54,7 +64,7 @@ def run(arguments: list[str]) -> None:
     parsers = {
         name: group.add_parser(name, description=text) for name, (_, text) in COMMANDS.items()
     }
-    for name in ("evaluate", "predict"):
+    for name in ("evaluate", "predict", "translate"):
         parsers[name].add_argument("checkpoint", type=Path)
         parsers[name].add_argument(
             "--trust",
@@ -65,6 +75,7 @@ def run(arguments: list[str]) -> None:
         )
     parsers["evaluate"].add_argument("--table", type=Path, help="test on all rows of this file")
     parsers["predict"].add_argument("table", type=Path)
+    parsers["translate"].add_argument("sentences", nargs="+")
     parsers["report"].add_argument("folder", type=Path)
     options = parser.parse_args(arguments)
     COMMANDS[options.command][0](options)

@@ -25,6 +25,7 @@ class Case:
     name: str
     contenders: dict[str, Callable[[], Step]]  # builders, starting with "qtorch"
     tolerance: float | None = 1e-3  # times max(largest entry, 0.1); None if results must differ
+    factors: dict[str, float] = field(default_factory=dict)  # for a peer that ran 1 / factor of it
     seconds: dict[str, float] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 
@@ -60,6 +61,7 @@ def measure(case: Case, device: str, skip: Sequence[str] = ()) -> None:
                 "not installed" if isinstance(error, ImportError) else "out of memory"
             )
             continue
+        case.seconds[name] *= case.factors.get(name, 1)
         print(f"{case.name:32}{name:24}{1e3 * case.seconds[name]:12.3f} ms", flush=True)
         arrays = [r.numpy(force=True) if torch.is_tensor(r) else np.asarray(r) for r in results]
         reference = reference or arrays

@@ -3,7 +3,7 @@ from functools import partial
 import torch
 import torchquantum as tq
 
-from qtorch import QuantumLayer, circuits
+from qtorch import Noise, QuantumLayer, circuits
 from tests.backends import engine
 from tests.contract.case import Case
 
@@ -28,6 +28,9 @@ def _build(kind, name):
     backend = "auto" if name in ("numba", "triton") else name
     if kind == "operators":
         return QuantumLayer(Mixed(), 2, "bloch", backend)
+    if kind in ("noisy", "shift"):
+        options = {"noise": Noise(0.1, 0.1, 0.1, 0.1)} if kind == "noisy" else {"gradient": kind}
+        return QuantumLayer(circuits.Reuploading(2, 1, 3), 2, "z", backend, **options)
     return QuantumLayer(circuits.Reuploading(2, 1, 3), 2, kind, backend)
 
 
@@ -40,7 +43,7 @@ CASES = [
         "cuda" if name == "triton" and torch.cuda.is_available() else "cpu",
     )
     for name, kinds in {
-        "numba": ["z", "state", "operators"],
+        "numba": ["z", "state", "operators", "noisy", "shift"],
         "triton": ["probs"],
         "torch": ["z"],
         "torchquantum": ["operators"],

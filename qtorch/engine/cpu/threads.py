@@ -21,6 +21,24 @@ def available() -> int:
     return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
 
 
+def share(workers: int, serial: Callable[[int], None], threaded: Callable[[], None]) -> None:
+    """Call `threaded()`, or `serial(worker)` for every worker if the pool is busy or not needed."""
+    if workers == 1 or not _pool.acquire(blocking=False):
+        for worker in range(workers):
+            serial(worker)
+        return
+    torch_threads = torch.get_num_threads()
+    numba_threads = numba.get_num_threads()
+    try:
+        numba.set_num_threads(workers)
+        threaded()
+    finally:
+        numba.set_num_threads(numba_threads)
+        if torch.get_num_threads() != torch_threads:  # starting the pool overwrites it
+            torch.set_num_threads(torch_threads)
+        _pool.release()
+
+
 def launch(
     serial: Callable[..., None],
     threaded: Callable[..., None],
@@ -29,18 +47,8 @@ def launch(
     first: int,
     last: int,
 ) -> None:
-    """Run all workers' shares. The result does not depend on whether the pool was free."""
-    if job.workers == 1 or not _pool.acquire(blocking=False):
-        for worker in range(job.workers):
-            serial(tables, job, worker, first, last)
-        return
-    torch_threads = torch.get_num_threads()
-    numba_threads = numba.get_num_threads()
-    try:
-        numba.set_num_threads(job.workers)
-        threaded(tables, job, first, last)
-    finally:
-        numba.set_num_threads(numba_threads)
-        if torch.get_num_threads() != torch_threads:  # starting the pool overwrites it
-            torch.set_num_threads(torch_threads)
-        _pool.release()
+    share(
+        job.workers,
+        lambda worker: serial(tables, job, worker, first, last),
+        lambda: threaded(tables, job, first, last),
+    )

@@ -1,0 +1,68 @@
+"""A trained layer as a Qiskit circuit or as OpenQASM 3. Wire w becomes qubit w."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qtorch.layer import QuantumLayer
+
+_QASM_GATES = "x y z h s sdg t tdg sx rx ry rz p u cx cy cz ch swap crx cry crz cp cu ccx cswap"
+
+
+class Exported(NamedTuple):
+    """As it is, a publication for a Qiskit V2 estimator, whose result is (batch, outputs)."""
+
+    circuit: Any  # a QuantumCircuit with the weights bound
+    observables: list[Any]  # a SparsePauliOp per output; none for "probs" and "state"
+    parameter_values: np.ndarray  # (batch, 1, parameters), for the given x
+
+
+def to_qiskit(layer: QuantumLayer, x: Tensor | None = None) -> Exported:
+    """Export the layer, without its noise and shots, for inputs like x (..., d).
+
+    If all angles are affine in x, the circuit's parameter `x[k]` is feature k, and it serves any
+    input. Otherwise its parameters `angle[k]` are what the circuit computes from x.
+    """
+    from qtorch.engine.qiskit.export import to_circuit, to_observables
+
+    rows = None if x is None else x.reshape(-1, x.shape[-1])
+    count = 1 if rows is None else len(rows)
+    # With a single row, an input could not be told from a weight.
+    program, inputs = layer.resolve(rows if rows is None or count > 1 else rows.repeat(2, 1))
+    if count > 1 and any(t is not None and len(t) > 1 for t in (*inputs.matrices, inputs.initial)):
+        raise ValueError("the initial state or a matrix depends on x; export one sample at a time")
+    values = inputs.per_sample[: None if rows is None else count]
+    is_input = rows is not None and torch.equal(
+        values, rows.to(values.device).real.to(values.dtype)
+    )
+    circuit, columns = to_circuit(program, inputs, name="x" if is_input else "angle")
+    observables = []
+    if not isinstance(program.readout, str):
+        strings = to_observables(program.readout, program.n_wires)
+        weights = layer.combine(torch.eye(len(strings), dtype=torch.float64)).flatten(1).T.tolist()
+        for row in weights:
+            terms = [weight * string for weight, string in zip(row, strings, strict=True) if weight]
+            observables.append(sum(terms[1:], terms[0]) if terms else 0 * strings[0])
+    values = values.expand(max(count, len(values)), -1)
+    return Exported(circuit, observables, values.numpy(force=True).astype(float)[:, None, columns])
+
+
+def to_qasm(layer: QuantumLayer, x: Tensor | None = None) -> str:
+    """`to_qiskit` as OpenQASM 3 on standard gates, up to a global phase.
+
+    Its parameters are `input` variables, and closing comments list the observables.
+    """
+    exported = to_qiskit(layer, x)
+    from qiskit import qasm3, transpile
+
+    circuit = transpile(exported.circuit, basis_gates=_QASM_GATES.split(), optimization_level=0)
+    lines = [qasm3.dumps(circuit).rstrip()]
+    for index, observable in enumerate(exported.observables):
+        terms = [
+            f"{weight.real:+} " + (" ".join(map("{}{}".format, paulis, qubits)) or "I")
+            for paulis, qubits, weight in observable.to_sparse_list()
+        ]
+        lines.append(f"// output {index}: {' '.join(terms)}")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,64 @@
+"""Look at a layer's circuit: a drawing, and its size."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from qtorch.circuits.export import to_qiskit
+from qtorch.engine import memory
+from qtorch.engine.gates import Gate
+from qtorch.layer import QuantumLayer
+
+
+def draw(layer: QuantumLayer, x: Tensor | None = None, output: str = "text", **style: Any) -> Any:
+    """The circuit for an input like x, as a string ("text") or a matplotlib figure ("figure").
+
+    Qiskit draws it, and `style` goes to `QuantumCircuit.draw`.
+    """
+    if output not in ("text", "figure"):
+        raise ValueError(f"output must be 'text' or 'figure', got {output!r}")
+    circuit = to_qiskit(layer, None if x is None else x.reshape(-1, x.shape[-1])[:1]).circuit
+    circuit.global_phase = 0
+    return str(circuit.draw("text", **style)) if output == "text" else circuit.draw("mpl", **style)
+
+
+@dataclass(frozen=True)
+class Summary:
+    n_wires: int
+    gates: dict[str, int]
+    depth: int
+    parameters: int
+    simulated_wires: list[int]  # the widths of the parts that run apart
+    bytes_per_sample: int  # the states of a noiseless training step
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{count} {name}" for name, count in self.gates.items())
+        return (
+            f"wires       {self.n_wires} (widest simulated part: {max(self.simulated_wires)})\n"
+            f"gates       {sum(self.gates.values())} ({counts})\n"
+            f"depth       {self.depth}\n"
+            f"parameters  {self.parameters}\n"
+            f"memory      {self.bytes_per_sample:,} bytes per sample"
+        )
+
+
+def summary(layer: QuantumLayer, x: Tensor | None = None) -> Summary:
+    """Count without simulating, so it also serves circuits that are too wide to run."""
+    program, inputs = layer.resolve(x)
+    depths = [0] * program.n_wires
+    for step in program.steps:
+        depth = 1 + max((depths[wire] for wire in step.wires), default=0)
+        for wire in step.wires:
+            depths[wire] = depth
+    names = Counter(step.name if isinstance(step, Gate) else "matrix" for step in program.steps)
+    sizes = [memory.state_bytes(width, inputs.shared.dtype) for width in program.widths]
+    return Summary(
+        layer.n_wires,
+        dict(names.most_common()),
+        max(depths),
+        sum(weight.numel() for weight in layer.circuit.parameters() if weight.requires_grad),
+        program.widths,
+        sum(sizes) + max(sizes),
+    )

@@ -1,0 +1,129 @@
+import random
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from qtorch import Noise, QuantumLayer, circuits
+from qtorch.engine.gates import GATES
+from qtorch.engine.hardware import sampling, shift
+from tests import oracle
+
+
+def bell(qdev, x, weight):
+    qdev.h(0)
+    qdev.cnot([0, 1])
+
+
+@pytest.mark.parametrize("noise", [None, Noise(0.1, readout=0.05)])
+@pytest.mark.parametrize("measure", ["bloch", "probs"])
+def test_shot_noise_has_the_predicted_mean_and_variance(measure, noise):
+    circuit, shots, repeats = circuits.Reuploading(2, 2), 50, 20_000
+    x = torch.randn(2)
+    exact = QuantumLayer(circuit, 2, measure, noise=noise)(x)
+    draws = QuantumLayer(circuit, 2, measure, shots=shots, noise=noise)(x.expand(repeats, 2))
+    variance = (exact * (1 - exact) if measure == "probs" else 1 - exact**2) / shots
+    assert ((draws.mean(0) - exact).abs() < 5 * (variance / repeats).sqrt()).all()
+    assert_close(draws.var(0), variance, rtol=0.06, atol=0)
+
+
+def test_commuting_strings_share_their_shots():
+    layer = QuantumLayer(oracle.Script(bell), 2, ["ZI", "XX", "IZ", "YY", "IX", "XI"], shots=9)
+    zi, xx, iz, yy, ix, xi = layer(torch.zeros(50, 1)).T
+    assert_close((zi, xi, xx, yy), (iz, ix, torch.ones(50), -torch.ones(50)))
+    assert zi.std() > 0.1
+    assert not torch.allclose(zi, xi)
+
+
+def test_shots_are_seeded_and_leave_the_global_generator_alone():
+    circuit, before = circuits.HardwareEfficient(3), None
+    draws = []
+    for seed in (1, 1, 2):
+        generator, noise = torch.Generator().manual_seed(seed), Noise(0.1, method="trajectories")
+        before = torch.get_rng_state()
+        draws.append(QuantumLayer(circuit, 3, shots=999, noise=noise, generator=generator)())
+        assert torch.equal(torch.get_rng_state(), before)
+    assert torch.equal(draws[0], draws[1])
+    assert not torch.equal(draws[0], draws[2])
+
+
+@pytest.mark.parametrize("gradient", ["adjoint", "shift"])
+def test_training_with_shots_converges(gradient):
+    layer = QuantumLayer(circuits.HardwareEfficient(2), 2, shots=100, gradient=gradient)
+    optimizer = torch.optim.Adam(layer.parameters(), 0.1)
+    for _ in range(100):
+        optimizer.zero_grad()
+        layer().sum().backward()
+        optimizer.step()
+    layer.shots = None
+    assert layer().max() < -0.97
+
+
+def test_rounding_never_breaks_sampling():
+    layer = QuantumLayer(circuits.HardwareEfficient(4, 1000), 4, "probs", shots=1000)
+    assert layer().sum().item() == pytest.approx(1)
+    skewed = torch.tensor([[1.01, -1e-7, 0.0, 0.0], [torch.nan, 0, 0, 0]])
+    seen = sampling.frequencies(skewed, 10, None)
+    assert seen[0].tolist() == [1, 0, 0, 0]
+    assert seen[1].isnan().all()
+
+
+def test_shots_on_many_separate_wires():
+    x = torch.rand(100)
+    assert_close(
+        QuantumLayer(circuits.AngleEncoding(100), 100, shots=10**7)(x), x.cos(), atol=2e-3, rtol=0
+    )
+
+
+def both_gradients(circuit, n_wires, measure, **options):
+    x, results = torch.randn(2, 2, dtype=torch.float64, requires_grad=True), []
+    for gradient in ("shift", "backprop"):
+        layer = QuantumLayer(circuit, n_wires, measure, gradient=gradient, **options).double()
+        loss = layer(x).sin().sum() + 0 * (x.sum() + circuit.weight.sum())
+        results.append(torch.autograd.grad(loss, (x, circuit.weight)))
+    return results
+
+
+@pytest.mark.parametrize("name", [name for name, gate in GATES.items() if gate.n_angles])
+def test_shift_is_exact_for_every_gate_with_shared_angles(name):
+    _, n_angles, _ = GATES[name]
+    mixing = [("u3", [wire], [2 + wire, 4, 0], False) for wire in range(2)]
+    tested = (name, [1, 0][: GATES[name].n_wires or 2], [1, 3, 3, 0][:n_angles], False)
+    circuit = oracle.GateList([*mixing, tested, *mixing], 3)
+    assert_close(*both_gradients(circuit, 2, ["XY", "ZI", "IY"]), atol=1e-12, rtol=0)
+
+
+def test_shift_rules_are_minimal():
+    terms = [len(shift.rule(name, 0)) for name in ("rx", "rzz", "cp", "crx", "globalphase")]
+    assert terms == [2, 2, 2, 4, 0]
+
+
+def test_shift_under_noise_and_in_chunks(monkeypatch):
+    monkeypatch.setattr(shift, "CHUNK_ELEMENTS", 300)
+    circuit = oracle.GateList(oracle.random_gates(random.Random(0), 3, 15, 5), 3)
+    noise = Noise(0.05, 0.02, 0.1, 0.03)
+    assert_close(*both_gradients(circuit, 3, "probs", noise=noise), atol=1e-12, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"shots": 0}, "shots must be a positive integer"),
+        ({"shots": 2.5}, "shots must be a positive integer"),
+        ({"shots": 10, "measure": "state"}, "measure='state' cannot be used with shots"),
+        ({"noise": Noise(0.1), "measure": "state"}, "measure='state' cannot be used with noise"),
+        ({"gradient": "shift", "backend": "torchquantum"}, "torchquantum.*shift"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        QuantumLayer(circuits.MeanField(2), 2, **options)
+
+
+def test_what_a_device_cannot_do_is_refused():
+    layer = QuantumLayer(circuits.AmplitudeEncoding(), 1, gradient="shift")
+    with pytest.raises(ValueError, match="moves gate angles only"):
+        layer(torch.ones(2, requires_grad=True))
+    peeking = oracle.Script(lambda qdev, x, weight: qdev.get_states_1d())
+    with pytest.raises(ValueError, match="reads the state"):
+        QuantumLayer(peeking, 1, shots=5)()
