@@ -1,6 +1,25 @@
 """Shadow models: train with a circuit, deploy without one."""
 
+from qtorch.shadows.bases import derandomised_bases, local_paulis
 from qtorch.shadows.bounds import snapshots_needed
+from qtorch.shadows.deployment import ShadowModel, deploy, export
+from qtorch.shadows.explicit import ExactFlip
+from qtorch.shadows.flipped import FlippedLayer
 from qtorch.shadows.record import ClassicalShadow, UncoveredPauliWarning
+from qtorch.shadows.series import FourierSeries
+from qtorch.shadows.surrogate import FourierSurrogate
 
-__all__ = ["ClassicalShadow", "UncoveredPauliWarning", "snapshots_needed"]
+__all__ = [
+    "ClassicalShadow",
+    "ExactFlip",
+    "FlippedLayer",
+    "FourierSeries",
+    "FourierSurrogate",
+    "ShadowModel",
+    "UncoveredPauliWarning",
+    "deploy",
+    "derandomised_bases",
+    "export",
+    "local_paulis",
+    "snapshots_needed",
+]

@@ -60,10 +60,12 @@ def parse(observables: Sequence[Observable], n_wires: int | None = None) -> Paul
             "observables must be a list of Pauli strings and sums such as "
             f"['ZI', {{'XX': 0.5, 'YY': 0.5}}], got {observables!r}"
         )
-    if n_wires is None:
-        first = observables[0]
-        n_wires = len(str(next(iter(first), "") if isinstance(first, Mapping) else first))
-    return PauliSums(observables, n_wires)
+    return PauliSums(observables, n_wires or width(observables))
+
+
+def width(observables: Sequence[Observable]) -> int:
+    first = observables[0]
+    return len(str(next(iter(first), "") if isinstance(first, Mapping) else first))
 
 
 def absolute(observables: Sequence[Observable]) -> list[dict[str, float]]:

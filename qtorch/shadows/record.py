@@ -6,22 +6,24 @@ import io
 import warnings
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from qtorch.circuits.parts import check_choice
+from qtorch.circuits.parts import check_choice, check_positive
+from qtorch.engine import memory
 from qtorch.engine.paulis import Observable, PauliString
 from qtorch.files import write_atomically
-from qtorch.shadows import bounds
+from qtorch.shadows import bounds, sampling, tapes
 from qtorch.shadows.bounds import CONFIDENCE, ESTIMATORS
 from qtorch.shadows.counting import LETTERS, Array, count
 
 FORMAT = 1
+BYTES_PER_OUTCOME = 16  # at the peak of collecting
 NEAR_CERTAINTY = 1 - 1e-9  # the confidence of checks that refuse a record
 
 
@@ -57,7 +59,7 @@ class ClassicalShadow:
     def __init__(
         self, bases: Any, bits: Any, *, random_bases: bool = True, fingerprint: str | None = None
     ) -> None:
-        self.bases = as_bases(bases)
+        self.bases = _as_bases(bases)
         self.bits = _as_codes(
             "bits", bits, 2, "0 for eigenvalue +1 or 1 for -1 (the arguments are bases, then bits)"
         )
@@ -67,6 +69,68 @@ class ClassicalShadow:
                 "one row per snapshot and one column per wire"
             )
         self.random_bases, self.fingerprint = random_bases, fingerprint
+
+    @classmethod
+    def collect(
+        cls,
+        circuit: nn.Module,
+        n_wires: int,
+        snapshots: Any,
+        *,
+        generator: torch.Generator | None = None,
+    ) -> ClassicalShadow:
+        """Run a circuit without input once, in eval mode, and measure its state again and again.
+
+        `snapshots` is their number, for random bases, or the bases (snapshots, wires) themselves.
+        Wires that never interact are simulated apart. T snapshots of n entangled wires cost
+        O(2**n * T**0.62 + n * T) time on the CPU, and two state vectors per thread.
+        """
+        tape = tapes.record(circuit, n_wires)
+        with torch.no_grad():
+            shadow = cls._measure(tapes.independent_states(tape), n_wires, snapshots, generator)
+        shadow.fingerprint = tapes.fingerprint(circuit, tape)
+        return shadow
+
+    @classmethod
+    def from_state(
+        cls, state: Any, snapshots: Any, *, generator: torch.Generator | None = None
+    ) -> ClassicalShadow:
+        """`collect` for a state vector (2**n,), which is normalised first."""
+        state = torch.as_tensor(state)
+        n_wires = state.numel().bit_length() - 1
+        if n_wires < 1 or state.shape != (1 << n_wires,):
+            raise ValueError(f"state must have shape (2**n_wires,), got {tuple(state.shape)}")
+        state = state.to(torch.promote_types(state.dtype, torch.complex64))
+        return cls._measure([(list(range(n_wires)), state)], n_wires, snapshots, generator)
+
+    @classmethod
+    def _measure(
+        cls,
+        states: Iterable[tuple[list[int], Tensor]],
+        n_wires: int,
+        snapshots: Any,
+        generator: torch.Generator | None,
+    ) -> ClassicalShadow:
+        draw: dict[str, Any] = {"generator": generator}
+        draw["device"] = "cpu" if generator is None else generator.device
+        if random_bases := np.isscalar(snapshots) or snapshots is None:
+            check_positive(snapshots=snapshots)
+            needed = BYTES_PER_OUTCOME * int(snapshots) * n_wires
+            if needed > memory.SMALL and needed > memory.available(torch.device("cpu")):
+                raise MemoryError(
+                    f"{snapshots:,} snapshots of {n_wires} wires need {needed / 2**30:,.1f} GiB, "
+                    "which is more than is free; take fewer"
+                )
+            snapshots = torch.randint(3, (snapshots, n_wires), dtype=torch.uint8, **draw)
+        bases = _as_bases(snapshots)
+        if bases.shape[1] != n_wires:
+            raise ValueError(f"bases has {bases.shape[1]} columns but there are {n_wires} wires")
+        bits = np.empty_like(bases)
+        for wires, state in states:
+            uniforms = torch.rand(len(bases), len(wires), dtype=torch.float32, **draw)
+            columns = wires if len(wires) < n_wires else slice(None)
+            bits[:, columns] = sampling.sample(state, bases[:, columns], uniforms.numpy(force=True))
+        return cls(bases, bits, random_bases=random_bases)
 
     @property
     def n_wires(self) -> int:
@@ -97,13 +161,15 @@ class ClassicalShadow:
         observables: Sequence[Observable],
         estimator: str = "matched",
         confidence: float = CONFIDENCE,
+        *,
+        warn: bool = True,
     ) -> Estimates:
         """`expectations`, with error bounds that hold for all observables at once."""
         check_choice("estimator", estimator, ESTIMATORS)
         sums = bounds.parse(observables, self.n_wires)
         values, errors, matches = self._estimate_strings(sums.strings, estimator, confidence)
         uncovered = tuple(self._spell(sums.strings[k]) for k in np.flatnonzero(matches == 0))
-        if uncovered:
+        if uncovered and warn:
             warnings.warn(
                 f"none of the {len(self):,} snapshots measured {len(uncovered)} of the Pauli "
                 f"strings ({', '.join(uncovered[:3])}{', ...' * (len(uncovered) > 3)}), so each "
@@ -193,7 +259,7 @@ class ClassicalShadow:
         )
 
 
-def as_bases(bases: Any) -> Array:
+def _as_bases(bases: Any) -> Array:
     return _as_codes("bases", bases, len(LETTERS), "0, 1 or 2 for X, Y or Z")
 
 

@@ -1,0 +1,137 @@
+"""`ExactFlip`: an explicit model as a flipped one on one more wire."""
+
+import math
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.circuits.parts import check_positive
+from qtorch.engine import opaque
+from qtorch.engine.paulis import Observable
+from qtorch.layer import QuantumLayer, _full_precision
+from qtorch.shadows import bounds
+
+MAX_WIRES = 12  # the observable is diagonalised as a dense matrix
+PAULIS = {
+    "I": [[1, 0], [0, 1]],
+    "X": [[0, 1], [1, 0]],
+    "Y": [[0, -1j], [1j, 0]],
+    "Z": [[1, 0], [0, -1]],
+}
+
+
+class ExactFlip(nn.Module):
+    """f(x) = Tr[rho(x) U^dagger O U] with state and observable exchanged: (..., d) -> (..., 1).
+
+    Split U^dagger O U = O+ - O- by the sign of its eigenvalues, and let |O|_1 be the sum of their
+    absolute values. With the extra wire first, f(x) = Tr[rho' O'(x)] for
+
+        rho' = (|0><0| (x) O+  +  |1><1| (x) O-) / |O|_1,        O'(x) = |O|_1 Z (x) rho(x).
+
+    The price is |O|_1**2 times the shots: 4**n for a Pauli string, 1 for a rank-one projector.
+    O'(x) still holds rho(x), so this is a shadow model only where rho(x) is easy classically.
+    A call costs O(4**n * (gates + rank + batch)).
+
+    Args:
+        encoding: a circuit with `forward(qdev, x)` that prepares rho(x).
+        ansatz: a circuit with `forward(qdev)` that applies U.
+        observable: a Pauli string or sum, or a Hermitian matrix (2**n, 2**n).
+    """
+
+    def __init__(
+        self,
+        encoding: nn.Module,
+        ansatz: nn.Module,
+        n_wires: int,
+        observable: Observable | Tensor,
+        **layer_options: Any,
+    ) -> None:
+        super().__init__()
+        self.encoding = QuantumLayer(encoding, n_wires, "state", **layer_options)
+        self.ansatz = QuantumLayer(ansatz, n_wires, "state", **layer_options)
+        if n_wires > MAX_WIRES:
+            raise ValueError(f"an exact flip takes at most {MAX_WIRES} wires, got {n_wires}")
+        values, vectors = torch.linalg.eigh(_as_matrix(observable, n_wires))
+        kept = values.abs() > 1e-13 * values.abs().max()
+        if not kept.any():
+            raise ValueError("the observable is zero, so there is no state to prepare")
+        # Not buffers, which `.float()` would round for good.
+        self._values, self._vectors = values[kept], vectors[:, kept]
+        self.trace_norm = float(self._values.abs().sum())
+        self._handle = opaque.register(self)
+
+    def ensemble(self) -> tuple[Tensor, Tensor, Tensor]:
+        """rho' as a mixture: chances (rank,), extra wire's bits (rank,), states (rank, 2**n)."""
+        unitary = self.ansatz.unitary()
+        values = self._values.to(unitary.device, unitary.real.dtype)
+        states = (unitary.mH @ self._vectors.to(unitary)).T
+        return values.abs() / self.trace_norm, (values < 0).long(), states
+
+    def state(self) -> Tensor:
+        """rho' as a density matrix (2**(n + 1), 2**(n + 1))."""
+        chances, bits, states = self.ensemble()
+        blocks = [(states.T * chances * (bits == bit)) @ states.conj() for bit in (0, 1)]
+        return torch.block_diag(*blocks)
+
+    def observable(self, x: Tensor) -> Tensor:
+        """O'(x) as matrices (..., 2**(n + 1), 2**(n + 1))."""
+        encoded = self.encoding(x)
+        density = self.trace_norm * encoded[..., :, None] * encoded[..., None, :].conj()
+        return torch.kron(density.new_tensor(PAULIS["Z"]), density.contiguous())
+
+    def forward(self, x: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            dtype = self.ansatz._placement(x)[0]
+            return opaque.call(self, self._handle, x, [*x.shape[:-1], 1], dtype)
+        positive, negative = self._outcome_chances(x)
+        return self.trace_norm * (positive - negative)
+
+    def estimate(self, x: Tensor, shots: int, generator: torch.Generator | None = None) -> Tensor:
+        """The mean of `shots` measurements of O'(x) on rho', each |O|_1, -|O|_1 or 0."""
+        check_positive(shots=shots)
+        with torch.no_grad():
+            positive, negative = self._outcome_chances(x)
+        hit = (positive + negative).double()
+        hits = torch.binomial(torch.full_like(hit, shots), hit.clamp(max=1), generator)
+        ups = torch.binomial(hits, (positive / hit).nan_to_num().clamp(max=1), generator)
+        return (self.trace_norm * (2 * ups - hits) / shots).to(positive.dtype)
+
+    def shots_needed(self, error: float, confidence: float = bounds.CONFIDENCE) -> int:
+        """2 |O|_1**2 ln(2 / (1 - confidence)) / error**2 for one input, by Hoeffding's bound."""
+        bounds.check_error(error)
+        return math.ceil(2 * self.trace_norm**2 * bounds.log_odds(1, confidence) / error**2)
+
+    def _outcome_chances(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        encoded = self.encoding(x)
+        with _full_precision(encoded.device):
+            chances, bits, states = self.ensemble()
+            overlaps = encoded.to(states.dtype) @ states.mH
+            joint = chances * (overlaps.real.square() + overlaps.imag.square())
+        return (joint * (1 - bits)).sum(-1, True), (joint * bits).sum(-1, True)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._handle = opaque.register(self)
+
+
+def _as_matrix(observable: Observable | Tensor, n_wires: int) -> Tensor:
+    if isinstance(observable, str | Mapping):
+        bounds.parse([observable], n_wires)
+        terms = {observable: 1.0} if isinstance(observable, str) else observable
+        factors = {name: torch.tensor(m, dtype=torch.complex128) for name, m in PAULIS.items()}
+        return sum(  # type: ignore[return-value]
+            weight * reduce(torch.kron, map(factors.__getitem__, text.upper()))
+            for text, weight in terms.items()
+        )
+    matrix, size = torch.as_tensor(observable, dtype=torch.complex128).detach().cpu(), 1 << n_wires
+    if matrix.shape != (size, size):
+        raise ValueError(
+            f"an observable on {n_wires} wires has shape ({size}, {size}), "
+            f"got {tuple(matrix.shape)}"
+        )
+    if not (matrix - matrix.mH).abs().max() <= 1e-6 * matrix.abs().max():
+        raise ValueError("the observable must be finite and Hermitian; pass (O + O.mH) / 2")
+    return matrix

@@ -1,0 +1,118 @@
+"""`FlippedLayer`: the weights prepare the state and the data choose the observable."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.circuits.parts import check_positive
+from qtorch.engine.paulis import Observable
+from qtorch.layer import QuantumLayer
+from qtorch.shadows import bounds
+from qtorch.shadows.bases import derandomised_bases, local_paulis, strings_by_weight
+from qtorch.shadows.record import ClassicalShadow
+from qtorch.shadows.weighting import Weighting
+
+
+class FlippedLayer(nn.Module):
+    """f(x) = Tr[rho O(x)] + bias with O(x) = sum_j w_j(x) P_j: (..., in) -> (..., out).
+
+    The circuit prepares rho and takes no input, so one run serves a batch of any size, and a record
+    of rho can stand in for it later: see `qtorch.shadows.deploy`.
+
+    Without `weights` the features themselves are the weights, as in an `nn.Linear` whose matrix is
+    made of expectations: f_c(x) = scale_c * sum_i x_i <P_(c * in + i)> + bias_c.
+
+    Args:
+        circuit: a module with `forward(qdev)`.
+        observables: Pauli strings and sums. By default the in * out lightest strings, or with
+            `weights` all strings of weight 1 and 2, `local_paulis(n_wires)`.
+        weights: a module, fixed or trainable, from (..., in) to w(x) of shape (..., out, M) or
+            (..., out * M), for M observables.
+        layer_options: passed to the `QuantumLayer` that measures the observables.
+    """
+
+    def __init__(
+        self,
+        circuit: nn.Module,
+        n_wires: int,
+        in_features: int,
+        out_features: int = 1,
+        *,
+        observables: Sequence[Observable] | None = None,
+        weights: nn.Module | None = None,
+        bias: bool = True,
+        **layer_options: Any,
+    ) -> None:
+        super().__init__()
+        check_positive(n_wires=n_wires, in_features=in_features, out_features=out_features)
+        if not (weights is None or isinstance(weights, nn.Module)):
+            raise TypeError(f"weights must be an nn.Module, got {type(weights).__name__}")
+        n_entries = in_features * out_features
+        if observables is None:
+            lightest = islice(strings_by_weight(n_wires, n_wires), n_entries)
+            observables = list(lightest) if weights is None else local_paulis(n_wires)
+        bounds.parse(observables, n_wires)
+        if weights is None and len(observables) != n_entries:
+            raise ValueError(
+                f"{in_features} features and {out_features} output(s) take {n_entries} "
+                f"observables, got {len(observables)} on {n_wires} wires; give that many (n wires "
+                "have 4**n - 1 Pauli strings), or a module as weights="
+            )
+        self.quantum = QuantumLayer(circuit, n_wires, list(observables), **layer_options)
+        self.weighting = Weighting(in_features, out_features, len(observables), weights, bias)
+
+    @property
+    def observables(self) -> Sequence[Observable]:
+        return self.quantum.measure
+
+    def forward(self, x: Tensor) -> Tensor:
+        expectations = self.quantum()
+        if expectations.dim() != 1:
+            raise ValueError(
+                f"the circuit prepares a batch of {len(expectations)} states, but a flipped layer "
+                "has one; use torch.vmap for batched weights"
+            )
+        return self.weighting(x, expectations)
+
+    def weight_norm(self, x: Tensor) -> Tensor:
+        """|w(x)|_1, shape (..., out). It multiplies a record's error: penalise it in training."""
+        sizes = [sum(terms.values()) for terms in bounds.absolute(self.observables)]
+        dtype, device = self.quantum._placement(None)
+        return self.weighting.norm(x, torch.tensor(sizes, dtype=dtype, device=device))
+
+    def snapshots_needed(
+        self,
+        x: Tensor,
+        error: float,
+        confidence: float = bounds.CONFIDENCE,
+        estimator: str = "matched",
+    ) -> int:
+        """Random snapshots that keep the outputs within `error` wherever `weight_norm` is at most
+        its largest value on x."""
+        bounds.check_error(error)
+        strings = [text for terms in bounds.absolute(self.observables) for text in terms]
+        norm = float(self.weight_norm(x).detach().max())
+        return bounds.snapshots_needed(strings, error / norm, confidence, estimator) if norm else 1
+
+    def shadow(
+        self,
+        n_snapshots: int,
+        *,
+        derandomise: bool = False,
+        generator: torch.Generator | None = None,
+    ) -> ClassicalShadow:
+        """A record of the present state, in random bases or in bases chosen for the observables."""
+        if getattr(self.quantum, "noise", None) is not None:
+            raise ValueError(
+                "snapshots are simulated without noise, but this layer has some; measure the noisy "
+                "state elsewhere and pass ClassicalShadow(bases, bits)"
+            )
+        snapshots = (
+            derandomised_bases(self.observables, n_snapshots) if derandomise else n_snapshots
+        )
+        return ClassicalShadow.collect(
+            self.quantum.circuit, self.quantum.n_wires, snapshots, generator=generator
+        )

@@ -1,0 +1,131 @@
+"""Measure a state vector in many product bases, one wire after another.
+
+Measuring the first wire halves the state, and there are only six ways for it to go: three bases
+times two outcomes. Snapshots that have gone the same way so far share one state, so the work is a
+walk over a tree. Level d has at most min(6**d, snapshots) nodes of 2**(n - d) amplitudes, and only
+the path to the current node is in memory.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+from torch import Tensor
+
+from qtorch.engine.cpu import threads
+from qtorch.engine.cpu.kernels import kernel
+from qtorch.shadows.counting import Array
+
+BLOCK = 1 << 10  # terms summed in the state's precision before they join a float64 total
+THREADED_DRAWS = 1 << 16
+_vectorised = partial(kernel, fastmath=True, _nrt=False)
+
+
+def sample(state: Tensor, bases: Array, uniforms: Array) -> Array:
+    """Joint outcomes (snapshots, wires) for the first wires of a state (2**n,) of any norm.
+
+    They are a function of `uniforms`, one draw from [0, 1) per outcome, whatever the threads do.
+    """
+    amplitudes = state.numpy(force=True)
+    if not 0 < np.abs(amplitudes).max() < np.inf:
+        raise ValueError("the state is zero or holds NaN or infinity; check the circuit's weights")
+    amplitudes = amplitudes / np.abs(amplitudes).max()
+    bases, uniforms = np.array(bases, order="C"), np.ascontiguousarray(uniforms)
+    bits = np.empty_like(bases)
+
+    def walk(members: Array) -> None:
+        real, imag = np.empty((2, 2 * len(amplitudes)), amplitudes.real.dtype)
+        real[len(amplitudes) :], imag[len(amplitudes) :] = amplitudes.real, amplitudes.imag
+        _walk(real, imag, members, bases, uniforms, bits)
+
+    workers = threads.available() if bases.size >= THREADED_DRAWS else 1
+    if workers == 1:
+        walk(np.arange(len(bases)))
+        return bits
+    # Snapshots that differ in their first bases share next to no work.
+    prefix = np.ravel_multi_index(tuple(bases[:, :2].T), (3,) * min(2, bases.shape[1]))
+    shares = np.array_split(np.argsort(prefix.astype(np.uint8), kind="stable"), workers)
+    with ThreadPoolExecutor(workers) as pool:
+        list(pool.map(walk, shares))
+    return bits
+
+
+@_vectorised
+def _project(real: Array, imag: Array, size: int, branch: int, norm: float) -> None:
+    """Write the state at [size, 2 size), after its first wire took a branch, to [size / 2, size).
+
+    With halves a and b, branch 2 * basis + bit leaves a +- b for X, a -+ i b for Y, a or b for Z.
+    """
+    half = size // 2
+    scale = 1 / np.sqrt(norm) if norm > 0 else 0.0
+    signed = scale * (1 - 2 * (branch & 1))
+    keep = real.dtype.type(0.0 if branch == 5 else scale)
+    mix = real.dtype.type(signed if branch < 2 else scale if branch == 5 else 0.0)
+    turn = real.dtype.type(signed if branch // 2 == 1 else 0.0)
+    a_re, a_im, b_re, b_im = real[size:], imag[size:], real[size + half :], imag[size + half :]
+    out_re, out_im = real[half:], imag[half:]
+    for i in range(half):
+        out_re[i] = keep * a_re[i] + mix * b_re[i] + turn * b_im[i]
+        out_im[i] = keep * a_im[i] + mix * b_im[i] - turn * b_re[i]
+
+
+@_vectorised
+def _zero_chances(real: Array, imag: Array, size: int) -> tuple[float, float, float, float]:
+    """The first wire's chances of bit 0 in X, Y and Z, times the squared norm; and that norm."""
+    half = size // 2
+    upper = lower = x = y = 0.0
+    for start in range(size, size + half, BLOCK):
+        a_re, a_im = real[start:], imag[start:]
+        b_re, b_im = real[start + half :], imag[start + half :]
+        aa = bb = ab_re = ab_im = real.dtype.type(0)
+        for i in range(min(half, BLOCK)):
+            aa += a_re[i] * a_re[i] + a_im[i] * a_im[i]
+            bb += b_re[i] * b_re[i] + b_im[i] * b_im[i]
+            ab_re += a_re[i] * b_re[i] + a_im[i] * b_im[i]
+            ab_im += a_re[i] * b_im[i] - a_im[i] * b_re[i]
+        upper, lower, x, y = upper + aa, lower + bb, x + ab_re, y + ab_im
+    norm = upper + lower
+    return norm / 2 + x, norm / 2 + y, upper, norm
+
+
+@kernel
+def _walk(
+    real: Array, imag: Array, members: Array, bases: Array, uniforms: Array, bits: Array
+) -> None:
+    """Depth first. A node is a range of `members`; a state of s amplitudes lies at [s, 2 s)."""
+    n_wires, full = bases.shape[1], len(real) // 2
+    pending = np.empty((6 * n_wires + 1, 4), np.int64)  # wire, branch taken, first, last
+    norms, ends, spare = np.empty(n_wires), np.empty(6, np.int64), np.empty_like(members)
+    pending[0], n_pending = (0, 0, 0, len(members)), 1
+    while n_pending:
+        n_pending -= 1
+        wire, branch = pending[n_pending, 0], pending[n_pending, 1]
+        first, last = pending[n_pending, 2], pending[n_pending, 3]
+        if wire:
+            _project(real, imag, full >> wire - 1, branch, norms[wire - 1])
+        chances = _zero_chances(real, imag, full >> wire)
+        norms[wire] = chances[3]
+        for place in range(first, last):
+            snapshot = members[place]
+            basis = bases[snapshot, wire]
+            bit = uniforms[snapshot, wire] * chances[3] >= chances[basis]
+            bits[snapshot, wire], branch = bit, 2 * basis + bit
+        if wire + 1 == n_wires:
+            continue
+        if last - first == 1:
+            pending[n_pending], n_pending = (wire + 1, branch, first, last), n_pending + 1
+            continue
+        ends[:] = 0  # a counting sort by branch
+        for place in range(first, last):
+            snapshot = spare[place] = members[place]
+            ends[2 * bases[snapshot, wire] + bits[snapshot, wire]] += 1
+        start = first
+        for branch in range(6):
+            end, ends[branch] = start + ends[branch], start
+            if end > start:
+                pending[n_pending], n_pending = (wire + 1, branch, start, end), n_pending + 1
+            start = end
+        for snapshot in spare[first:last]:
+            branch = 2 * bases[snapshot, wire] + bits[snapshot, wire]
+            members[ends[branch]] = snapshot
+            ends[branch] += 1
