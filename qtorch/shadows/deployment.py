@@ -145,9 +145,10 @@ def _check_record(layer: FlippedLayer, record: ClassicalShadow, verify: bool) ->
     if not verify:
         return
     strings = sorted({text for terms in bounds.absolute(layer.observables) for text in terms})
-    noise = {"noise": noise} if (noise := getattr(layer.quantum, "noise", None)) else {}
+    if (noise := copy.copy(layer.quantum.noise)) is not None:
+        noise.method = "exact"  # trajectories would be off by their own sampling error
     with tapes.frozen(circuit):
-        exact = QuantumLayer(circuit, n_wires, strings, **noise)().cpu()
+        exact = QuantumLayer(circuit, n_wires, strings, noise=noise)().cpu()
     values, errors, _ = record.estimate(strings, confidence=NEAR_CERTAINTY, warn=False)
     excess, worst = ((values - exact).abs() - errors).max(0)
     if not excess <= ROUNDING:

@@ -105,10 +105,10 @@ class FlippedLayer(nn.Module):
         generator: torch.Generator | None = None,
     ) -> ClassicalShadow:
         """A record of the present state, in random bases or in bases chosen for the observables."""
-        if getattr(self.quantum, "noise", None) is not None:
+        if self.quantum.noise is not None or self.quantum.estimator is not None:
             raise ValueError(
-                "snapshots are simulated without noise, but this layer has some; measure the noisy "
-                "state elsewhere and pass ClassicalShadow(bases, bits)"
+                "snapshots are simulated without noise, but this layer has noise or an estimator; "
+                "measure its state elsewhere and pass ClassicalShadow(bases, bits)"
             )
         snapshots = (
             derandomised_bases(self.observables, n_snapshots) if derandomise else n_snapshots

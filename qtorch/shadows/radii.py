@@ -18,7 +18,17 @@ from qtorch.engine.graph import METADATA, SELECTIONS, SIZES
 REARRANGING = SELECTIONS | {"cat", "concat", "stack", "sum", "mean", "to", "float", "double"}
 REARRANGING |= {"detach", "view_as", "mT"}
 PRODUCTS = {"mul", "matmul", "linear"}
-INCREASING = {"relu", "tanh", "sigmoid", "softplus", "exp", "clamp", "hardtanh"}
+INCREASING = {
+    "relu",
+    "leaky_relu",
+    "elu",
+    "tanh",
+    "sigmoid",
+    "softplus",
+    "exp",
+    "clamp",
+    "hardtanh",
+}
 SLOPES = {"neg": 1.0, "abs": 1.0, "sin": 1.0, "cos": 1.0, "gelu": 1.13, "silu": 1.1}
 
 
@@ -88,8 +98,8 @@ class Radii(TorchFunctionMode):
             shift = radius + radius.amax(dim, keepdim=True)  # of a logit against all the others
             if name == "log_softmax":
                 return shift
-            odds = at(first).logit(torch.finfo(first.dtype).eps)  # a rounded 0 or 1 can still move
-            return _swing(torch.sigmoid, odds, shift)
+            own = _swing(lambda log: log.clamp(max=0).exp(), first.log_softmax(dim), shift)
+            return own.minimum(own.sum(dim, keepdim=True) - own)  # chances add up to 1
         return None
 
     def _product(self, func: Callable[..., Tensor], a: Any, b: Any, bias: Any = None) -> Tensor:

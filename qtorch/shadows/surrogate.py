@@ -20,6 +20,7 @@ MAX_SAMPLED = 1 << 14
 QUERIES_AT_ONCE = 1 << 14
 QUERIES_PER_FREQUENCY = 3
 N_CHECKS = 256
+APERIODIC_SPAN = 8  # periods of the slowest gate to query over, which tell close frequencies apart
 
 
 class FourierSurrogate(FourierSeries):
@@ -125,7 +126,8 @@ class FourierSurrogate(FourierSeries):
             if spectrum.has_grid:
                 to_x = np.linalg.pinv(spectrum.directions).T
             else:
-                to_x = np.eye(shape[1]) / np.linalg.norm(spectrum.directions, axis=1).min()
+                slowest = np.linalg.norm(spectrum.directions, axis=1).min()
+                to_x = APERIODIC_SPAN / slowest * np.eye(shape[1])
             x = torch.from_numpy(rng.uniform(-np.pi, np.pi, (shape[0], len(to_x))) @ to_x)
             n_checks = N_CHECKS
         else:

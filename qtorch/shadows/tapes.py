@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.engine.gates import GATES
-from qtorch.engine.program import _independent_groups
+from qtorch.engine.program import independent_groups
 from qtorch.engine.tape import Entry, Tape
 from qtorch.layer import QuantumLayer
 
@@ -59,17 +59,17 @@ def independent_states(tape: Tape) -> Iterator[tuple[list[int], Tensor]]:
             f"the circuit prepares a batch of {tape.batch} states; a shadow records just one"
         )
     if tape.initial is not None:
-        yield list(range(tape.n_wires)), tape.read("state")[0]
+        yield list(range(tape.n_wires)), tape.run("state")[0]
         return
     everywhere = [((wire, "Z"),) for wire in range(tape.n_wires)]
-    for group in _independent_groups(tape.entries, everywhere):  # type: ignore[arg-type]
+    for group in independent_groups(tape.entries, everywhere):  # type: ignore[arg-type]
         part = Tape(len(group), 1, tape.settings)
         for entry, name, argument in with_arguments(tape):
             if entry.wires and entry.wires[0] in group:
                 part.entries.append(entry._replace(wires=tuple(map(group.index, entry.wires))))
                 if name:
                     getattr(part, name).append(argument)
-        yield [wire for wire in group if wire < tape.n_wires], part.read("state")[0]
+        yield [wire for wire in group if wire < tape.n_wires], part.run("state")[0]
 
 
 def fingerprint(circuit: nn.Module, tape: Tape) -> str:
@@ -82,7 +82,7 @@ def fingerprint(circuit: nn.Module, tape: Tape) -> str:
         for entry in tape.entries
     ]
     digest = hashlib.sha256(repr((tape.n_wires, gates, tape.numbers)).encode())
-    for weight in circuit.parameters():
+    for weight in (*circuit.parameters(), *circuit.buffers()):
         single = weight.detach().to(torch.complex64 if weight.is_complex() else torch.float32)
         digest.update(single.numpy(force=True).tobytes())
     return digest.hexdigest()
