@@ -6,7 +6,7 @@ import io
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -113,7 +113,7 @@ class ClassicalShadow:
     ) -> ClassicalShadow:
         draw: dict[str, Any] = {"generator": generator}
         draw["device"] = "cpu" if generator is None else generator.device
-        if random_bases := np.isscalar(snapshots) or snapshots is None:
+        if random_bases := not isinstance(snapshots, Sized):
             check_positive(snapshots=snapshots)
             needed = BYTES_PER_OUTCOME * int(snapshots) * n_wires
             if needed > memory.SMALL and needed > memory.available(torch.device("cpu")):

@@ -1,0 +1,41 @@
+# @package _global_
+defaults:
+  - override /data: digits
+  - override /circuit: reuploading
+  - override /model: shadow_explicit
+
+description: >-
+  A re-uploading circuit on six principal components, its Fourier surrogates off the grid, and the
+  same frequencies trained directly on the data. Beside them, a Grover-type model that one shot
+  shadows and that no cheap surrogate imitates.
+
+features: {count: "${circuit.n_features}", scale: 0.5, whitening: 0.0}
+snapshots: []
+
+circuit:
+  n_features: 6
+
+data:
+  batch_size: 128
+
+trainer:
+  max_epochs: 60
+  check_val_every_n_epoch: 5
+
+comparison:
+  columns: [test/acc_surrogate, test/surrogate_deviation]
+  space:
+    features.scale: {log: [0.2, 1.0]}
+  models:
+    circuit:
+      space: {model.lr: {log: [2.0e-2, 3.0e-1]}}
+    direct Fourier:
+      overrides: [model=shadow_fourier]
+      space:
+        model.ridge: {log: [1.0e-5, 1.0e-3]}
+        model.decay: {linear: [0.5, 2.0]}
+      baseline: true
+    MLP:
+      overrides: [model=shadow_mlp]
+      space: {model.lr: {log: [2.0e-2, 3.0e-1]}}
+      baseline: true

@@ -1,0 +1,2 @@
+_target_: qtorch.tasks.shadows.cube_root.CubeRootShadow
+modulus: ${facts.modulus}

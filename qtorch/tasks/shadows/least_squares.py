@@ -1,0 +1,95 @@
+"""Baselines with a closed-form fit: ridge on the features, or on a circuit's Fourier features."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from sklearn.linear_model import Ridge
+from torch import Tensor, nn
+
+from qtorch.layer import QuantumLayer
+from qtorch.shadows import FourierSurrogate
+from qtorch.tasks.findings import Findings, Study
+from qtorch.tasks.shadows.components import OnComponents, level
+
+
+class LeastSquares(Study):
+    """Fits `net.body` to the targets, or to one-hot classes. `loss` is the squared error."""
+
+    def __init__(self, net: OnComponents, n_outputs: int, snapshots: Sequence[int] = ()) -> None:
+        super().__init__()
+        self.net, self.n_outputs, self.snapshots = net, n_outputs, list(snapshots)
+
+    @abstractmethod
+    def fit(self, features: Tensor, targets: Tensor) -> None:
+        """Set the weights of `net.body`, from targets (samples, n_outputs)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.net(x)
+
+    @torch.no_grad()
+    def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
+        x, y = (tensor[: 256 if quick else None] for tensor in data.splits["train"])
+        self.net.fit(x)
+        self.fit(self.net.features(x), self._targets(y))
+        findings = Findings()
+        for stage in ("val", "test")[: 1 + test]:
+            x, y = data.splits[stage]
+            output = self(x)
+            errors = (output - self._targets(y)).square().mean(1)
+            if y.is_floating_point():
+                name, score, scores = "rmse", errors.mean().sqrt(), {"test/mse": errors}
+            else:
+                hits = (output.argmax(1) == y).float()
+                name, score, scores = "acc", hits.mean(), {"test/acc": hits}
+            findings.metrics |= {
+                f"{stage}/loss": errors.mean().item(),
+                f"{stage}/{name}": score.item(),
+            }
+        if test:
+            findings.scores = {key: values.numpy() for key, values in scores.items()}
+            findings.curves = level(self.snapshots, name, float(score))
+        return findings
+
+    def _targets(self, y: Tensor) -> Tensor:
+        if y.is_floating_point():
+            return y.reshape(len(y), -1)
+        return nn.functional.one_hot(y, self.n_outputs).float()
+
+
+class RidgeStudy(LeastSquares):
+    """Minimises the mean squared error + ridge * |weights|**2."""
+
+    def __init__(self, net: OnComponents, n_outputs: int, ridge: float, **options: Any) -> None:
+        super().__init__(net, n_outputs, **options)
+        self.ridge, self.net.body = ridge, nn.Linear(net.axes.shape[1], n_outputs)
+
+    def fit(self, features: Tensor, targets: Tensor) -> None:
+        fitted = Ridge(self.ridge * len(features)).fit(features.double(), targets.double())
+        weight = torch.from_numpy(fitted.coef_).reshape(self.n_outputs, -1)
+        self.net.body.load_state_dict({"weight": weight, "bias": torch.tensor(fitted.intercept_)})
+
+
+class DirectFourier(LeastSquares):
+    """The frequencies of `circuit`, fitted to the data. The circuit is never run."""
+
+    def __init__(
+        self,
+        net: OnComponents,
+        n_outputs: int,
+        circuit: nn.Module,
+        n_wires: int,
+        ridge: float,
+        decay: float,
+        n_frequencies: int | None = None,
+    ) -> None:
+        super().__init__(net, n_outputs)
+        self.ridge, self.decay = ridge, decay
+        blank = torch.zeros(1, net.axes.shape[1]), torch.zeros(1, n_outputs)
+        self.net.body = FourierSurrogate.from_data(
+            QuantumLayer(circuit, n_wires), *blank, n_frequencies=n_frequencies
+        )
+
+    def fit(self, features: Tensor, targets: Tensor) -> None:
+        self.net.body.fit(features, targets, self.ridge, self.decay)  # type: ignore[operator]
