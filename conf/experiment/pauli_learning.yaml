@@ -1,0 +1,14 @@
+# @package _global_
+defaults:
+  - override /data: none
+  - override /circuit: none
+  - override /model: pauli_learning
+
+description: >-
+  All Pauli expectations of an unknown state, from copies measured singly or in pairs.
+
+metric: test/two_copies_worst-case
+
+comparison:
+  models:
+    both learners: {}

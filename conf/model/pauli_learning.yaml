@@ -1,0 +1,4 @@
+_target_: qtorch.tasks.kernels.pauli_learning.PauliLearning
+max_qubits: 8
+repeats: 3
+seed: ${seed}

@@ -1,0 +1,15 @@
+# A perceptron with at least as many parameters as model=projected.
+_target_: qtorch.tasks.Supervised
+lr: 0.02
+weight_decay: 0.01
+target_mean: ${facts.target_mean}
+target_scale: ${facts.target_scale}
+net:
+  _target_: qtorch.baselines.Perceptron
+  input_shape: ${facts.input_shape}
+  n_outputs: ${facts.n_outputs}
+  match:
+    _target_: qtorch.tasks.kernels.head.ProjectedNetwork
+    input_shape: ${facts.input_shape}
+    n_outputs: ${facts.n_outputs}
+    circuit: ${circuit}

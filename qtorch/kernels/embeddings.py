@@ -1,0 +1,121 @@
+"""The embeddings E1, E2 and E3 of Huang et al., "Power of data in quantum machine learning".
+
+The formulas have no factor 1/2 in their rotations, and x stands for `scale * x`.
+"""
+
+from itertools import combinations
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.circuits import parts
+from qtorch.circuits.parts import Device
+
+SCALE = 0.3  # on unit-variance inputs, this gives the paper's effective dimensions
+
+
+class Embedding(nn.Module):
+    """With `trainable`, feature j is also multiplied by `weight[j]`, which starts at 1."""
+
+    def __init__(self, n_features: int, *, scale: float = SCALE, trainable: bool = False) -> None:
+        super().__init__()
+        parts.check_positive(n_features=n_features)
+        self.n_features = self.n_wires = n_features
+        self.scale = scale
+        self.weight = nn.Parameter(torch.ones(n_features)) if trainable else None
+
+    def scaled(self, x: Tensor | None) -> Tensor:
+        x = self.scale * parts.check_features(self, x, self.n_features)
+        return x if self.weight is None else x * self.weight
+
+    def extra_repr(self) -> str:
+        return f"{self.n_features}, scale={self.scale}"
+
+
+class RotationEmbedding(Embedding):
+    """E1: exp(-i x_j X) on wire j. A product state, so its features cost time linear in n."""
+
+    def forward(self, qdev: Device, x: Tensor | None = None) -> None:
+        for wire, angle in enumerate((2 * self.scaled(x)).unbind(-1)):
+            qdev.rx(wires=wire, params=angle)
+
+
+class IQPEmbedding(Embedding):
+    """E2: twice, a Hadamard on every wire and then exp(i (u + u**2)) with u = sum_j x_j Z_j.
+
+    The global phase of the terms x_j**2 is left out.
+    """
+
+    def forward(self, qdev: Device, x: Tensor | None = None) -> None:
+        x = self.scaled(x)
+        fields, couplings = -2 * x, -4 * (x.unsqueeze(-1) * x.unsqueeze(-2))
+        for _ in range(2):
+            for wire in range(self.n_wires):
+                qdev.h(wires=wire)
+                qdev.rz(wires=wire, params=fields[:, wire])
+            for j, k in combinations(range(self.n_wires), 2):
+                qdev.rzz(wires=[j, k], params=couplings[:, j, k])
+
+
+class HeisenbergEmbedding(Embedding):
+    """E3: a chain of n + 1 spins evolves under sum_j x_j (XX + YY + ZZ) on the bonds (j, j + 1).
+
+    It takes `steps` Trotter steps over `time`, by default n / 3. The spins start in Haar-random
+    states drawn once from `seed`; the buffer `initial` holds their polar and azimuthal angles.
+    """
+
+    initial: Tensor
+
+    def __init__(
+        self,
+        n_features: int,
+        *,
+        scale: float = SCALE,
+        trainable: bool = False,
+        steps: int = 20,
+        time: float | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(n_features, scale=scale, trainable=trainable)
+        parts.check_positive(steps=steps)
+        self.n_wires, self.steps = n_features + 1, steps
+        self.time = n_features / 3 if time is None else time
+        generator = torch.Generator().manual_seed(seed)
+        height, turn = torch.rand(self.n_wires, 2, generator=generator, dtype=torch.float32).T
+        angles = torch.stack([torch.acos(1 - 2 * height), 2 * torch.pi * turn], -1)
+        self.register_buffer("initial", angles.to(torch.get_default_dtype()))
+
+    def forward(self, qdev: Device, x: Tensor | None = None) -> None:
+        couplings = self.scaled(x) * (self.time / self.steps)
+        parts.rotate(qdev, "yz", self.initial)
+        heisenberg_sweeps(qdev, couplings, self.steps)
+
+
+def heisenberg_sweeps(qdev: Device, couplings: Tensor, sweeps: int) -> None:
+    """Sweep exp(-i a_j (XX + YY + ZZ)) over the bonds j, for a of shape ([batch,] bonds)."""
+    angles = (2 * couplings).unbind(-1)
+    for _ in range(sweeps):
+        for bond, angle in enumerate(angles):
+            for gate in (qdev.rxx, qdev.ryy, qdev.rzz):
+                gate(wires=[bond, bond + 1], params=angle)
+
+
+EMBEDDINGS: dict[str, type[Embedding]] = {
+    "E1": RotationEmbedding,
+    "E2": IQPEmbedding,
+    "E3": HeisenbergEmbedding,
+}
+
+
+def named_embedding(name: str, n_features: int, scale: float = SCALE) -> Embedding:
+    parts.check_choice("embedding", name, EMBEDDINGS)
+    return EMBEDDINGS[name](n_features, scale=scale)
+
+
+def wires_of(circuit: nn.Module, n_wires: int | None) -> int:
+    """`n_wires` if given, else the circuit's attribute of that name."""
+    n_wires = getattr(circuit, "n_wires", None) if n_wires is None else n_wires
+    if n_wires is None:
+        raise ValueError(f"{type(circuit).__name__} has no attribute n_wires; pass n_wires=")
+    parts.check_positive(n_wires=n_wires)
+    return n_wires

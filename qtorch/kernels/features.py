@@ -1,0 +1,111 @@
+"""`ProjectedFeatures`: a circuit's reduced states as a feature vector."""
+
+from collections.abc import Sequence
+from itertools import combinations, pairwise, product
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.circuits import AmplitudeEncoding, parts
+from qtorch.kernels.embeddings import wires_of
+from qtorch.kernels.streaming import Rows, stream
+from qtorch.layer import QuantumLayer
+
+Pairs = str | Sequence[Sequence[int]]
+_PAULIS = [[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]]
+
+
+class ProjectedFeatures(nn.Module):
+    """Map (..., d) to <X>, <Y>, <Z> of wire 0, of wire 1, ...: (..., 3 n_wires + 9 len(pairs)).
+
+    These numbers are the one-qubit reduced states. Each pair adds <XX>, <XY>, ..., <ZZ>, which
+    complete its two-qubit state. A sample is simulated once, at the cost of a `QuantumLayer`.
+
+    Args:
+        circuit: a module with `forward(qdev, x)`.
+        n_wires: by default the circuit's attribute of that name.
+        pairs: "adjacent", "all", or a list of pairs of wires.
+        snapshots: estimate the features from this many random Pauli measurements per sample, all
+            wires sampled jointly. A batch then holds its states, and gradients are the exact ones.
+        layer_options: for `QuantumLayer`, such as `shots`, `generator` or `memory_budget`.
+    """
+
+    def __init__(
+        self,
+        circuit: nn.Module,
+        n_wires: int | None = None,
+        *,
+        pairs: Pairs = (),
+        snapshots: int | None = None,
+        **layer_options: Any,
+    ) -> None:
+        super().__init__()
+        self.n_wires = n_wires = wires_of(circuit, n_wires)
+        self.pairs = _checked_pairs(pairs, n_wires)
+        self.paulis = [
+            "".join(dict(zip(wires, letters, strict=True)).get(w, "I") for w in range(n_wires))
+            for wires in [*combinations(range(n_wires), 1), *self.pairs]
+            for letters in product("XYZ", repeat=len(wires))
+        ]
+        self.out_features = len(self.paulis)
+        measure = self.paulis if self.pairs else "bloch"
+        self.snapshots, self.generator = snapshots, layer_options.get("generator")
+        if snapshots is not None:
+            parts.check_positive(snapshots=snapshots)
+            if layer_options.get("shots"):
+                raise ValueError("shots and snapshots are two ways to estimate; give only one")
+            self.exact = QuantumLayer(AmplitudeEncoding(), n_wires, self.paulis)
+            measure = "state"
+        self.layer = QuantumLayer(circuit, n_wires, measure, **layer_options)
+
+    def forward(self, x: Tensor) -> Tensor:
+        output = self.layer(x)
+        return output.flatten(x.dim() - 1) if self.snapshots is None else self._estimate(output)
+
+    def _estimate(self, states: Tensor) -> Tensor:
+        from qtorch.shadows import ClassicalShadow  # it loads Numba
+
+        estimates = states.real.new_empty(states.shape[:-1].numel(), self.out_features)
+        for row, state in enumerate(states.detach().reshape(-1, states.shape[-1])):
+            shadow = ClassicalShadow.from_state(state, self.snapshots, generator=self.generator)
+            estimates[row] = shadow.estimate(self.paulis, warn=False).values
+        estimates = estimates.reshape(*states.shape[:-1], self.out_features)
+        if not states.requires_grad:
+            return estimates
+        exact = self.exact(states)
+        return estimates + (exact - exact.detach())
+
+    def transform(self, x: Rows, progress: bool = True) -> Tensor:
+        """The features of a whole data set (rows, d), streamed and without gradients.
+
+        x may be a memory-mapped array. A progress bar appears after two seconds.
+        """
+        return stream(self, self.layer, x, progress)
+
+    def density_matrices(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The states that features describe: (..., n_wires, 2, 2) and (..., len(pairs), 4, 4)."""
+        paulis = torch.tensor(_PAULIS, dtype=features.dtype.to_complex(), device=features.device)
+        bloch, joint = features.to(paulis.dtype).tensor_split([3 * self.n_wires], -1)
+        singles = nn.functional.pad(bloch.unflatten(-1, (self.n_wires, 3)), (1, 0), value=1)
+        first, second = (singles[..., [pair[k] for pair in self.pairs], :] for k in range(2))
+        lower = torch.cat([first[..., 1:, None], joint.unflatten(-1, (len(self.pairs), 3, 3))], -1)
+        table = torch.cat([second.unsqueeze(-2), lower], -2)
+        doubles = torch.einsum("...pq,pab,qcd->...acbd", table, paulis, paulis)
+        return (
+            torch.einsum("...p,pab->...ab", singles, paulis) / 2,
+            doubles.reshape(*table.shape) / 4,
+        )
+
+
+def _checked_pairs(pairs: Pairs, n_wires: int) -> list[tuple[int, ...]]:
+    if pairs in ("adjacent", "all"):
+        wires = range(n_wires)
+        return list(pairwise(wires) if pairs == "adjacent" else combinations(wires, 2))
+    for pair in pairs:
+        if not isinstance(pair, Sequence) or len({*pair} & {*range(n_wires)}) != 2 or len(pair) > 2:
+            raise ValueError(
+                "pairs must be 'adjacent', 'all' or a list of pairs of distinct wires below "
+                f"{n_wires}, got {pairs!r}"
+            )
+    return list(map(tuple, pairs))  # type: ignore[arg-type]

@@ -1,0 +1,36 @@
+"""The Gaussian kernel and its bandwidth rule, for classical inputs and projected features alike."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+Matrix = NDArray[np.float64]
+FLAT = 1e-12  # a variance below this is rounding
+
+
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    """(..., m, d), (..., n, d) -> (..., m, n). Unlike `torch.cdist`, it is smooth at distance 0."""
+    centre = b.detach().mean(-2, keepdim=True)  # close points lose fewer digits
+    a, b = a - centre, b - centre
+    distances = (-2 * a) @ b.mT
+    return distances + a.square().sum(-1).unsqueeze(-1) + b.square().sum(-1).unsqueeze(-2)
+
+
+def unit_gamma(features: Tensor, n_inputs: int) -> float:
+    """1 / (n Var), with one variance pooled over all entries. Bandwidths are multiples of it."""
+    variance = float(features.var(correction=0))
+    return 1 / (n_inputs * (variance if variance > FLAT else 1.0))
+
+
+def gaussian_grams(
+    features: ArrayLike | Tensor, gammas: Iterable[float], n_inputs: int, n_train: int | None = None
+) -> Iterator[tuple[float, Matrix]]:
+    """Each relative bandwidth with its Gram matrix. The first `n_train` rows set the unit."""
+    rows = torch.as_tensor(features).cpu().double()
+    exponent = -unit_gamma(rows[:n_train], n_inputs) * squared_distances(rows, rows)
+    for gamma in gammas:
+        # Subnormal entries would slow every factorisation down many times.
+        yield gamma, (gamma * exponent).clamp_(-60, 0).exp_().numpy()

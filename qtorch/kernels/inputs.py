@@ -1,0 +1,42 @@
+"""Bring a table to the width of a circuit."""
+
+from typing import Self
+
+import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.preprocessing import StandardScaler
+
+from qtorch.circuits import parts
+from qtorch.kernels.gaussian import FLAT, Matrix
+
+
+class Reduction:
+    """Standardise the columns; if there are more than `width`, keep their principal components.
+
+    Components have unit variance, or are 0 where the training rows do not vary. Columns that
+    already fit are not rotated, since an embedding treats each one differently.
+    """
+
+    def __init__(self, width: int) -> None:
+        parts.check_positive(width=width)
+        self.width = width
+
+    def fit(self, x: Matrix) -> Self:
+        if x.shape[1] < self.width:
+            raise ValueError(
+                f"the data have {x.shape[1]} feature(s), fewer columns than the {self.width} that "
+                f"the qubits encode; use a width of at most {x.shape[1]}"
+            )
+        self.scaler = StandardScaler().fit(x)
+        self.projection = np.eye(x.shape[1], self.width)
+        if x.shape[1] > self.width:
+            self.projection[:] = 0
+            if (scaled := self.scaler.transform(x)).any():
+                pca = PCA(min(self.width, len(x)), random_state=0).fit(scaled)
+                varies = np.flatnonzero(pca.explained_variance_ > FLAT * x.shape[1])
+                deviations = np.sqrt(pca.explained_variance_[varies])
+                self.projection[:, varies] = pca.components_[varies].T / deviations
+        return self
+
+    def transform(self, x: Matrix) -> Matrix:
+        return self.scaler.transform(x) @ self.projection

@@ -1,0 +1,128 @@
+"""Quantum kernels as differentiable modules. Each point is simulated once, never each pair."""
+
+from math import inf, log
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.engine import memory
+from qtorch.kernels.embeddings import wires_of
+from qtorch.kernels.features import ProjectedFeatures
+from qtorch.kernels.gaussian import squared_distances, unit_gamma
+from qtorch.kernels.streaming import Rows, rows_per_step, stream
+from qtorch.layer import QuantumLayer
+
+GRAM_COPIES = 4  # matrices alive while a Gram matrix is computed
+
+
+class QuantumKernel(nn.Module):
+    """`kernel(x, other)` maps (..., m, d) and (..., n, d) to (..., m, n); `other` defaults to x.
+
+    For whole data sets, `kernel.gram(kernel.transform(x))` streams and keeps no gradients.
+    """
+
+    def embed(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def transform(self, x: Rows, progress: bool = True) -> Tensor:
+        """What `gram` needs to know of each row of x (rows, d)."""
+        raise NotImplementedError
+
+    def _compare(self, a: Tensor, b: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def gram(self, a: Tensor, b: Tensor | None = None) -> Tensor:
+        """The kernel between embedded points."""
+        b = a if b is None else b
+        if not torch.compiler.is_compiling():
+            require_gram(a.shape[:-1].numel(), b.shape[-2], a.dtype, a.device)
+        with torch.autocast(a.device.type, enabled=False):
+            return self._compare(a, b)
+
+    def forward(self, x: Tensor, other: Tensor | None = None) -> Tensor:
+        for points in (x, x if other is None else other):
+            if points.dim() < 2:
+                raise ValueError(
+                    f"a kernel takes points of shape (rows, features), got {tuple(points.shape)}"
+                )
+        return self.gram(self.embed(x), None if other is None else self.embed(other))
+
+
+class ProjectedKernel(QuantumKernel):
+    """k(x, x') = exp(-gamma |phi(x) - phi(x')|**2), where phi is `ProjectedFeatures`.
+
+    `log_gamma` is a parameter. Other options go to `ProjectedFeatures`.
+    """
+
+    def __init__(
+        self, circuit: nn.Module, n_wires: int | None = None, gamma: float = 1.0, **options: Any
+    ) -> None:
+        super().__init__()
+        self.features = ProjectedFeatures(circuit, n_wires, **options)
+        self.log_gamma = nn.Parameter(torch.tensor(_log_gamma(gamma)))
+
+    def embed(self, x: Tensor) -> Tensor:
+        return self.features(x)
+
+    def transform(self, x: Rows, progress: bool = True) -> Tensor:
+        return self.features.transform(x, progress)
+
+    def calibrate(self, features: Tensor, n_inputs: int, gamma: float = 1.0) -> Self:
+        """Set the bandwidth to gamma / (n_inputs Var(features)), from the training features."""
+        with torch.no_grad():
+            self.log_gamma.fill_(_log_gamma(gamma) + log(unit_gamma(features, n_inputs)))
+        return self
+
+    def _compare(self, a: Tensor, b: Tensor) -> Tensor:
+        return (-self.log_gamma.exp() * squared_distances(a, b)).exp()
+
+
+class FidelityKernel(QuantumKernel):
+    """k(x, x') = |<x|x'>|**2. It holds all states, and raises `MemoryError` if they do not fit.
+
+    Beyond the simulation, m x n entries cost O(m n 2**n_wires). Options go to `QuantumLayer`.
+    """
+
+    def __init__(self, circuit: nn.Module, n_wires: int | None = None, **options: Any) -> None:
+        super().__init__()
+        self.layer = QuantumLayer(circuit, wires_of(circuit, n_wires), "state", **options)
+
+    def embed(self, x: Tensor) -> Tensor:
+        return self.layer(x)
+
+    def transform(self, x: Rows, progress: bool = True) -> Tensor:
+        dtype, device = self.layer._placement(None)
+        dtype = torch.float64 if str(x.dtype).endswith("float64") and self._follows_x() else dtype
+        held = len(x) + 2 * min(len(x), rows_per_step(self.layer))
+        try:
+            memory.require_states(held, self.layer.n_wires, dtype, device)
+        except MemoryError as error:
+            raise MemoryError(
+                f"the fidelity kernel holds the states of all {len(x)} points: {error}. The "
+                "projected kernel holds none"
+            ) from None
+        return stream(self.layer, self.layer, x, progress)
+
+    def _follows_x(self) -> bool:
+        """A circuit without weights runs in the precision of its input."""
+        return next(self.parameters(), None) is None
+
+    def _compare(self, a: Tensor, b: Tensor) -> Tensor:
+        overlaps = a @ b.mH
+        return overlaps.real.square() + overlaps.imag.square()
+
+
+def require_gram(rows: int, columns: int, dtype: torch.dtype, device: torch.device) -> None:
+    needed = GRAM_COPIES * rows * columns * dtype.to_real().itemsize
+    if needed > memory.SMALL and needed > (free := memory.available(device)):
+        raise MemoryError(
+            f"a {rows} x {columns} Gram matrix needs {needed / 2**30:,.1f} GiB, but {device} has "
+            f"{free / 2**30:.1f} GiB free; use QuantumNystroem with a linear model"
+        )
+
+
+def _log_gamma(gamma: float) -> float:
+    if not 0 < gamma < inf:
+        raise ValueError(f"gamma must be a positive number, got {gamma!r}")
+    return log(gamma)

@@ -1,0 +1,145 @@
+"""Can a quantum kernel help on this table?"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from qtorch.baselines.selection import RIDGES, Array, Selection, Tuned
+from qtorch.kernels import diagnostics
+from qtorch.kernels.embeddings import named_embedding
+from qtorch.kernels.gaussian import gaussian_grams
+from qtorch.kernels.geometry import ClassicalKernels
+from qtorch.kernels.inputs import Reduction
+from qtorch.kernels.spectrum import Spectrum
+from qtorch.kernels.streaming import PROGRESS_DELAY
+from qtorch.tasks.findings import Findings, Study
+from qtorch.tasks.kernels import contest
+from qtorch.tasks.kernels.verdict import Candidate, Fit, Outcome
+
+WIDTHS = (4, 8, 12)
+QUICK_ROWS = 60
+
+
+class Audit(Study):
+    """Tune quantum kernels and classical models on the same folds, and compare the two winners.
+
+    Args:
+        widths: inputs per circuit. By default 4, 8 and 12, but no more than there are columns.
+        scales: the input scales to try, which are the embeddings' bandwidths.
+        max_rows: the most training rows, and the most test rows; the cost is cubic in it.
+        grid: "default" or "full", for the classical suite.
+    """
+
+    def __init__(
+        self,
+        embeddings: Sequence[str] = ("E1", "E2", "E3"),
+        widths: Sequence[int] | None = None,
+        scales: Sequence[float] = (0.1, 0.3),
+        folds: int = 4,
+        max_rows: int = 1000,
+        grid: str = "default",
+        device: str = "cpu",
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        for name in embeddings:
+            named_embedding(name, 1)
+        if not set(embeddings) - {"E1"} or not scales or (widths is not None and not widths):
+            raise ValueError(
+                "the audit needs a width, a scale and one of the embeddings E2 and E3; "
+                "E1 alone is classical"
+            )
+        self.embeddings, self.widths, self.scales = embeddings, widths, scales
+        self.folds, self.max_rows, self.grid = folds, max_rows, grid
+        self.device, self.seed = device, seed
+
+    def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
+        max_rows = min(self.max_rows, QUICK_ROWS) if quick else self.max_rows
+        x, y, n_train = contest.labelled_rows(data, test, max_rows, self.seed)
+        findings = self.examine(x, y, n_train, quick).findings()
+        if (available := sum(len(data.splits[name][0]) for name in ("train", "val"))) > n_train:
+            findings.notes.append(
+                f"All models saw {n_train} of the {available} training rows, drawn at random; "
+                "model.max_rows raises that."
+            )
+        return findings
+
+    def examine(self, x: Array, y: Array, n_train: int, quick: bool = False) -> Outcome:
+        """Audit x (rows, columns) and y, whose first `n_train` rows train."""
+        selection = Selection(y, n_train, self.folds, self.seed)
+        usual = WIDTHS[:1] if quick else WIDTHS
+        widths = self.widths or sorted({min(width, x.shape[1]) for width in usual})
+        inputs = {n: Reduction(n).fit(x[:n_train]).transform(x) for n in [*widths, x.shape[1]]}
+        classical = contest.classical_models(
+            selection, inputs[x.shape[1]], "quick" if quick else self.grid
+        )
+        candidates = []
+        for width in tqdm(widths, "widths", delay=PROGRESS_DELAY, disable=None):
+            if width < x.shape[1]:  # or what PCA gains would be credited to the circuit
+                classical += contest.classical_kernels(selection, inputs[width], f", width {width}")
+            candidates += self._at_width(selection, inputs[width])
+        return Outcome(selection, [selection.constant(), *classical], candidates)
+
+    def _at_width(self, selection: Selection, x: Array) -> list[Candidate]:
+        width, n_train = x.shape[1], len(selection.train)
+        rivals = ClassicalKernels(x[:n_train])
+        labels = _unit_labels(selection)
+        classical = min(_tightest(spectrum, labels) for spectrum in rivals.spectra.values())
+        candidates = []
+        for name in self.embeddings:
+            for kind in (self._projected, self._fidelity):
+                tuned, gram = kind(selection, name, x)
+                spectrum = Spectrum(gram[:n_train, :n_train])
+                candidates.append(
+                    Candidate(
+                        tuned,
+                        embedding=name,
+                        width=width,
+                        g=rivals.closest(spectrum).g,
+                        d=diagnostics.effective_dimension(spectrum),
+                        fit=_tightest(spectrum, labels),
+                        classical_fit=classical,
+                    )
+                )
+        return candidates
+
+    def _projected(self, selection: Selection, name: str, x: Array) -> tuple[Tuned, Array]:
+        width = x.shape[1]
+        features = {
+            scale: contest.projected_features(named_embedding(name, width, scale), x, self.device)
+            for scale in self.scales
+        }
+        grams = (
+            entry
+            for scale, rows in features.items()
+            for entry in contest.gaussians(selection, rows, width, scale=scale)
+        )
+        tuned = selection.tune_kernel(f"projected {name}, width {width}", grams)
+        chosen = features[tuned.settings["scale"]][selection.train]
+        return tuned, next(gaussian_grams(chosen, [tuned.settings["gamma"]], width))[1]
+
+    def _fidelity(self, selection: Selection, name: str, x: Array) -> tuple[Tuned, Array]:
+        width = x.shape[1]
+        grams = {
+            scale: contest.fidelity_gram(named_embedding(name, width, scale), x, self.device)
+            for scale in self.scales
+        }
+        tuned = selection.tune_kernel(
+            f"fidelity {name}, width {width}", (({"scale": s}, k) for s, k in grams.items())
+        )
+        return tuned, grams[tuned.settings["scale"]]
+
+
+def _unit_labels(selection: Selection) -> Array:
+    """The training targets, centred and with squares that sum to N, so that s compares with N."""
+    targets = selection.targets[selection.train]
+    targets = targets - targets.mean(0)
+    return targets * np.sqrt(len(targets)) / np.linalg.norm(targets)
+
+
+def _tightest(spectrum: Spectrum, labels: Array) -> Fit:
+    """Noisy labels have a huge s without a ridge, so take the one with the least error bound."""
+    bound, ridge = min((diagnostics.error_bound(spectrum, labels, r), r) for r in RIDGES)
+    return Fit(bound, diagnostics.model_complexity(spectrum, labels, ridge))

@@ -1,0 +1,32 @@
+"""Projected features under a neural head."""
+
+from collections.abc import Sequence
+from math import prod
+
+from torch import Tensor, nn
+
+from qtorch.kernels.features import Pairs, ProjectedFeatures
+
+
+class ProjectedNetwork(nn.Module):
+    """A linear map to the circuit's angles, its `ProjectedFeatures`, and one hidden GELU layer."""
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        n_outputs: int,
+        circuit: nn.Module,
+        n_wires: int | None = None,
+        pairs: Pairs = (),
+        hidden: int = 32,
+    ) -> None:
+        super().__init__()
+        self.features = ProjectedFeatures(circuit, n_wires, pairs=pairs)
+        n_angles = getattr(circuit, "n_features", self.features.n_wires)
+        self.project = nn.Linear(prod(input_shape), n_angles)
+        self.head = nn.Sequential(
+            nn.Linear(self.features.out_features, hidden), nn.GELU(), nn.Linear(hidden, n_outputs)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.features(0.25 * self.project(x.flatten(1))))  # small angles at first

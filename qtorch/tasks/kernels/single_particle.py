@@ -1,0 +1,79 @@
+"""With data, a classical model predicts a circuit that it never simulates."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from qtorch.circuits import Chain, StronglyEntangling, parts
+from qtorch.engine import memory
+from qtorch.layer import QuantumLayer
+from qtorch.tasks.findings import Curve, Findings, Study
+
+MAX_POINTS_PER_CURVE = 100
+
+
+class OneParticle(nn.Module):
+    """Prepare sum_k x_k |only wire k is 1> from x (batch, n_wires) of unit length."""
+
+    def forward(self, qdev: parts.Device, x: Tensor) -> None:
+        n_wires = qdev.n_wires
+        memory.require_states(len(x), n_wires, x.dtype, x.device)
+        states = x.new_zeros(len(x), 1 << n_wires)
+        states[:, [1 << n_wires - 1 - wire for wire in range(n_wires)]] = x
+        qdev.set_states(states)
+
+
+def predict_quadratic(x: Tensor, y: Tensor, new: Tensor) -> Tensor:
+    """Least squares on the products conj(x_k) x_l, which is regression with |x^H x'|**2."""
+    products = [(rows.conj()[:, :, None] * rows[:, None, :]).flatten(1) for rows in (x, new)]
+    known, asked = (p.real + p.imag for p in products)  # n**2 real numbers fix a Hermitian matrix
+    return asked @ torch.linalg.lstsq(known, y[:, None], rcond=1e-12, driver="gelsd").solution[:, 0]
+
+
+class SingleParticle(Study):
+    """<Z> after a deep random circuit is x^H A x, so n**2 samples fix it; n (n + 1) / 2 if real."""
+
+    def __init__(self, n_sites: int = 8, depth: int = 20, n_test: int = 200, seed: int = 0) -> None:
+        super().__init__()
+        parts.check_positive(n_sites=n_sites, n_test=n_test)
+        circuit = Chain(OneParticle(), StronglyEntangling(n_sites, depth))
+        self.layer = QuantumLayer(circuit, n_sites, ["Z".ljust(n_sites, "I")]).double()
+        self.layer.requires_grad_(False)
+        self.n_sites, self.n_test, self.seed = n_sites, n_test, seed
+
+    def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
+        n, stage = self.n_sites, "test" if test else "val"
+        needed = {"complex": n * n, "real": n * (n + 1) // 2}
+        most = n * n + n
+        spread = range(1, most + 1, -(-most // MAX_POINTS_PER_CURVE))
+        sizes = sorted({*spread, *needed.values(), *(max(k - 1, 1) for k in needed.values())})
+        findings, lines = Findings(), {}
+        for kind, count in needed.items():
+            x = self._draw(most + 2 * self.n_test, kind)
+            held_out = x[most:].chunk(2)[test]
+            y, truth = self.layer(x[:most])[:, 0], self.layer(held_out)[:, 0]
+            errors = {
+                size: float((predict_quadratic(x[:size], y[:size], held_out) - truth).abs().mean())
+                for size in sizes
+            }
+            lines[f"{kind} amplitudes"] = list(errors.values())
+            findings.metrics[f"{stage}/mae" + "_real" * (kind == "real")] = errors[count]
+            findings.notes.append(
+                f"With {kind} amplitudes on {n} sites, {count} samples predict to "
+                f"{errors[count]:.1e}, and one fewer to {errors[max(count - 1, 1)]:.1e}."
+            )
+        findings.curves["Learning one particle"] = Curve(
+            "training samples", "mean absolute error", sizes, {**lines}, log_y=True
+        )
+        findings.notes.append(
+            f"Shortcut: the labels are exact expectations from all {1 << n} amplitudes, without "
+            "the shot noise that an experiment would add. The learner sees only x and the labels."
+        )
+        return findings
+
+    def _draw(self, count: int, kind: str) -> Tensor:
+        real, imaginary = np.random.default_rng(self.seed).normal(size=(2, count, self.n_sites))
+        x = torch.from_numpy(real + 1j * imaginary * (kind == "complex"))
+        return x / x.norm(dim=1, keepdim=True)
