@@ -23,7 +23,7 @@ from qtorch.shadows.bounds import CONFIDENCE, ESTIMATORS
 from qtorch.shadows.counting import LETTERS, Array, count
 
 FORMAT = 1
-BYTES_PER_OUTCOME = 16  # at the peak of collecting
+BYTES_PER_OUTCOME = 10  # at the peak of collecting
 NEAR_CERTAINTY = 1 - 1e-9  # the confidence of checks that refuse a record
 
 
@@ -45,7 +45,7 @@ class ClassicalShadow:
     Estimators of a string of weight k, from the products of its wires' +-1 outcomes:
 
     - "matched": their mean over the snapshots whose bases match. It is right for any bases that
-      were chosen without seeing outcomes, stays in [-1, 1] and has the smallest variance.
+      were chosen without seeing outcomes, stays in [-1, 1] and has the tightest bound.
     - "mean": 3**k times their sum over the matches, divided by all snapshots. It is unbiased.
     - "median": the median of "mean" over ceil(2 ln(2 M / (1 - confidence))) groups, for M strings.
 
@@ -111,8 +111,6 @@ class ClassicalShadow:
         snapshots: Any,
         generator: torch.Generator | None,
     ) -> ClassicalShadow:
-        draw: dict[str, Any] = {"generator": generator}
-        draw["device"] = "cpu" if generator is None else generator.device
         if random_bases := not isinstance(snapshots, Sized):
             check_positive(snapshots=snapshots)
             needed = BYTES_PER_OUTCOME * int(snapshots) * n_wires
@@ -121,15 +119,17 @@ class ClassicalShadow:
                     f"{snapshots:,} snapshots of {n_wires} wires need {needed / 2**30:,.1f} GiB, "
                     "which is more than is free; take fewer"
                 )
-            snapshots = torch.randint(3, (snapshots, n_wires), dtype=torch.uint8, **draw)
+            rng = np.random.default_rng(sampling.draw_seed(generator))
+            snapshots = rng.integers(3, size=(snapshots, n_wires), dtype=np.uint8)
         bases = _as_bases(snapshots)
         if bases.shape[1] != n_wires:
             raise ValueError(f"bases has {bases.shape[1]} columns but there are {n_wires} wires")
         bits = np.empty_like(bases)
         for wires, state in states:
-            uniforms = torch.rand(len(bases), len(wires), dtype=torch.float32, **draw)
             columns = wires if len(wires) < n_wires else slice(None)
-            bits[:, columns] = sampling.sample(state, bases[:, columns], uniforms.numpy(force=True))
+            bits[:, columns] = sampling.sample(
+                state, bases[:, columns], sampling.draw_seed(generator)
+            )
         return cls(bases, bits, random_bases=random_bases)
 
     @property
@@ -276,7 +276,8 @@ def _as_codes(name: str, given: Any, n_codes: int, meaning: str) -> Array:
         raise ValueError(f"{name} must hold numbers, {meaning}; got dtype {array.dtype}")
     with np.errstate(invalid="ignore"):
         codes = array.astype(np.uint8, order="C")
-    if (wrong := (codes != array) | (codes >= n_codes)).any():
+    if codes.max() >= n_codes or not np.array_equal(codes, array):
+        wrong = (codes != array) | (codes >= n_codes)
         snapshot, wire = divmod(int(wrong.argmax()), array.shape[1])
         raise ValueError(f"{name}[{snapshot}, {wire}] is {array[snapshot, wire]}; give {meaning}")
     codes.flags.writeable = False

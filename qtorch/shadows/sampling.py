@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from qtorch.engine.cpu import threads
@@ -21,30 +22,35 @@ THREADED_DRAWS = 1 << 16
 _vectorised = partial(kernel, fastmath=True, _nrt=False)
 
 
-def sample(state: Tensor, bases: Array, uniforms: Array) -> Array:
+def draw_seed(generator: torch.Generator | None) -> int:
+    device = "cpu" if generator is None else generator.device
+    return int(torch.randint(1 << 62, (), generator=generator, device=device))
+
+
+def sample(state: Tensor, bases: Array, seed: int) -> Array:
     """Joint outcomes (snapshots, wires) for the first wires of a state (2**n,) of any norm.
 
-    They are a function of `uniforms`, one draw from [0, 1) per outcome, whatever the threads do.
+    They are a function of `seed`, whatever the threads do.
     """
     amplitudes = state.numpy(force=True)
-    if not 0 < np.abs(amplitudes).max() < np.inf:
+    if not 0 < (largest := np.abs(amplitudes).max()) < np.inf:
         raise ValueError("the state is zero or holds NaN or infinity; check the circuit's weights")
-    amplitudes = amplitudes / np.abs(amplitudes).max()
-    bases, uniforms = np.array(bases, order="C"), np.ascontiguousarray(uniforms)
+    bases, size = np.ascontiguousarray(bases), len(amplitudes)
+    bases.flags.writeable = False  # one type, so one compilation
     bits = np.empty_like(bases)
 
     def walk(members: Array) -> None:
-        real, imag = np.empty((2, 2 * len(amplitudes)), amplitudes.real.dtype)
-        real[len(amplitudes) :], imag[len(amplitudes) :] = amplitudes.real, amplitudes.imag
-        _walk(real, imag, members, bases, uniforms, bits)
+        real, imag = np.empty((2, 2 * size), amplitudes.real.dtype)
+        np.divide(amplitudes.real, largest, out=real[size:])
+        np.divide(amplitudes.imag, largest, out=imag[size:])
+        _walk(real, imag, members, bases, seed, bits)
 
     workers = threads.available() if bases.size >= THREADED_DRAWS else 1
     if workers == 1:
         walk(np.arange(len(bases)))
         return bits
     # Snapshots that differ in their first bases share next to no work.
-    prefix = np.ravel_multi_index(tuple(bases[:, :2].T), (3,) * min(2, bases.shape[1]))
-    shares = np.array_split(np.argsort(prefix.astype(np.uint8), kind="stable"), workers)
+    shares = np.array_split(np.lexsort(bases[:, :3].T[::-1]), workers)
     with ThreadPoolExecutor(workers) as pool:
         list(pool.map(walk, shares))
     return bits
@@ -89,9 +95,16 @@ def _zero_chances(real: Array, imag: Array, size: int) -> tuple[float, float, fl
 
 
 @kernel
-def _walk(
-    real: Array, imag: Array, members: Array, bases: Array, uniforms: Array, bits: Array
-) -> None:
+def _uniform(seed: int, index: int) -> float:
+    """Draw `index` of the SplitMix64 stream, in [0, 1). The walk needs them out of order."""
+    z = np.uint64(seed) + np.uint64(index) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return np.int64((z ^ z >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
+
+
+@kernel
+def _walk(real: Array, imag: Array, members: Array, bases: Array, seed: int, bits: Array) -> None:
     """Depth first. A node is a range of `members`; a state of s amplitudes lies at [s, 2 s)."""
     n_wires, full = bases.shape[1], len(real) // 2
     pending = np.empty((6 * n_wires + 1, 4), np.int64)  # wire, branch taken, first, last
@@ -108,7 +121,7 @@ def _walk(
         for place in range(first, last):
             snapshot = members[place]
             basis = bases[snapshot, wire]
-            bit = uniforms[snapshot, wire] * chances[3] >= chances[basis]
+            bit = _uniform(seed, snapshot * n_wires + wire) * chances[3] >= chances[basis]
             bits[snapshot, wire], branch = bit, 2 * basis + bit
         if wire + 1 == n_wires:
             continue

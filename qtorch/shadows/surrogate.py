@@ -10,6 +10,7 @@ from qtorch.circuits.parts import check_positive
 from qtorch.layer import QuantumLayer
 from qtorch.shadows import tapes
 from qtorch.shadows.counting import Array
+from qtorch.shadows.sampling import draw_seed
 from qtorch.shadows.series import FourierSeries, check_system
 from qtorch.shadows.spectrum import Spectrum, read_spectrum
 from qtorch.shadows.weighting import check_input
@@ -52,7 +53,8 @@ class FourierSurrogate(FourierSeries):
     ) -> None:
         if inputs is not None and n_frequencies is None:
             raise ValueError("the exact fit chooses its own grid; with inputs, give n_frequencies")
-        spectrum, rng = _spectrum_of(layer, n_features, inputs), _numpy_generator(generator)
+        spectrum = _spectrum_of(layer, n_features, inputs)
+        rng = np.random.default_rng(draw_seed(generator))
         if n_frequencies is None and not spectrum.has_grid:
             raise ValueError(
                 "the circuit reads x at scales that share no period, so no grid fits it; pass "
@@ -85,7 +87,7 @@ class FourierSurrogate(FourierSeries):
         if not isinstance(y, Tensor) or y.is_complex() or y.shape[:1] != x.shape[:1]:
             got = f"{y.dtype} {tuple(y.shape)}" if isinstance(y, Tensor) else type(y).__name__
             raise ValueError(f"y must be a real tensor with {len(x)} rows like x, got {got}")
-        rng = _numpy_generator(generator)
+        rng = np.random.default_rng(draw_seed(generator))
         series = FourierSeries(
             *_frequencies(layer, spectrum, n_frequencies, y.shape[1:], rng), y.shape[1:]
         )
@@ -162,13 +164,6 @@ def _rms(values: Tensor) -> float:
     return float(values.square().mean().sqrt())
 
 
-def _numpy_generator(generator: torch.Generator | None) -> np.random.Generator:
-    device = "cpu" if generator is None else generator.device
-    return np.random.default_rng(
-        int(torch.randint(1 << 62, (), generator=generator, device=device))
-    )
-
-
 def _spectrum_of(layer: QuantumLayer, n_features: int | None, inputs: Tensor | None) -> Spectrum:
     if not isinstance(layer, QuantumLayer):
         raise TypeError(
@@ -218,9 +213,9 @@ def _frequencies(
     if size < spectrum.size:
         halves = [spectrum.sample(size, rng) @ directions, 0 * directions[:1]]
     else:
-        # Every output repeats the work on the second half, so the first is the larger.
+        # Every output repeats the work on the second half, so it weighs more in the cost.
         reached = np.cumprod([2 * degree + 1 for degree in degrees])
-        cut = 1 + int(np.searchsorted(reached, math.sqrt(size * math.prod(output_shape))))
+        cut = 1 + int(np.argmin(reached + size / reached * (1 + math.prod(output_shape) / 2)))
         halves = [_box(degrees[part]) @ directions[part] for part in (slice(cut), slice(cut, None))]
     dtype, device = layer._placement(None)
     first, second = (torch.tensor(half, dtype=dtype, device=device) for half in halves)

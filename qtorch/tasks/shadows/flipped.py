@@ -77,11 +77,12 @@ class FlippedTask(ComponentTask):
         findings.tables[f"Means over {self.n_records} independent records"] = rows
         held = min(row["bound held"] for row in rows)
         findings.metrics |= {f"test/{name}_shadowed": shadowed[-1], "test/bound_held": held}
+        margin = 2 * (self.confidence * (1 - self.confidence) / self.n_records) ** 0.5
         findings.notes.append(
-            f"The bound promises to hold on all inputs at once in {self.confidence:.0%} of records."
-            f" At every size it held on all test inputs in at least {held:.1%} of {self.n_records},"
-            " and the Pauli intervals behind it all held in at least "
-            f"{min(row['Pauli intervals held'] for row in rows):.1%}."
+            f"The bound promises to hold on all inputs at once in {self.confidence:.0%} of "
+            f"records. At the worst size it held on all test inputs in {held:.1%} of "
+            f"{self.n_records}. The Pauli intervals behind it have almost no slack, so the share "
+            f"of records in which they all hold scatters about the promise, by {margin:.1%}."
         )
         return findings
 

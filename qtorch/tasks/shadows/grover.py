@@ -58,7 +58,7 @@ def compare(n_wires: int) -> dict[str, float]:
     x = torch.pi * torch.tensor(hidden) + spread * torch.randn(256, n_wires)
     exact, grid = layer(x), FourierSurrogate(layer)
     queries = 2 * torch.pi * torch.rand(QUERY_BUDGET, n_wires)
-    sampled = FourierSurrogate(layer, n_frequencies=QUERY_BUDGET // 3, inputs=queries)
+    sampled = FourierSurrogate(layer, n_frequencies=grid.n_queries, inputs=queries)
     outputs = {
         "grid": grid(x),
         f"{QUERY_BUDGET:,} queries": sampled(x),
