@@ -105,19 +105,23 @@ def to_blocks(operations: Iterable[Operation], frame: Frame, keep_phase: bool) -
         if isinstance(operation, Cnot):
             frame.cnot(operation.control, operation.target)
             continue
-        for rotation in _without_lone_control(operation):
-            block = _in_frame(rotation, frame)
+        for block in _without_few_controls(_in_frame(operation, frame)):
             if not global_phase.absorb(block):
                 _fuse(blocks, block)
     return [block for block in blocks + [global_phase] * keep_phase if block.rotations]
 
 
-def _without_lone_control(rotation: Rotation) -> list[Rotation]:
-    """A phase on one wire is RZ and a global phase, and RZ fuses with its neighbours."""
-    if rotation.target is not None or len(rotation.controls) != 1:
-        return [rotation]
-    half = rotation.angle * 0.5
-    return [Rotation(Z, rotation.controls[0], -half), Rotation(Z, None, half)]
+def _without_few_controls(block: Block) -> list[Block]:
+    """A phase on one or two wires as uncontrolled Z rotations, which fuse and merge.
+
+    Each control contributes the projector (1 - Z) / 2.
+    """
+    if block.sign or not 1 <= len(block.controls) <= 2:
+        return [block]
+    terms = [(block.sign, block.rotations[0][1])]
+    for mask in block.controls:
+        terms = [t for sign, a in terms for t in ((sign, a * 0.5), (sign ^ mask, a * -0.5))]
+    return [Block(0, sign, (), [(Z, angle)]) for sign, angle in terms]
 
 
 def _in_frame(rotation: Rotation, frame: Frame) -> Block:

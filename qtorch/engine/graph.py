@@ -19,6 +19,9 @@ COPIES = {"clone", "contiguous"}
 SELECTIONS = COPIES | {"__getitem__", "select", "narrow", "unbind", "split", "chunk", "T", "t"}
 SELECTIONS |= {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose"}
 SELECTIONS |= {"permute", "movedim", "expand", "repeat", "flip", "roll"}
+ELEMENTWISE = {"mul", "div", "add", "sub", "pow", "__rdiv__", "__rsub__", "square", "sqrt", "abs"}
+ELEMENTWISE |= {"sin", "cos", "tan", "tanh", "sigmoid", "exp", "log", "neg", "asin", "acos", "atan"}
+ELEMENTWISE |= {"arcsin", "arccos", "arctan"}
 SIZES = {"shape", "size", "__len__", "numel", "nelement"}
 METADATA = {"dim", "ndim", "dtype", "device", "is_cuda", "is_complex", "is_floating_point"}
 METADATA |= {"requires_grad", "layout"}
@@ -54,7 +57,8 @@ class Node(NamedTuple):
     kwargs: dict[str, Any]
     reads: list[int]
     writes: list[int]
-    shapes: list[torch.Size] | None  # to verify on replay; None if the node is only a view
+    shapes: list[torch.Size] | None  # to verify on replay; None if they cannot depend on data
+    elementwise: bool
 
 
 class Graph(TorchFunctionMode):
@@ -141,13 +145,24 @@ class Graph(TorchFunctionMode):
         views = None
         if len(inputs) == 1 and args and args[0] is inputs[0] and inputs[0].is_floating_point():
             views = self._resolve(name, func, reads[0], args[1:], kwargs, outputs)
-        rowwise = not self._rowwise.isdisjoint(reads)
-        keeps_rows = rowwise and views is not None and _keeps_rows(name, args, kwargs)
+        simple = all(isinstance(argument, Tensor | int | float) for argument in args) and not kwargs
+        elementwise = views is None and name in ELEMENTWISE and simple
+        keeps_rows = rowwise = not self._rowwise.isdisjoint(reads)
+        if elementwise:
+            keeps_rows &= all(self._broadcasts_by_row(slot, outputs[0]) for slot in reads)
+        else:
+            keeps_rows &= views is not None and _keeps_rows(name, args, kwargs)
         self.uses_batch_size |= rowwise and not keeps_rows
         writes = [self._add(out, views[k] if views else None) for k, out in enumerate(outputs)]
         self._rowwise.update(writes if keeps_rows else ())
-        shapes = None if views is not None else [output.shape for output in outputs]
-        self.nodes.append(Node(func, slotted[0], slotted[1], reads, writes, shapes))
+        shapes = None if views is not None or elementwise else [output.shape for output in outputs]
+        self.nodes.append(Node(func, slotted[0], slotted[1], reads, writes, shapes, elementwise))
+
+    def _broadcasts_by_row(self, slot: int, output: Tensor) -> bool:
+        value = self.values[slot]
+        if slot in self._rowwise:
+            return value.dim() == output.dim()
+        return value.dim() < output.dim() or value.shape[:1] == (1,)
 
     def _resolve(
         self,
@@ -175,7 +190,7 @@ class Graph(TorchFunctionMode):
         return None
 
     def needed_for(self, slots: Sequence[int]) -> list[Node]:
-        """Every node that is more than a view, and the views that they or the slots read."""
+        """The nodes behind the slots, and all that may be random or have a varying shape."""
         needed, kept = set(slots), []
         for node in reversed(self.nodes):
             if node.shapes is not None or not needed.isdisjoint(node.writes):
@@ -186,7 +201,7 @@ class Graph(TorchFunctionMode):
 
 def replay(nodes: Sequence[Node], values: dict[int, Tensor]) -> bool:
     """Fill `values`. False means that a shape depends on the data, so the trace does not apply."""
-    for function, args, kwargs, _, writes, shapes in nodes:
+    for function, args, kwargs, _, writes, shapes, _ in nodes:
         result = function(*_fill(args, values), **_fill(kwargs, values))
         outputs = [result] if isinstance(result, Tensor) else result
         if shapes is not None and shapes != [output.shape for output in outputs]:

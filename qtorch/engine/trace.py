@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.engine import driver
+from qtorch.engine.columns import Columns
 from qtorch.engine.graph import Graph, replay
 from qtorch.engine.layout import Layout, Source
 from qtorch.engine.operations import Angle
@@ -60,16 +61,18 @@ class Trace:
         self._n_discarded = tape.n_discarded
         slots = list(map(graph.slot, tape.tensors))
         sources = [e.source for e in tape.entries if isinstance(e, Entry) and e.source]
-        roots: dict[tuple[int, bool], int] = {}
-        found = []
-        for slot, source in zip(slots, sources, strict=True):
-            root, per_sample, elements, scale, offset = _origin(graph, slot, source.per_sample)
-            number = roots.setdefault((root, per_sample), len(roots))
-            found += [(number, element, scale, offset) for element in elements]
-        self._layout = Layout(
-            [Source(tuple(graph.values[slot].shape[int(own) :]), own) for slot, own in roots]
+        finder = Columns(graph, tape.batch)
+        columns = [
+            column
+            for slot, source in zip(slots, sources, strict=True)
+            for column in finder.of(slot, source.per_sample)
+        ]
+        self._bundles = finder.finish()
+        roots = {root: k for k, root in enumerate(dict.fromkeys(c[:2] for c in columns))}
+        self._layout = Layout([Source(finder.shape(*root), root[1]) for root in roots])
+        angles = (
+            Angle(self._layout.column(roots[c[:2]], c.element), c.scale, c.offset) for c in columns
         )
-        angles = (Angle(self._layout.column(*where), a, b) for *where, a, b in found)
         steps = to_steps(tape.entries, angles, (Angle(offset=number) for number in tape.numbers))
         self._program = compile_program(
             tape.n_wires + tape.n_discarded, steps, readout, tape.initial is None
@@ -78,6 +81,7 @@ class Trace:
         self._matrices = list(map(graph.slot, tape.matrices))
         self._initial = [] if tape.initial is None else [graph.slot(tape.initial)]
         wanted = self._roots + self._matrices + self._initial
+        wanted += [slot for bundle in self._bundles for slot in bundle.reads]
         self._nodes = graph.needed_for(wanted)
 
         # Parameters are looked up by name at each call, so `functional_call` can swap them.
@@ -107,10 +111,10 @@ class Trace:
             return None
         return self.finish(values, x, settings) if replay(self._nodes, values) else None
 
-    def finish(
-        self, values: Mapping[int, Tensor] | Sequence[Tensor], x: Tensor | None, settings: Settings
-    ) -> Tensor:
+    def finish(self, values: dict[int, Tensor], x: Tensor | None, settings: Settings) -> Tensor:
         """Run the circuit on the values of the graph's slots."""
+        for bundle in self._bundles:
+            values[bundle.slot] = bundle.run(values)
         inputs = Inputs(
             *self._layout.gather([values[slot] for slot in self._roots], settings),
             [values[slot] for slot in self._matrices],
@@ -118,21 +122,6 @@ class Trace:
         )
         batch = x.shape[0] if self._batch is None else self._batch  # type: ignore[union-attr]
         return execute(self._program, inputs, batch, self._n_discarded, settings)
-
-
-def _origin(graph: Graph, slot: int, per_sample: bool) -> tuple[int, bool, list[int], float, float]:
-    """A gate's angles as (root, whether per sample, elements of a row, scale, offset)."""
-    view, index = graph.views[slot], graph.index(slot).numpy()
-    if not per_sample:
-        return view.root, False, index.ravel().tolist(), view.scale, view.offset
-    index, root = index.reshape(len(index), -1), graph.values[view.root]
-    if (index == index[0]).all():
-        return view.root, False, index[0].tolist(), view.scale, view.offset
-    if root.shape[:1] == (len(index),):
-        within_row = index - np.arange(len(index))[:, None] * (root.numel() // len(index))
-        if (within_row == index[0]).all():
-            return view.root, True, index[0].tolist(), view.scale, view.offset
-    return slot, True, list(range(index.shape[1])), 1.0, 0.0
 
 
 def _leaves(snapshot: Snapshot) -> list[tuple[Any, Any]]:
@@ -217,7 +206,7 @@ class TraceCache:
             return tape.run(readout)
         self.reason = None
         self._traces = [(_key(x, readout, settings), trace), *self._traces[: MAX_TRACES - 1]]
-        return trace.finish(graph.values, x, settings)
+        return trace.finish(dict(enumerate(graph.values)), x, settings)
 
 
 def _key(x: Tensor | None, readout: Readout, settings: Settings) -> Hashable:

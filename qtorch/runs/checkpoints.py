@@ -3,16 +3,16 @@
 Beside Lightning's entries, the key "qtorch" holds the format's version and the resolved config.
 """
 
+import functools
+import importlib
 import io
 import pickle
-import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from hydra.utils import get_object, instantiate
 from lightning import LightningDataModule, seed_everything
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.utilities.seed import isolate_rng
@@ -61,8 +61,32 @@ class CheckpointIO(TorchCheckpointIO):
 
 
 def build(node: Any) -> Any:
-    """Instantiate a resolved config. Its strings are taken literally."""
-    return instantiate(_escaped(node), _convert_="all")
+    """Instantiate a resolved config, with Hydra's `_target_`, `_args_` and `_partial_`.
+
+    Hydra's own function would resolve "${...}" once more, even in a column's name or a checkpoint.
+    """
+    if isinstance(node, list | tuple):
+        return [build(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    options = {key: build(value) for key, value in node.items()}
+    if "_target_" not in options:
+        return options
+    name, arguments = options.pop("_target_"), options.pop("_args_", [])
+    is_partial = options.pop("_partial_", False)
+    call = functools.partial(_locate(name), *arguments, **options)
+    try:
+        return call if is_partial else call()
+    except TypeError as error:
+        raise ValueError(f"cannot build {name} from the config: {error}") from error
+
+
+def _locate(name: str) -> Any:
+    module, _, attribute = name.rpartition(".")
+    try:
+        return getattr(importlib.import_module(module), attribute)
+    except AttributeError as error:
+        raise ValueError(f"_target_ {name!r} does not exist: {error}") from error
 
 
 def build_task(config: Config) -> Any:
@@ -97,7 +121,7 @@ def _check_targets(node: Any, trusted: Sequence[str]) -> None:
                 f"the checkpoint asks to build {name!r}; if that code is yours, allow it with "
                 f"--trust {name.partition('.')[0]}"
             )
-        target = get_object(name)
+        target = _locate(name)
         is_module = isinstance(target, type) and issubclass(target, nn.Module | LightningDataModule)
         if not (is_module and _within(target.__module__, trusted)):
             raise ValueError(f"the checkpoint asks to call {name!r}, which is not a module class")
@@ -108,12 +132,3 @@ def _check_targets(node: Any, trusted: Sequence[str]) -> None:
 
 def _within(name: str, packages: Sequence[str]) -> bool:
     return any(f"{name}.".startswith(f"{package}.") for package in packages)
-
-
-def _escaped(node: Any) -> Any:
-    if isinstance(node, dict):
-        return {key: _escaped(value) for key, value in node.items()}
-    if isinstance(node, list | tuple):
-        return [_escaped(value) for value in node]
-    # OmegaConf reads "\${" as text, and halves the backslashes that come before it.
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", node) if isinstance(node, str) else node

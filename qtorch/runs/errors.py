@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hydra.errors import InstantiationException
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 _MISTAKES = (ValueError, OSError, MemoryError, ImportError, FloatingPointError)
@@ -14,10 +13,6 @@ _MISTAKES = (ValueError, OSError, MemoryError, ImportError, FloatingPointError)
 def explain(error: BaseException) -> str:
     if isinstance(error, MissingMandatoryValue):
         return f"{error.full_key} has no value; add {error.full_key}=... to the command"
-    while isinstance(error, InstantiationException | ImportError) and error.__cause__:
-        if isinstance(error, ImportError) and "Error loading" not in str(error):
-            break
-        error = error.__cause__
     return str(error) or type(error).__name__
 
 
@@ -26,7 +21,7 @@ def plain_errors() -> Iterator[None]:
     """HYDRA_FULL_ERROR=1 keeps the traceback."""
     try:
         yield
-    except (*_MISTAKES, InstantiationException, OmegaConfBaseException) as error:
+    except (*_MISTAKES, OmegaConfBaseException) as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
         sys.exit(f"error: {explain(error)}")

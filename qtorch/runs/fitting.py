@@ -92,14 +92,10 @@ def _make_trainer(
     ]
     if options["enable_progress_bar"]:
         own.append(callbacks.TrainingBar(refresh_rate=20))
-    own += [checkpoints.build(callback) for callback in options.pop("callbacks")]
-    return Trainer(
-        **options,
-        callbacks=own,
-        logger=logger,
-        plugins=[checkpoints.CheckpointIO(config)],
-        default_root_dir=run.path,
-    )
+    own += options["callbacks"]
+    options |= {"callbacks": own, "logger": logger, "default_root_dir": run.path}
+    options["plugins"] = [checkpoints.CheckpointIO(config)]
+    return checkpoints.build({"_target_": "lightning.Trainer", **options})
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 Step = Callable[[], Sequence[Any]]  # one timed call; returns the arrays that must agree
 OURS = "qtorch"
-SECONDS_PER_CONTENDER = 1.0
+SECONDS_PER_CONTENDER = 0.5
 
 
 @dataclass
@@ -26,6 +26,7 @@ class Case:
     contenders: dict[str, Callable[[], Step]]  # builders, starting with "qtorch"
     tolerance: float | None = 1e-3  # times max(largest entry, 0.1); None if results must differ
     factors: dict[str, float] = field(default_factory=dict)  # for a peer that ran 1 / factor of it
+    finish: Callable[[np.ndarray], np.ndarray] = np.asarray  # untimed, on a peer's results
     seconds: dict[str, float] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 
@@ -62,8 +63,9 @@ def measure(case: Case, device: str, skip: Sequence[str] = ()) -> None:
             )
             continue
         case.seconds[name] *= case.factors.get(name, 1)
-        print(f"{case.name:32}{name:24}{1e3 * case.seconds[name]:12.3f} ms", flush=True)
+        print(f"{case.name:52}{name:24}{1e3 * case.seconds[name]:12.3f} ms", flush=True)
         arrays = [r.numpy(force=True) if torch.is_tensor(r) else np.asarray(r) for r in results]
+        arrays = arrays if name == OURS else list(map(case.finish, arrays))
         reference = reference or arrays
         if case.tolerance is None:
             continue

@@ -91,6 +91,16 @@ def test_many_passes_and_threads(seed, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_long_diagonal_runs(seed, monkeypatch):
+    monkeypatch.setattr(cpu_runner, "TILE_BITS", [2, 5, 12][seed % 3])
+    names = ["rzz", "cp", "cz", "multirz", "rz", "cnot"] * 3 + ["u3"]
+    batch = [1, 2, 8, 70][seed % 4]
+    check_against_qiskit(
+        "numba", 40_000 + seed, 4 + seed // 2, batch, 150, torch.float64, names=names
+    )
+
+
 @pytest.mark.parametrize("deterministic", [False, True])
 @pytest.mark.parametrize("seed", range(4))
 def test_many_passes_on_triton(seed, deterministic, monkeypatch):

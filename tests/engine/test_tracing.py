@@ -59,6 +59,11 @@ TRACEABLE = {
     "reversed batch": lambda m, x: x.flip(0)[:, 0],
     "first row": lambda m, x: x[0, 1],
     "product": lambda m, x: x[:, 0] * m.weight[2] + torch.atan(x[:, 1]),
+    "nested products": lambda m, x: (
+        2 * ((3 - x[:, 0]) * (m.weight[1].cos() * x[:, 1:2])[:, 0]).sin()
+    ),
+    "scaled input": lambda m, x: (x.tanh() * m.weight)[:, 2] / (2 + m.weight[0] ** 2),
+    "outer product": lambda m, x: (x[:, :1] * x[:, 1]).sum(0),
     "batch statistics": lambda m, x: (x - x.mean(0))[:, 0] / len(x),
     "dropout": lambda m, x: m.inner(x)[:, 0],
     "noise": lambda m, x: x[:, 0] + torch.randn(()),
@@ -176,6 +181,30 @@ def test_change_is_noticed(name, monkeypatch):
     check(layer)
     change(layer.circuit, monkeypatch)
     check(layer)
+
+
+def test_per_gate_arithmetic_runs_in_a_few_bundles():
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.randn(2, 30))
+
+        def angle(self, x, k):
+            return (k * x[:, k] - 1) * self.weight[0, k] * x[:, k - 1].atan() + self.weight[1, k]
+
+        def forward(self, qdev, x):
+            for k in range(1, 30):
+                qdev.ry(k, self.angle(x, k))
+
+    layer, x = QuantumLayer(Scaled(), 30).double(), torch.randn(7, 30).double()
+    layer(x[:3])
+    with count_recordings() as record, torch.profiler.profile() as profile:
+        output = layer(x)
+    expected = torch.stack([layer.circuit.angle(x, k).cos() for k in range(1, 30)], 1)
+    assert_close(output[:, 1:], expected)
+    assert_close(*(torch.autograd.grad(y.sum(), layer.circuit.weight) for y in (output, expected)))
+    assert record.call_count == 0
+    assert sum(event.name == "aten::atan" for event in profile.events()) == 1
 
 
 def test_closure_and_counter():

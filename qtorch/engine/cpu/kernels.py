@@ -19,6 +19,7 @@ Array = NDArray[Any]
 Vector = Any  # a `Lanes` value
 Pair = tuple[Vector, Vector]  # real and imaginary part
 Quaternion = tuple[Vector, Vector, Vector, Vector]
+MIN_MERGED_RUN = 8  # fewer diagonal blocks are cheaper one by one
 ALL_LANES = (1 << LANES) - 1
 
 
@@ -30,10 +31,10 @@ class Job(NamedTuple):
     readings: Array  # (parts, groups, outputs, LANES): expectations, or their cotangents
     shared_gradients: Array  # (workers, shared angles, LANES)
     own_gradients: Array  # (parts, groups, per-sample angles, LANES)
-    tiles: Array  # scratch, (workers, 2 * rows per tile, 2, LANES)
+    tiles: Array  # scratch, (workers, 3 * rows per tile, 2, LANES): psi, adjoint, phases
     quaternions: Array  # scratch, (workers, blocks, 4, LANES)
     torques: Array  # scratch, (workers, blocks, 3, LANES)
-    control_lanes: Table  # scratch, (workers, 64)
+    integers: Table  # scratch, (workers, at least 64 and rows per tile)
     n_shared: int
     n_own: int
     sample_bits: int
@@ -51,45 +52,45 @@ def kernel(function: Callable[..., Any], **options: bool) -> Any:
 
 # Helpers allocate nothing, so they need no reference counts, which threads would fight over.
 _helper = partial(numba.njit, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-_inline = partial(_helper, forceinline=True)
+inline = partial(_helper, forceinline=True)
 
 
-@_inline()
+@inline()
 def _get(state: Array, row: int) -> Pair:
     return load(state, 2 * row), load(state, 2 * row + 1)
 
 
-@_inline()
+@inline()
 def _put(state: Array, row: int, value: Pair) -> None:
     store(state, 2 * row, value[0])
     store(state, 2 * row + 1, value[1])
 
 
-@_inline()
+@inline()
 def _shuffled(value: Pair, address: int, sample_bits: int) -> Pair:
     """Undo the address's lane bits, so that lane 0 holds the address itself."""
     mask = address << sample_bits & LANES - 1
     return (shuffle(value[0], mask), shuffle(value[1], mask)) if mask else value
 
 
-@_inline()
+@inline()
 def _where(lanes: int, new: Pair, old: Pair) -> Pair:
     return select(lanes, new[0], old[0]), select(lanes, new[1], old[1])
 
 
-@_inline()
+@inline()
 def _dot(a: Pair, b: Pair) -> Vector:
     """Re(conj(a) b)."""
     return a[0] * b[0] + a[1] * b[1]
 
 
-@_inline()
+@inline()
 def _cross(a: Pair, b: Pair) -> Vector:
     """Im(conj(a) b)."""
     return a[0] * b[1] - a[1] * b[0]
 
 
-@_inline()
+@inline()
 def _odd_lanes(mask: int, base: int, sample_bits: int) -> int:
     """Bit l is the parity of `mask` with lane l's address in the row at `base`."""
     low = mask << sample_bits
@@ -97,17 +98,17 @@ def _odd_lanes(mask: int, base: int, sample_bits: int) -> int:
     return lanes ^ -parity(mask & base)
 
 
-@_inline()
+@inline()
 def _negate(lanes: int, value: Vector) -> Vector:
     return select(lanes, value * -1.0, value)
 
 
-@_inline()
+@inline()
 def _share(count: int, part: int, parts: int) -> range:
     return range(count * part // parts, count * (part + 1) // parts)
 
 
-@_inline()
+@inline()
 def _active_lanes(row: int, controls: Table, control_lanes: Table) -> int:
     lanes = ALL_LANES
     for index in range(len(controls)):
@@ -115,7 +116,7 @@ def _active_lanes(row: int, controls: Table, control_lanes: Table) -> int:
     return lanes
 
 
-@_inline()
+@inline()
 def _mix(tile: Array, i: int, j: int, a: Pair, b: Pair, q: Quaternion, lanes: int) -> None:
     """Rows (i, j) <- (w - i (x X + y Y + z Z)) (a, b) in the given lanes."""
     (w, x, y, z), (ar, ai), (br, bi) = q, a, b
@@ -125,7 +126,7 @@ def _mix(tile: Array, i: int, j: int, a: Pair, b: Pair, q: Quaternion, lanes: in
     _put(tile, j, _where(lanes, bottom, b))
 
 
-@_inline()
+@inline()
 def _rotate_pairs(
     tile: Array,
     block: Table,
@@ -136,7 +137,7 @@ def _rotate_pairs(
     backward: bool,
 ) -> tuple[Vector, Vector, Vector]:
     """Apply a block. Backward, also to the adjoint, returning Im <adjoint| sigma |psi>."""
-    pair, sign, adjoint = block[0], block[1], len(tile) // 2
+    pair, sign, adjoint = block[0], block[1], len(tile) // 3
     below = (pair & -pair) - 1
     tx = ty = tz = zeros(tile)
     for count in range(block[3] // 2):
@@ -158,7 +159,7 @@ def _rotate_pairs(
     return tx, ty, tz
 
 
-@_inline()
+@inline()
 def _rotate_phases(
     tile: Array,
     block: Table,
@@ -169,7 +170,7 @@ def _rotate_phases(
     backward: bool,
 ) -> tuple[Vector, Vector, Vector]:
     """`_rotate_pairs` for a diagonal block, which needs no partner rows."""
-    sign, adjoint = block[1], len(tile) // 2
+    sign, adjoint = block[1], len(tile) // 3
     zero = tz = zeros(tile)
     for i in range(block[3]):
         lanes = _active_lanes(i, controls, control_lanes) if controlled else ALL_LANES
@@ -185,7 +186,7 @@ def _rotate_phases(
     return zero, zero, tz
 
 
-@_inline()
+@inline()
 def _turn(job: Job, group: int, angle: int) -> Pair:
     row = angle if angle < job.n_shared else angle + group * job.n_own
     return load(job.cos, row), load(job.sin, row)
@@ -245,10 +246,10 @@ def _move_tile(
             _put(state, address >> lane_bits, _shuffled(_get(tile, i), address, sample_bits))
 
 
-@_inline()
+@inline()
 def _run_block(tables: Tables, job: Job, worker: int, k: int, base: int, backward: bool) -> None:
     block, tile, bound = tables.blocks[k], job.tiles[worker], job.quaternions[worker]
-    controls, lanes = tables.controls[block[4] : block[5]], job.control_lanes[worker]
+    controls, lanes = tables.controls[block[4] : block[5]], job.integers[worker]
     for index in range(len(controls)):
         lanes[index] = _odd_lanes(controls[index, 1], base, job.sample_bits)
     # In odd lanes the wire's values are exchanged, which negates Y and Z. The inverse negates all.
@@ -275,12 +276,80 @@ def _run_block(tables: Tables, job: Job, worker: int, k: int, base: int, backwar
         store(torque, 3 * k + 2, load(torque, 3 * k + 2) + _negate(odd, tz))
 
 
-@_inline()
+@inline()
+def _diagonal_run(blocks: Table, k: int, step: int, limit: int) -> int:
+    """How many uncontrolled diagonal blocks follow each other from block k."""
+    run = 0
+    while run < limit and not blocks[k, 0] and blocks[k, 4] == blocks[k, 5]:
+        run, k = run + 1, k + step
+    return run
+
+
+@inline()
+def _times(a: Pair, b: Pair) -> Pair:
+    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+
+
+@_helper()
+def _run_merged(
+    blocks: Table, job: Job, worker: int, first: int, last: int, base: int, backward: bool
+) -> None:
+    """Apply a run of diagonal blocks in one sweep.
+
+    Their joint phases are a Walsh-Hadamard transform, with products for sums, of their own phases
+    placed at their sign masks. Their torques are the same transform of Im(conj(adjoint) psi).
+    Both skip the stretches that no mask falls in. `used` marks each level's others by a bit.
+    """
+    tile, bound, torque = job.tiles[worker], job.quaternions[worker], job.torques[worker]
+    rows, adjoint, used = blocks[first, 3], len(tile) // 3, job.integers[worker]
+    table, zero = tile[2 * adjoint :], zeros(tile)
+    for i in range(rows):
+        used[i] = 0
+        _put(table, i, (zero + 1.0, zero))
+    for k in range(first, last):
+        sign, odd = blocks[k, 1] & rows - 1, _odd_lanes(blocks[k, 2], base, job.sample_bits)
+        own = load(bound, 4 * k), _negate(odd if backward else ~odd, load(bound, 4 * k + 3))
+        _put(table, sign, _times(_get(table, sign), own))
+        half = 1
+        while half < rows:
+            used[sign & -2 * half] |= half
+            half *= 2
+    half = 1
+    while half < rows:
+        for start in range(0, rows, 2 * half):
+            for i in range(start, start + half if used[start] & half else start):
+                a, b = _get(table, i), _get(table, i + half)
+                _put(table, i, _times(a, b))
+                _put(table, i + half, (_dot(b, a), _cross(b, a)))
+        half *= 2
+    for i in range(rows):
+        a, phase = _get(tile, i), _get(table, i)
+        _put(tile, i, _times(a, phase))
+        if backward:
+            c = _get(tile, adjoint + i)
+            _put(tile, adjoint + i, _times(c, phase))
+            store(table, i, _cross(c, a))  # over phases that are already used
+    if not backward:
+        return
+    while half > 1:
+        half //= 2
+        for start in range(0, rows, 2 * half):
+            for i in range(start, start + half if used[start] & half else start):
+                u, v = load(table, i), load(table, i + half)
+                store(table, i, u + v)
+                store(table, i + half, u - v)
+    for k in range(first, last):
+        odd = _odd_lanes(blocks[k, 2], base, job.sample_bits)
+        total = _negate(odd, load(table, blocks[k, 1] & rows - 1))
+        store(torque, 3 * k + 2, load(torque, 3 * k + 2) + total)
+
+
+@inline()
 def _adjoint_slot(job: Job, worker: int, group: int) -> int:
     return group if len(job.adjoint) == len(job.psi) else worker
 
 
-@_inline()
+@inline()
 def _run_pass(tables: Tables, job: Job, worker: int, group: int, step: int, backward: bool) -> None:
     first, last, n_bits = tables.passes[step, 0], tables.passes[step, 1], tables.passes[step, 2]
     offsets, tile, psi = tables.offsets[step], job.tiles[worker], job.psi[group]
@@ -294,14 +363,22 @@ def _run_pass(tables: Tables, job: Job, worker: int, group: int, step: int, back
             _move_tile(psi, tile, offsets, base, job.sample_bits, inward)
             if backward:
                 _move_tile(adjoint, tile[len(offsets) :], offsets, base, job.sample_bits, inward)
-            for count in range(last - first if inward else 0):
-                k = last - 1 - count if backward else first + count
-                _run_block(tables, job, worker, k, base, backward)
+            done = 0 if inward else last - first
+            while done < last - first:
+                k, step_sign = (last - 1 - done, -1) if backward else (first + done, 1)
+                run = _diagonal_run(tables.blocks, k, step_sign, last - first - done)
+                if run >= MIN_MERGED_RUN:
+                    start = k - run + 1 if backward else k
+                    _run_merged(tables.blocks, job, worker, start, start + run, base, backward)
+                else:
+                    run = 1
+                    _run_block(tables, job, worker, k, base, backward)
+                done += run
     if backward:
         _unbind(tables, job, worker, group, first, last)
 
 
-@_inline()
+@inline()
 def _same_partner_until(terms: Table, first: int) -> int:
     last = first + 1
     while last < len(terms) and (terms[last, 0], terms[last, 1]) == (
@@ -333,7 +410,7 @@ def _measure(tables: Tables, job: Job, worker: int, group: int) -> None:
             first = last
 
 
-@_inline()
+@inline()
 def _signed_sum(values: Array, size: int, sign: int) -> Vector:
     """Sum of (-1)^parity(i & sign) values[i], in two chains to hide latency."""
     even = odd = zeros(values)
@@ -374,7 +451,7 @@ def _seed(tables: Tables, job: Job, worker: int, group: int) -> None:
             first = last
 
 
-@_inline()
+@inline()
 def _groups_of(job: Job, worker: int) -> range:
     return _share(len(job.psi), worker // job.parts, job.workers // job.parts)
 

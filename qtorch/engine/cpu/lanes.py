@@ -1,6 +1,6 @@
 """A Numba value type for a SIMD vector of 8 floats, with the few operations kernels need.
 
-Numba's disk cache does not notice edits to this file: touch kernels.py after changing it.
+Numba's disk cache does not notice edits to this file: after one, touch the files that use it.
 """
 
 import operator
@@ -70,6 +70,26 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
         builder.store(vector, _pointer(context, builder, signature, args), align=4)
 
     return types.void(array, types.intp, value), emit
+
+
+def _element(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+    return builder.gep(
+        context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]]
+    )
+
+
+@intrinsic
+def peek(_: Any, array: Any, index: Any) -> Any:
+    """Element number `index` of a contiguous array. Not bounds-checked."""
+    return array.dtype(array, types.intp), lambda *emitted: emitted[1].load(_element(*emitted))
+
+
+@intrinsic
+def poke(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        builder.store(args[2], _element(context, builder, signature, args))
+
+    return types.void(array, types.intp, array.dtype), emit
 
 
 @intrinsic

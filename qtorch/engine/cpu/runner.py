@@ -40,9 +40,9 @@ class CpuRun:
             _array(per_sample), shared_values, plan.columns, plan.affine, n_shared,
             self.sample_bits, half,
         )  # fmt: skip
-        n_blocks = len(segment.blocks)
+        n_blocks, tile_rows = len(segment.blocks), plan.tables.offsets.shape[1]
         workers, parts = _divide(groups, rows, n_blocks + len(segment.terms))
-        psi = _aligned_zeros((groups, rows, 2, LANES), dtype)
+        psi = _aligned(np.zeros, (groups, rows, 2, LANES), dtype)
         self.job = kernels.Job(
             psi=psi,
             adjoint=psi,
@@ -51,10 +51,10 @@ class CpuRun:
             readings=np.zeros((parts, groups, len(segment.terms), LANES)),
             shared_gradients=np.zeros((workers, n_shared, LANES)),
             own_gradients=np.zeros((parts, groups, n_own, LANES)),
-            tiles=_aligned_zeros((workers, 2 * plan.tables.offsets.shape[1], 2, LANES), dtype),
+            tiles=_aligned(np.empty, (workers, 3 * tile_rows, 2, LANES), dtype),
             quaternions=np.empty((workers, n_blocks, 4, LANES), dtype),
             torques=np.zeros((workers, n_blocks, 3, LANES)),
-            control_lanes=np.empty((workers, 64), np.int64),
+            integers=np.empty((workers, max(64, tile_rows)), np.int64),
             n_shared=n_shared,
             n_own=n_own,
             sample_bits=self.sample_bits,
@@ -81,9 +81,8 @@ class CpuRun:
         # An adjoint that is made and used up within one launch needs no room for other groups.
         transient = segment.from_zero and segment.terms and job.parts == 1
         n_adjoints = job.workers if transient else len(job.psi)
-        job = job._replace(adjoint=_aligned_zeros((n_adjoints, *job.psi.shape[1:]), self.dtype))
+        job = job._replace(adjoint=_aligned(np.zeros, (n_adjoints, *job.psi.shape[1:]), self.dtype))
         if segment.terms:
-            job.readings[:] = 0
             transfer.move_readings(job.readings, _array(cotangent), self.sample_bits, True)
         else:
             self._write(job.adjoint, cotangent, plan.last_addresses)
@@ -142,7 +141,7 @@ def _array(tensor: Tensor) -> Array:
     return np.ascontiguousarray(tensor.numpy(force=True))
 
 
-def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def _aligned(allocate: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """Each row gets whole cache lines. NumPy asks for huge pages, which torch does not."""
-    raw = np.zeros(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+    raw = allocate(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -transfer.address_of(raw) % CACHE_LINE)

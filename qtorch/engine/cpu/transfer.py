@@ -1,20 +1,39 @@
-"""Numba loops between torch's layout and the kernels' lanes: angles, readings and states."""
+"""Numba loops between torch's layout and the kernels' lanes: angles, readings and states.
+
+They index flat memory, which spares every access the test for a negative index.
+"""
 
 from typing import Any
 
+import numba
 from numpy.typing import NDArray
 
-from qtorch.engine.cpu.kernels import kernel
-from qtorch.engine.cpu.lanes import LANE_BITS, LANES
+from qtorch.engine.cpu.kernels import inline, kernel
+from qtorch.engine.cpu.lanes import LANE_BITS, LANES, peek, poke, store
 from qtorch.engine.plan import Table
 
 Array = NDArray[Any]
+READ_STATE, WRITE_STATE, READ_PROBS, SEED_PROBS = range(4)
 
 
 @kernel
 def address_of(array: Array) -> int:
     """Far cheaper here than through ctypes in Python."""
     return int(array.ctypes.data)
+
+
+@inline()
+def _samples_in(group: int, batch: int, sample_bits: int) -> int:
+    return min(1 << sample_bits, batch - (group << sample_bits))
+
+
+@inline()
+def _total(lanes: Array, vector: int, offset: int, sample_bits: int) -> float:
+    """The sum over the lanes that belong to one sample."""
+    total = peek(lanes, vector * LANES + offset)
+    for copy in range(1, LANES >> sample_bits):
+        total += peek(lanes, vector * LANES + offset + (copy << sample_bits))
+    return total
 
 
 @kernel
@@ -30,15 +49,16 @@ def spread_angles(
     """Fill `half` with the half angles, in the layout of `Job.cos`."""
     for angle in range(n_shared):
         value = shared[~columns[angle]] if columns[angle] < 0 else 0.0
-        for lane in range(LANES):
-            half[angle, lane] = 0.5 * (affine[angle, 0] * value + affine[angle, 1])
-    n_own, width = len(columns) - n_shared, 1 << sample_bits
-    for group in range((len(per_sample) + width - 1) >> sample_bits):
-        for lane in range(LANES):
-            sample = min(group * width + (lane & width - 1), len(per_sample) - 1)
-            for angle in range(n_shared, len(columns)):
-                value = affine[angle, 0] * per_sample[sample, columns[angle]] + affine[angle, 1]
-                half[angle + group * n_own, lane] = 0.5 * value
+        store(half, angle, 0.5 * (affine[angle, 0] * value + affine[angle, 1]))
+    (batch, width), n_own = per_sample.shape, len(columns) - n_shared
+    for group in range(-(-batch >> sample_bits)):
+        last = _samples_in(group, batch, sample_bits) - 1
+        for angle in range(n_shared, len(columns)):
+            scale, offset = 0.5 * affine[angle, 0], 0.5 * affine[angle, 1]
+            start = (group << sample_bits) * width + columns[angle]
+            for lane in range(LANES):
+                value = peek(per_sample, start + min(lane & (1 << sample_bits) - 1, last) * width)
+                poke(half, (angle + group * n_own) * LANES + lane, scale * value + offset)
 
 
 @kernel
@@ -52,39 +72,79 @@ def collect_gradients(
     shared: Array,
 ) -> None:
     """The transpose of `spread_angles`: add half-angle gradients to those of the inputs."""
-    n_shared, width = shared_lanes.shape[1], 1 << sample_bits
+    workers, n_shared = shared_lanes.shape[:2]
     for angle in range(n_shared):
-        if columns[angle] < 0:
-            total = 0.0
-            for worker in range(len(shared_lanes)):
-                for lane in range(LANES):
-                    total += shared_lanes[worker, angle, lane]
+        for worker in range(workers if columns[angle] < 0 else 0):
+            total = _total(shared_lanes, worker * n_shared + angle, 0, 0)
             shared[~columns[angle]] += 0.5 * affine[angle, 0] * total
-    for part in range(len(own_lanes)):
-        for sample in range(len(per_sample)):
-            for lane in range(sample & width - 1, LANES, width):
-                for angle in range(n_shared, len(columns)):
-                    gradient = own_lanes[part, sample >> sample_bits, angle - n_shared, lane]
-                    per_sample[sample, columns[angle]] += 0.5 * affine[angle, 0] * gradient
+    (batch, width), (parts, groups, n_own) = per_sample.shape, own_lanes.shape[:3]
+    for part in range(parts):
+        for group in range(groups):
+            for angle in range(n_own):
+                vector = (part * groups + group) * n_own + angle
+                scale, column = 0.5 * affine[n_shared + angle, 0], columns[n_shared + angle]
+                for offset in range(_samples_in(group, batch, sample_bits)):
+                    at = ((group << sample_bits) + offset) * width + column
+                    total = _total(own_lanes, vector, offset, sample_bits)
+                    poke(per_sample, at, peek(per_sample, at) + scale * total)
 
 
 @kernel
 def move_readings(lanes: Array, samples: Array, sample_bits: int, inward: bool) -> None:
     """Sum `Job.readings` into (batch, outputs), or copy that to each of a sample's lanes."""
-    width = 1 << sample_bits
-    for sample in range(len(samples)):
-        for output in range(samples.shape[1]):
-            total = 0.0
-            for part in range(len(lanes)):
-                for lane in range(sample & width - 1, LANES, width):
-                    if inward:
-                        lanes[part, sample >> sample_bits, output, lane] = samples[sample, output]
-                    total += lanes[part, sample >> sample_bits, output, lane]
-            if not inward:
-                samples[sample, output] = total
+    parts, groups, width = lanes.shape[:3]
+    for group in range(groups):
+        for output in range(width):
+            vector = group * width + output
+            if inward:
+                store(lanes, vector, 0.0)
+            for offset in range(_samples_in(group, len(samples), sample_bits)):
+                at = ((group << sample_bits) + offset) * width + output
+                if inward:
+                    for copy in range(LANES >> sample_bits):
+                        poke(
+                            lanes,
+                            vector * LANES + offset + (copy << sample_bits),
+                            peek(samples, at),
+                        )
+                else:
+                    total = 0.0
+                    for part in range(parts):
+                        total += _total(lanes, part * groups * width + vector, offset, sample_bits)
+                    poke(samples, at, total)
 
 
-READ_STATE, WRITE_STATE, READ_PROBS, SEED_PROBS = range(4)
+@inline()
+def _move(
+    psi: Array, target: Array, samples: Array, addresses: Table, sample_bits: int, mode: int
+) -> None:
+    (batch, size), lane_bits, half = samples.shape[:2], LANE_BITS - sample_bits, addresses.shape[1]
+    for group in range(len(psi)):
+        count = _samples_in(group, batch, sample_bits)
+        for high in range(size // half):
+            for low in range(half):
+                address = peek(addresses, high) ^ peek(addresses, half + low)
+                row = group * psi.shape[1] + (address >> lane_bits)
+                first = 2 * LANES * row + (address << sample_bits & LANES - 1)
+                for offset in range(count):
+                    at, place = (
+                        first + offset,
+                        ((group << sample_bits) + offset) * size + high * half + low,
+                    )
+                    if mode == WRITE_STATE:
+                        poke(target, at, peek(samples, 2 * place))
+                        poke(target, at + LANES, peek(samples, 2 * place + 1))
+                        continue
+                    re, im = peek(psi, at), peek(psi, at + LANES)
+                    if mode == READ_STATE:
+                        poke(samples, 2 * place, re)
+                        poke(samples, 2 * place + 1, im)
+                    elif mode == READ_PROBS:
+                        poke(samples, place, re * re + im * im)
+                    else:
+                        weight = peek(samples, place) + peek(samples, place)
+                        poke(target, at, weight * re)
+                        poke(target, at + LANES, weight * im)
 
 
 @kernel
@@ -95,22 +155,12 @@ def move_amplitudes(
 
     Reading takes from `psi`. Writing fills `target`, for SEED_PROBS with 2 * samples * psi.
     """
-    width, lane_bits, half = 1 << sample_bits, LANE_BITS - sample_bits, addresses.shape[1]
-    for group in range(len(psi)):
-        for high in range(samples.shape[1] // half):
-            for low in range(half):
-                address, index = addresses[0, high] ^ addresses[1, low], high * half + low
-                row, first_lane = address >> lane_bits, address << sample_bits & LANES - 1
-                for offset in range(min(width, len(samples) - group * width)):
-                    sample, lane = group * width + offset, first_lane + offset
-                    re, im = psi[group, row, 0, lane], psi[group, row, 1, lane]
-                    if mode == READ_STATE:
-                        samples[sample, index, 0], samples[sample, index, 1] = re, im
-                    elif mode == READ_PROBS:
-                        samples[sample, index, 0] = re * re + im * im
-                    elif mode == WRITE_STATE:
-                        target[group, row, 0, lane] = samples[sample, index, 0]
-                        target[group, row, 1, lane] = samples[sample, index, 1]
-                    else:
-                        target[group, row, 0, lane] = 2 * samples[sample, index, 0] * re
-                        target[group, row, 1, lane] = 2 * samples[sample, index, 0] * im
+    # Each branch inlines a loop without the others' tests.
+    if mode == READ_STATE:
+        _move(psi, target, samples, addresses, sample_bits, numba.intp(READ_STATE))
+    elif mode == WRITE_STATE:
+        _move(psi, target, samples, addresses, sample_bits, numba.intp(WRITE_STATE))
+    elif mode == READ_PROBS:
+        _move(psi, target, samples, addresses, sample_bits, numba.intp(READ_PROBS))
+    else:
+        _move(psi, target, samples, addresses, sample_bits, numba.intp(SEED_PROBS))

@@ -1,0 +1,67 @@
+"""How a hybrid classifier fares on a noisy device."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from qtorch.engine.hardware.noise import Noise
+from qtorch.layer import QuantumLayer
+from qtorch.tasks.findings import Curve, Findings
+from qtorch.tasks.supervised import Supervised
+
+
+class NoisySupervised(Supervised):
+    """Validates and tests with `noise` and `shots`, and trains with them if `train_noisy`.
+
+    Its findings are the test accuracy for each of `shot_counts`, and for the noise times each of
+    `strengths`.
+    """
+
+    def __init__(
+        self,
+        net: nn.Module,
+        noise: dict[str, float],
+        shots: int,
+        train_noisy: bool = True,
+        shot_counts: Sequence[int] = (4, 16, 64, 256, 1024, 4096),
+        strengths: Sequence[float] = (0, 0.5, 1, 2, 3, 4),
+        **options: Any,
+    ) -> None:
+        super().__init__(net, **options)
+        self.noise, self.shots, self.train_noisy = noise, shots, train_noisy
+        self.shot_counts, self.strengths = shot_counts, strengths
+        self.train()
+
+    def train(self, mode: bool = True) -> "NoisySupervised":
+        self._set_device(*((0, None) if mode and not self.train_noisy else (1, self.shots)))
+        return super().train(mode)
+
+    def on_train_epoch_start(self) -> None:
+        self.train()  # after validating, Lightning restores the flags without calling it
+
+    def _set_device(self, strength: float, shots: int | None) -> None:
+        scaled: dict[str, Any] = {name: strength * value for name, value in self.noise.items()}
+        for layer in [module for module in self.net.modules() if isinstance(module, QuantumLayer)]:
+            layer.noise, layer.shots = Noise(**scaled) if strength else None, shots
+
+    def _accuracy(self, data: Any, strength: float, shots: int) -> float:
+        self._set_device(strength, shots)
+        hits = [self(x.to(self.device)).argmax(1).cpu() == y for x, y in data.test_dataloader()]
+        return torch.cat(hits).float().mean().item()
+
+    def findings(self, data: Any) -> Findings:
+        findings = super().findings(data)
+        by_shots = [self._accuracy(data, 1, shots) for shots in self.shot_counts]
+        by_strength = [self._accuracy(data, strength, self.shots) for strength in self.strengths]
+        self.eval()
+        findings.curves = {
+            "Accuracy against shots": Curve(
+                "shots", "test accuracy", self.shot_counts, {"": by_shots}, log_x=True
+            ),
+            "Accuracy against noise": Curve(
+                "multiple of the noise", "test accuracy", self.strengths, {"": by_strength}
+            ),
+        }
+        return findings

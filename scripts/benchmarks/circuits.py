@@ -1,0 +1,170 @@
+"""Thirty circuits of many kinds. A case names its circuit, wires x batch, readout and mode: a
+training step (forward, and gradients of inputs and weights) or inference, in float32 unless marked.
+
+qtorch runs each circuit as a user would, through `QuantumLayer` or `accelerate`. The peers get the
+resolved gate list and ready-made angles, and their outputs must agree with qtorch's.
+TensorCircuit-NG runs under `jax.jit` with no bridge to torch, and is left out above 450 gates,
+where compiling takes minutes. Qulacs runs where the batch is at most 32 and the readout is Paulis,
+and differentiates only their sum.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import torch
+import torchquantum as tq
+from torch import Tensor, nn
+
+from qtorch import QuantumLayer, accelerate, circuits
+from scripts.benchmarks import _peers
+from scripts.benchmarks.harness import Case, Step
+
+MAX_GATES_FOR_JAX = 450
+
+
+class Repeated(nn.Module):
+    """`depth` times `layer(qdev, x, weight)`, with `weight` of shape (wires, 3)."""
+
+    def __init__(self, layer: Callable[..., None], depth: int, n_wires: int) -> None:
+        super().__init__()
+        self.layer, self.weight = layer, nn.Parameter(torch.randn(depth, n_wires, 3))
+
+    def forward(self, qdev: Any, x: Tensor) -> None:
+        for weight in self.weight:
+            self.layer(qdev, x, weight)
+
+
+def all_to_all_zz(qdev: Any, x: Tensor, weight: Tensor) -> None:
+    for wire in range(qdev.n_wires):
+        qdev.ry(wire, weight[wire, 0])
+    for a, b in combinations(range(qdev.n_wires), 2):
+        qdev.rzz([a, b], x[:, a] * x[:, b])
+
+
+def heisenberg(qdev: Any, x: Tensor, weight: Tensor) -> None:
+    for wire in range(qdev.n_wires):
+        qdev.ry(wire, x[:, wire])
+    for wire in range(qdev.n_wires - 1):
+        for axis, gate in enumerate((qdev.rxx, qdev.ryy, qdev.rzz)):
+            gate([wire, wire + 1], weight[wire, axis])
+
+
+def toffoli_ladder(qdev: Any, x: Tensor, weight: Tensor) -> None:
+    for wire in range(qdev.n_wires):
+        qdev.rx(wire, x[:, wire])
+        qdev.ry(wire, weight[wire, 0])
+    for wire in range(qdev.n_wires - 2):
+        qdev.toffoli([wire, wire + 1, wire + 2])
+
+
+def scaled_cz(qdev: Any, x: Tensor, weight: Tensor) -> None:
+    for wire in range(qdev.n_wires):
+        qdev.ry(wire, weight[wire, 0] * x[:, wire].atan() + weight[wire, 1])
+        qdev.rx(wire, weight[wire, 2])
+    for wire in range(qdev.n_wires - 1):
+        qdev.cz([wire, wire + 1])
+
+
+def _encoded(ansatz: nn.Module, n_wires: int) -> nn.Module:
+    return circuits.Chain(circuits.AngleEncoding(n_wires), ansatz)
+
+
+CIRCUITS: dict[str, Callable[[int], nn.Module]] = {
+    "U3CU3Layer0": lambda n: _encoded(tq.U3CU3Layer0({"n_wires": n, "n_blocks": 2}), n),
+    "RandomLayer": lambda n: _encoded(tq.RandomLayer(list(range(n)), n_ops=12 * n, seed=0), n),
+    "all-to-all ZZ": partial(Repeated, all_to_all_zz, 2),
+    "Heisenberg": partial(Repeated, heisenberg, 2),
+    "Toffoli ladder": partial(Repeated, toffoli_ladder, 3),
+    "scaled inputs, CZ": partial(Repeated, scaled_cz, 3),
+    "amplitudes": lambda n: circuits.Chain(
+        circuits.AmplitudeEncoding(), circuits.StronglyEntangling(n, 2)
+    ),
+    "2,000 gates": lambda n: circuits.Reuploading(n, 500 // n),
+}
+# Circuit, wires, batch, readout, mode.
+CASES = [
+    ("U3CU3Layer0", 4, 32, "z", "train"),
+    ("U3CU3Layer0", 4, 4096, "z", "train"),
+    ("U3CU3Layer0", 8, 256, "bloch", "train"),
+    ("U3CU3Layer0", 12, 32, "z", "infer"),
+    ("U3CU3Layer0", 8, 256, "z", "train accelerate"),
+    ("RandomLayer", 4, 1, "z", "infer"),
+    ("RandomLayer", 4, 256, "z", "train accelerate"),
+    ("RandomLayer", 10, 64, "probs", "train"),
+    ("RandomLayer", 14, 8, "z", "train float64"),
+    ("all-to-all ZZ", 6, 1024, "z", "train"),
+    ("all-to-all ZZ", 12, 64, "bloch", "infer"),
+    ("all-to-all ZZ", 14, 4, "z", "train"),
+    ("Heisenberg", 6, 256, "sum", "train"),
+    ("Heisenberg", 10, 64, "z", "train float64"),
+    ("Heisenberg", 16, 1, "sum", "train"),
+    ("Heisenberg", 14, 16, "probs", "infer"),
+    ("Toffoli ladder", 5, 4096, "probs", "infer"),
+    ("Toffoli ladder", 10, 100, "z", "train"),
+    ("Toffoli ladder", 16, 3, "z", "train"),
+    ("scaled inputs, CZ", 4, 1, "z", "train"),
+    ("scaled inputs, CZ", 8, 128, "sum", "train"),
+    ("scaled inputs, CZ", 12, 50, "z", "infer float64"),
+    ("scaled inputs, CZ", 18, 1, "z", "train"),
+    ("amplitudes", 4, 4096, "z", "train"),
+    ("amplitudes", 8, 256, "probs", "train"),
+    ("amplitudes", 10, 512, "z", "infer"),
+    ("amplitudes", 14, 16, "z", "train float64"),
+    ("2,000 gates", 5, 64, "z", "train"),
+    ("2,000 gates", 10, 1, "z", "train"),
+    ("2,000 gates", 10, 32, "bloch", "infer"),
+]
+
+
+class Whole(nn.Module):
+    """A circuit as a complete TorchQuantum model."""
+
+    def __init__(self, circuit: nn.Module, n_wires: int) -> None:
+        super().__init__()
+        self.circuit, self.n_wires, self.measure = circuit, n_wires, tq.MeasureAll(tq.PauliZ)
+
+    def forward(self, x: Tensor) -> Tensor:
+        qdev = tq.QuantumDevice(self.n_wires, bsz=len(x), device=x.device)
+        self.circuit(qdev, x)
+        return self.measure(qdev)
+
+
+def _ours(model: nn.Module, x: Tensor, train: bool) -> Step:
+    leaves = [x.clone().requires_grad_(train), *model.parameters()]
+
+    def step() -> list[Tensor]:
+        with torch.set_grad_enabled(train):
+            output = model(leaves[0])
+        if train:
+            torch.autograd.grad(output.square().sum(), leaves, allow_unused=True)
+        return [output.detach()]
+
+    return step
+
+
+def _case(name: str, n_wires: int, batch: int, readout: str, mode: str, device: str) -> Case:
+    torch.manual_seed(0)
+    dtype, train = torch.float64 if "float64" in mode else torch.float32, "train" in mode
+    bonds = ["I" * k + 2 * p + "I" * (n_wires - k - 2) for k in range(n_wires - 1) for p in "XYZ"]
+    measure: Any = [dict.fromkeys(bonds, 0.5)] if readout == "sum" else readout
+    layer = QuantumLayer(CIRCUITS[name](n_wires), n_wires, measure).to(device, dtype)
+    x = torch.randn(batch, 2**n_wires if name == "amplitudes" else n_wires).to(device, dtype)
+    model = accelerate(Whole(layer.circuit, n_wires)) if "accelerate" in mode else layer
+    program, inputs = layer.resolve(x)
+    peers = {"FlagQuantum": _peers.flagquantum}
+    if len(program.steps) <= MAX_GATES_FOR_JAX:
+        peers["TensorCircuit-NG"] = _peers.tensorcircuit
+    if batch <= 32 and readout != "probs" and name != "amplitudes" and device == "cpu":
+        peers["Qulacs"] = _peers.qulacs
+    return Case(
+        f"{name}, {n_wires} x {batch}, {readout}, {mode.replace(' ', ', ')}",
+        {"qtorch": partial(_ours, model, x, train)}
+        | {peer: partial(build, program, inputs, train) for peer, build in peers.items()},
+        finish=lambda readings: layer.combine(torch.tensor(readings)).numpy(),
+    )
+
+
+def cases(device: str) -> list[Case]:
+    return [_case(*row, device) for row in CASES]
