@@ -58,6 +58,7 @@ class Selection:
         self.classifies, self.seed = y.dtype.kind != "f", seed
         self.train, self.test = np.split(np.arange(len(y)), [n_train])
         order = np.random.default_rng(seed).permutation(n_train)
+        self.y: Array
         if self.classifies:
             self.y = np.unique(y, return_inverse=True)[1]
             if (np.bincount(self.y[:n_train]) >= 2).sum() < 2:

@@ -43,7 +43,8 @@ class _Embedded(BaseEstimator):
         width: the number of inputs to the circuit; wider tables are reduced by PCA. By default
             all columns up to 12, or for a circuit its `n_features`, else all columns.
         n_wires: for a circuit without that attribute.
-        scale: multiplies the standardised inputs; it is the embedding's bandwidth.
+        scale: multiplies the standardised inputs; it is the embedding's bandwidth. A circuit's
+            own scale comes on top.
         pairs: adds two-qubit features, as in `ProjectedFeatures`.
         device: where circuits run.
     """
@@ -62,16 +63,13 @@ class _Embedded(BaseEstimator):
         self.scale, self.pairs, self.device = scale, pairs, device
 
     def _fit_circuit(self, x: Matrix) -> nn.Module:
+        usual: int = min(x.shape[1], DEFAULT_WIDTH)
         if isinstance(self.embedding, nn.Module):
-            circuit = copy.deepcopy(self.embedding)
-            usual = getattr(circuit, "n_features", x.shape[1])
-        else:
-            circuit, usual = None, min(x.shape[1], DEFAULT_WIDTH)
-        width = usual if self.width is None else self.width
-        self.reduction_ = Reduction(width).fit(x)
-        if circuit is None:
-            return named_embedding(self.embedding, width, scale=1.0)  # type: ignore[arg-type]
-        return circuit
+            usual = getattr(self.embedding, "n_features", x.shape[1])
+        self.reduction_ = Reduction(usual if self.width is None else self.width).fit(x)
+        if isinstance(self.embedding, nn.Module):
+            return copy.deepcopy(self.embedding)
+        return named_embedding(self.embedding, self.reduction_.width, scale=1.0)
 
     def _frozen(self, module: Any) -> Any:
         return module.to(self.device, torch.float64).eval().requires_grad_(False)

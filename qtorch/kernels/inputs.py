@@ -28,9 +28,8 @@ class Reduction:
                 f"the qubits encode; use a width of at most {x.shape[1]}"
             )
         self.scaler = StandardScaler().fit(x)
-        self.projection = np.eye(x.shape[1], self.width)
         if x.shape[1] > self.width:
-            self.projection[:] = 0
+            self.projection = np.zeros((x.shape[1], self.width))
             if (scaled := self.scaler.transform(x)).any():
                 pca = PCA(min(self.width, len(x)), random_state=0).fit(scaled)
                 varies = np.flatnonzero(pca.explained_variance_ > FLAT * x.shape[1])
@@ -39,4 +38,5 @@ class Reduction:
         return self
 
     def transform(self, x: Matrix) -> Matrix:
-        return self.scaler.transform(x) @ self.projection
+        scaled = self.scaler.transform(x)
+        return scaled @ self.projection if x.shape[1] > self.width else scaled

@@ -69,6 +69,8 @@ class Audit(Study):
     def examine(self, x: Array, y: Array, n_train: int, quick: bool = False) -> Outcome:
         """Audit x (rows, columns) and y, whose first `n_train` rows train."""
         selection = Selection(y, n_train, self.folds, self.seed)
+        if not np.ptp(x[:n_train], axis=0).any():
+            raise ValueError("every column but the target is constant; there is nothing to embed")
         usual = WIDTHS[:1] if quick else WIDTHS
         widths = self.widths or sorted({min(width, x.shape[1]) for width in usual})
         inputs = {n: Reduction(n).fit(x[:n_train]).transform(x) for n in [*widths, x.shape[1]]}

@@ -11,6 +11,7 @@ from qtorch.tasks.kernels.copies import Array, from_single_copies, from_two_copi
 
 LEARNERS = {"single copies": from_single_copies, "two copies": from_two_copies}
 TARGETS = {"worst-case": 0.3, "average": 0.05}
+MEAN_WEIGHT = 2  # of the random strings behind the average
 MAX_QUBITS = 10  # the single-copy histogram has 6**n bins
 
 
@@ -41,7 +42,7 @@ class PauliLearning(Study):
         widths = list(range(2, 1 + (min(self.max_qubits, 6) if quick else self.max_qubits)))
         needed: dict[str, Any] = {}
         for n_qubits in widths:
-            copies = [1 << k for k in range(3, max(18, (1000 * 3**n_qubits).bit_length()))]
+            copies = [1 << k for k in range(7, max(20, (1000 * 3**n_qubits).bit_length()))]
             errors = self._errors(n_qubits, copies)
             for (learner, measure), line in errors.items():
                 enough = (c for c, e in zip(copies, line, strict=True) if e <= TARGETS[measure])
@@ -63,8 +64,8 @@ class PauliLearning(Study):
                     f"{last[f'two copies, {measure}']:,} measured in pairs."
                     for measure, target in TARGETS.items()
                 ),
-                "The average is the root mean square over all strings but the identity. It falls "
-                "with the number of qubits by itself, since most expectations are near 0.",
+                "The average is the root mean square over random strings that act on two qubits in "
+                "the mean. Over uniformly drawn strings, guessing 0 errs by under 2^(-n/2).",
                 "Shortcuts: outcomes are drawn from their exact distributions, not from circuits, "
                 "and the coherent majority vote for each sign is a binomial draw.",
             ],
@@ -74,11 +75,13 @@ class PauliLearning(Study):
         """Medians over the repeats, each with a state of its own."""
         rng = np.random.default_rng([self.seed, n_qubits])
         states = [hidden_pauli_state(n_qubits, rng) for _ in range(self.repeats)]
+        acts = MEAN_WEIGHT / n_qubits
+        chances = reduce(np.kron, [np.array([1 - acts, *[acts / 3] * 3])] * n_qubits)
         errors: dict[tuple[str, str], list[float]] = {}
         for name, learner in LEARNERS.items():
             for count in copies:
-                gaps = np.abs([(learner(s, count, rng) - s).ravel()[1:] for s in states])
-                found = {"worst-case": gaps.max(1), "average": np.sqrt((gaps**2).mean(1))}
+                gaps = np.abs([(learner(s, count, rng) - s).ravel() for s in states])
+                found = {"worst-case": gaps.max(1), "average": np.sqrt(gaps**2 @ chances)}
                 for measure, values in found.items():
                     errors.setdefault((name, measure), []).append(float(np.median(values)))
         return errors

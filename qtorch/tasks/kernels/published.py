@@ -4,7 +4,7 @@ For each quantity and width, the values for E1, E2 and E3. Errors are the best t
 grid, with 600 training points; d and g are on 800 points.
 """
 
-_TABLE = {
+_TABLE: dict[str, list[tuple[float, ...]]] = {
     "d fidelity": [(10.9, 140, 318), (51.9, 449, 690), (234, 692, 798)],
     "d projected": [(3.6, 4.5, 9.2), (6.6, 5.8, 12.3), (13.0, 8.7, 14.1)],
     "g fidelity": [(1.21, 5.32, 4.58), (1.32, 4.56, 2.00), (1.09, 2.87, 1.23)],
