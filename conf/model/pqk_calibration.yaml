@@ -3,6 +3,6 @@ defaults:
   - _self_
 
 _target_: qtorch.tasks.kernels.calibration.Calibration
-n_rows: 400
-engineered_rows: 1000
+n_rows: 300
+engineered_rows: 600
 n_engineered: 3

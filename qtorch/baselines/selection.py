@@ -14,6 +14,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import ParameterGrid
 from sklearn.svm import SVC
+from threadpoolctl import threadpool_limits
 
 Array = NDArray[Any]
 Settings = dict[str, Any]
@@ -22,6 +23,8 @@ Learner = Callable[[Array, Array], Array]  # (rows to fit, rows to predict) -> p
 RIDGES = (30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4, 1e-6)
 PENALTIES = (0.25, 1, 4, 16, 64, 256)
 SVM_ITERATIONS_PER_ROW = 50
+# NumPy and SciPy each bring a BLAS. Called in turn, their idle threads fight for the cores.
+_one_blas_thread = threadpool_limits.wrap(limits=1, user_api="blas")
 
 
 @dataclass
@@ -73,6 +76,7 @@ class Selection:
         held_out = [order[fold::n_folds] for fold in range(n_folds)]
         self.folds = [(np.setdiff1d(self.train, rows), rows) for rows in held_out]
 
+    @_one_blas_thread
     def tune_kernel(self, name: str, grams: Iterable[tuple[Settings, Array]]) -> Tuned:
         """Ridge regression on each Gram matrix of all rows; for classes, an SVM on the best."""
         least, chosen = np.inf, None
@@ -90,6 +94,7 @@ class Selection:
             found.append((self._validate(learner), settings | {"C": penalty}, learner))
         return self._finish(name, found)
 
+    @_one_blas_thread
     def tune_estimator(
         self, name: str, estimator: Any, grid: Mapping[str, Sequence[Any]], x: Array
     ) -> Tuned:

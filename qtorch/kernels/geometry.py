@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse.linalg import LinearOperator, eigsh
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from qtorch.kernels.gaussian import gaussian_grams
@@ -87,6 +88,7 @@ class ClassicalKernels:
             f"RBF {gamma}": Spectrum(k) for gamma, k in gaussian_grams(x, GAMMAS, x.shape[1])
         }
 
+    @threadpool_limits.wrap(limits=1, user_api="blas")  # or the pools of NumPy and SciPy fight
     def closest(self, k_quantum: Kernel) -> Closest:
         """The least g over the kernels, each at its largest ridge that keeps g_tra below 0.045."""
         quantum = spectrum_of(k_quantum, "k_quantum")

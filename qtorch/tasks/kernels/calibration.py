@@ -17,7 +17,7 @@ class Calibration(Study):
     """Audit twenty classical data sets of up to `n_rows` rows, and engineered ones."""
 
     def __init__(
-        self, audit: Audit, n_rows: int = 400, engineered_rows: int = 1000, n_engineered: int = 3
+        self, audit: Audit, n_rows: int = 300, engineered_rows: int = 600, n_engineered: int = 3
     ) -> None:
         super().__init__()
         self.audit, self.n_rows = audit, n_rows
