@@ -1,0 +1,38 @@
+"""Fully visible quantum Boltzmann machines: Gibbs states trained to match a target's moments."""
+
+from qtorch.boltzmann import presets
+from qtorch.boltzmann.bounds import SGDBound, sgd_bound
+from qtorch.boltzmann.fitting import Fit, NotConvergedWarning
+from qtorch.boltzmann.machine import QuantumBoltzmannMachine
+from qtorch.boltzmann.solvers.exact import ExactSolver
+from qtorch.boltzmann.solvers.interface import GibbsEstimate, GibbsSolver
+from qtorch.boltzmann.solvers.lanczos import LanczosSolver
+from qtorch.boltzmann.targets import (
+    BinaryData,
+    DensityMatrix,
+    GibbsState,
+    Measured,
+    Moments,
+    Target,
+)
+from qtorch.boltzmann.terms import PauliTerms
+
+__all__ = [
+    "BinaryData",
+    "DensityMatrix",
+    "ExactSolver",
+    "Fit",
+    "GibbsEstimate",
+    "GibbsSolver",
+    "GibbsState",
+    "LanczosSolver",
+    "Measured",
+    "Moments",
+    "NotConvergedWarning",
+    "PauliTerms",
+    "QuantumBoltzmannMachine",
+    "SGDBound",
+    "Target",
+    "presets",
+    "sgd_bound",
+]

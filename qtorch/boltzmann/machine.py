@@ -1,0 +1,329 @@
+"""`QuantumBoltzmannMachine`: a Gibbs state with trainable couplings."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from qtorch.boltzmann import presets, pretraining
+from qtorch.boltzmann.fitting import Fit, minimise
+from qtorch.boltzmann.solvers import dense
+from qtorch.boltzmann.solvers.choice import choose_solver
+from qtorch.boltzmann.solvers.interface import GibbsEstimate, GibbsSolver
+from qtorch.boltzmann.targets import Target, check_binary, is_binary, moments_of, pack_bits
+from qtorch.boltzmann.terms import PauliTerms, check_wires, count_wires, strings_of
+from qtorch.circuits.parts import check_choice
+from qtorch.engine import opaque
+from qtorch.engine.adjoint import under_transform
+from qtorch.engine.paulis import Observable
+from qtorch.shadows import ClassicalShadow
+
+FORMAT = 1  # of the terms in a state_dict
+PRETRAININGS = ("mean_field", "fermionic", "chain", "grid")
+AnyTarget = Target | ClassicalShadow
+
+
+class QuantumBoltzmannMachine(nn.Module):
+    """The state rho = exp(H) / Z with H = sum_i theta_i H_i. Note the plus sign.
+
+    Calling it maps bits (..., n_wires) to log-probabilities (...,). Wire 0 is the first letter of
+    a Pauli string, and bit 0 has Z = +1. `theta` starts at zero, the maximally mixed state.
+    Results have theta's dtype, whatever precision the solver works in.
+
+    Args:
+        terms: the H_i, as Pauli strings ("ZIX"), sums ({"ZZI": 1.0, "IZZ": 1.0}) and presets:
+            "mean_field", "chain", "grid", "fully_connected", "fermionic" or "classical".
+        n_wires: needed only with presets.
+        solver: "exact", "lanczos", a `GibbsSolver`, or "auto", which is exact up to 12 wires.
+        real: leave out the terms with an odd number of Ys, which no real target needs.
+    """
+
+    def __init__(
+        self,
+        terms: str | Sequence[Observable],
+        n_wires: int | None = None,
+        solver: str | GibbsSolver = "auto",
+        *,
+        real: bool = False,
+    ) -> None:
+        super().__init__()
+        self.pauli_terms = _parse(terms, n_wires, real)
+        self.n_wires = self.pauli_terms.n_wires
+        self.solver = solver  # type: ignore[assignment]
+        self.theta = nn.Parameter(torch.zeros(len(self.pauli_terms)))
+        self._register()
+
+    def _register(self) -> None:
+        """Let torch.compile see each kind of result as one operator."""
+        self._operators = _Call(self._log_partition), _Call(self._expectations)
+        self._handles = tuple(map(opaque.register, (self, *self._operators)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_operators": ()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._register()
+
+    @property
+    def terms(self) -> tuple[Observable, ...]:
+        """The H_i, in the order of `theta`."""
+        return self.pauli_terms.observables
+
+    @property
+    def solver(self) -> GibbsSolver:
+        return self._solver
+
+    @solver.setter
+    def solver(self, solver: str | GibbsSolver) -> None:
+        self._solver = choose_solver(solver, self.pauli_terms)
+
+    def couplings(self) -> dict[str, float]:
+        """H as a sum of Pauli strings."""
+        weights = self.pauli_terms.weights(self.theta).tolist()
+        return dict(zip(self.pauli_terms.strings, weights, strict=True))
+
+    def log_partition(self) -> Tensor:
+        """log Z. Its gradient is `expectations()` and its Hessian is `metric()`."""
+        if torch.compiler.is_compiling():
+            theta = self.theta
+            return opaque.call(self._operators[0], self._handles[1], theta, [1], theta.dtype)[0]
+        return self._log_partition(self.theta)[0]
+
+    def _log_partition(self, theta: Tensor) -> Tensor:
+        return self.solver.log_partition(self.pauli_terms, theta.double()).to(theta.dtype)[None]
+
+    def expectations(self, observables: Sequence[Observable] | None = None) -> Tensor:
+        """Tr(rho O), (observables,); by default for the terms."""
+        if torch.compiler.is_compiling() and observables is None:
+            theta, shape = self.theta, list(self.theta.shape)
+            return opaque.call(self._operators[1], self._handles[2], theta, shape, theta.dtype)
+        return _untraced(self._expectations)(self.theta, observables)
+
+    def _expectations(
+        self, theta: Tensor, observables: Sequence[Observable] | None = None
+    ) -> Tensor:
+        found = self.solver.expectations(self.pauli_terms, theta.double(), self._read(observables))
+        return found.to(theta.dtype)
+
+    def estimate(self, observables: Sequence[Observable] | None = None) -> GibbsEstimate:
+        """log Z and `expectations` with their standard errors, in float64 and without gradients."""
+        theta = self.theta.detach().double()
+        return self.solver.estimate(self.pauli_terms, theta, self._read(observables))
+
+    def _read(self, observables: Sequence[Observable] | None) -> PauliTerms:
+        return self.pauli_terms if observables is None else PauliTerms(observables, self.n_wires)
+
+    def metric(self) -> Tensor:
+        """The Hessian of the loss for any target (Kubo-Mori), (terms, terms); no gradients."""
+        return self.solver.metric(self.pauli_terms, self.theta.detach().double()).to(self.theta)
+
+    def density_matrix(self) -> Tensor:
+        """rho, (2**n, 2**n), complex, by diagonalising H."""
+        rho = dense.density(self.pauli_terms, self.theta.double())
+        return rho.to(torch.promote_types(self.theta.dtype, torch.complex64))
+
+    def cross_entropy(self, target: AnyTarget | Tensor) -> Tensor:
+        """-Tr(eta log rho) = log Z - theta . mu, the loss to minimise.
+
+        In place of a target, its expectations mu of the terms may be given, (..., terms).
+        """
+        moments = target if isinstance(target, Tensor) else self._moments(target)
+        if moments.shape[-1:] != self.theta.shape:
+            raise ValueError(
+                f"expectations of the {len(self.theta)} terms must have shape "
+                f"(..., {len(self.theta)}), got {tuple(moments.shape)}; for bits, pass BinaryData"
+            )
+        return self.log_partition() - (moments.to(self.theta) * self.theta).sum(-1)
+
+    def _moments(self, target: AnyTarget) -> Tensor:
+        return _untraced(moments_of)(target, self.pauli_terms).values
+
+    def relative_entropy(self, target: Target) -> Tensor:
+        """S(eta || rho) = Tr eta (log eta - log rho), in nats."""
+        moments = self._moments(target)
+        if (entropy := getattr(target, "entropy", None)) is None:
+            raise ValueError(
+                f"the entropy of a {type(target).__name__} is unknown; use cross_entropy, which "
+                "differs from the relative entropy by that constant"
+            )
+        return self.cross_entropy(moments) - entropy
+
+    @torch.no_grad()
+    def moment_error(self, target: AnyTarget) -> float:
+        """max_i |<H_i>_rho - <H_i>_eta|."""
+        moments = self._moments(target)
+        return float((self.estimate().expectations.cpu() - moments).abs().max())
+
+    def log_prob(self, bits: Tensor) -> Tensor:
+        """log <s|rho|s>: (..., n_wires) -> (...,)."""
+        return self(torch.as_tensor(bits, device=self.theta.device))
+
+    def forward(self, bits: Tensor) -> Tensor:
+        if bits.shape[-1:] != (self.n_wires,):
+            raise ValueError(f"bits must have shape (..., {self.n_wires}), got {tuple(bits.shape)}")
+        dtype, shape = self.theta.dtype, bits.shape[:-1]
+        if torch.compiler.is_compiling():
+            return opaque.call(self, self._handles[0], bits.detach()[None], [1, *shape], dtype)[0]
+        if not under_transform():
+            check_binary(bits)
+        states = pack_bits(bits).flatten()
+        logs = self.solver.log_prob(self.pauli_terms, self.theta.double(), states).reshape(shape)
+        if under_transform():  # where no error may depend on values
+            logs = logs.where(is_binary(bits).all(-1), torch.nan)
+        return logs.to(dtype)
+
+    @torch.no_grad()
+    def sample(self, n_samples: int, generator: torch.Generator | None = None) -> Tensor:
+        """Outcomes of measuring Z on all wires: (n_samples, n_wires) of 0 and 1, in int64."""
+        if not hasattr(n_samples, "__index__") or n_samples < 0:
+            raise ValueError(f"n_samples must be an integer of at least 0, got {n_samples!r}")
+        solver, device = self.solver.pinned(generator), self.theta.device
+        cumulative = solver.probabilities(self.pauli_terms, self.theta.double()).cumsum(0)
+        draws = torch.rand(n_samples, generator=generator, dtype=torch.float64, device=device)
+        states = torch.searchsorted(cumulative[:-1], draws * cumulative[-1], right=True)
+        return states[:, None] >> torch.arange(self.n_wires - 1, -1, -1, device=device) & 1
+
+    def fit(
+        self,
+        target: AnyTarget,
+        method: str = "lbfgs",
+        *,
+        tolerance: float | None = None,
+        max_steps: int | None = None,
+        l2: float | None = None,
+        callback: Callable[[Fit], None] | None = None,
+        **options: Any,
+    ) -> Fit:
+        """Minimise the relative entropy from the current theta, and warn if that falls short.
+
+        An interrupt keeps the last iterate. An error leaves theta as it was.
+
+        Args:
+            method: "lbfgs" (option `history`); "natural", the natural gradient (`damping`); or
+                "sgd" (`shots` and `target_shots` per string and step, `generator`, and
+                `step_size`, by default that of `sgd_bound`).
+            tolerance: the largest entry of the gradient at which to stop; without `l2` that is
+                the largest moment error. By default 0.1 for "sgd", and otherwise 1e-7 or the
+                sampling error of a stochastic solver.
+            l2: adds l2 |theta|**2 / 2 to the loss. By default each term's is the variance of the
+                target's expectation: zero for exact targets, and a unit prior for measured ones.
+            callback: called at the start and after every step.
+        """
+        start = self.theta.detach().clone()
+
+        def keep(fit: Fit) -> None:
+            self._assign(fit.theta)
+            if callback is not None:
+                callback(fit)
+
+        options |= {"tolerance": tolerance, "max_steps": max_steps, "l2": l2, "callback": keep}
+        try:
+            return minimise(self.pauli_terms, self.solver, start, target, method, **options)
+        except Exception:
+            self._assign(start)
+            raise
+
+    def pretrain(
+        self, target: AnyTarget, scheme: str, rows: int | None = None, **options: Any
+    ) -> Fit | None:
+        """Set theta to the best model of a simpler family, with the other terms at zero.
+
+        "mean_field" and "fermionic" have closed forms and return None. "chain" and "grid" (of
+        `rows` rows) fit the terms on single wires and neighbours, with the options of `fit`.
+        """
+        check_choice("scheme", scheme, PRETRAININGS)
+        if rows is not None and scheme != "grid":
+            raise ValueError(f"rows is an option of the scheme 'grid', not of {scheme!r}")
+        if scheme in ("mean_field", "fermionic"):
+            if options:
+                raise ValueError(f"{scheme} has a closed form, so it takes no {min(options)}")
+            self._assign(getattr(pretraining, scheme)(self.pauli_terms, target))
+            return None
+        edges = presets.grid_edges(self.n_wires, 1 if scheme == "chain" else rows)
+        chosen = pretraining.local_terms(self.pauli_terms, edges)
+        local = PauliTerms([self.terms[k] for k in chosen])
+        theta = torch.zeros_like(self.theta)
+        fit = minimise(local, self.solver, theta[chosen], target, **options)
+        theta[chosen] = fit.theta.to(theta)
+        self._assign(theta)
+        return fit
+
+    @torch.no_grad()
+    def _assign(self, theta: Tensor) -> None:
+        self.theta.copy_(theta)
+
+    def extra_repr(self) -> str:
+        return f"n_wires={self.n_wires}, terms={len(self.terms)}, solver={self.solver}"
+
+    def get_extra_state(self) -> Tensor:
+        text = json.dumps({"format": FORMAT, "terms": self.terms})
+        return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """`_load_from_state_dict` has checked it, before any weight changed."""
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        if (state := state_dict.get(prefix + "_extra_state")) is not None:
+            saved = json.loads(bytes(state.to(torch.uint8).tolist()))
+            if saved["format"] > FORMAT:
+                raise ValueError(f"the weights have format {saved['format']}; upgrade qtorch")
+            if tuple(saved["terms"]) != self.terms:
+                raise ValueError(
+                    f"the weights belong to other terms ({len(saved['terms'])} of them, starting "
+                    f"with {saved['terms'][:3]}); build the machine as it was when saved"
+                )
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As a decorator, `disable` would load the compiler on import."""
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
+
+
+class _Call(nn.Module):
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, theta: Tensor) -> Tensor:
+        return self.function(theta)
+
+
+def _parse(terms: str | Sequence[Observable], n_wires: int | None, real: bool) -> PauliTerms:
+    if isinstance(terms, str):
+        check_choice("terms that are not a list", terms, presets.PRESETS)
+        terms = [terms]
+    spelled = count_wires(terms)
+    if n_wires is None and any(isinstance(term, str) and term in presets.PRESETS for term in terms):
+        raise ValueError("a preset needs n_wires, as in QuantumBoltzmannMachine('chain', 8)")
+    n_wires = spelled if n_wires is None else n_wires
+    check_wires(n_wires)
+    parsed = PauliTerms(presets.expand(terms, n_wires), n_wires)
+    _check_independent(parsed)
+    if real and parsed.imaginary.any():
+        kept = [t for t in parsed.observables if not any(s.count("Y") % 2 for s in strings_of(t))]
+        if not kept:
+            raise ValueError("real=True leaves no term, since all have an odd number of Ys")
+        parsed = PauliTerms(kept)
+    return parsed
+
+
+def _check_independent(terms: PauliTerms) -> None:
+    """Otherwise different couplings give the same state, and the optimum is not unique."""
+    varying = (terms.flips | terms.signs) > 0
+    if terms.mixing is None:
+        dependent = np.flatnonzero(~varying)
+    else:
+        mixing = terms.mixing[varying]
+        pivots = np.zeros(len(terms))
+        pivots[: min(mixing.shape)] = np.abs(np.diagonal(np.linalg.qr(mixing, mode="r")))
+        dependent = np.flatnonzero(pivots <= 1e-10 * np.linalg.norm(mixing, axis=0))
+    if len(dependent):
+        raise ValueError(
+            f"term {dependent[0]}, {terms.observables[dependent[0]]!r}, is constant, repeated or a "
+            "combination of earlier terms; leave it out"
+        )

@@ -1,0 +1,1 @@
+"""Ways to compute with the Gibbs state exp(H) / Z."""

@@ -1,0 +1,135 @@
+"""Pauli strings as real operators on blocks of vectors, (2**bits, WIDTH).
+
+A complex problem is *lifted*: a further, lowest address bit tells real parts from imaginary ones.
+Every Pauli string is then a real symmetric matrix, and every eigenvalue appears twice.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qtorch.boltzmann.solvers import kernels
+from qtorch.boltzmann.solvers.kernels import LANES, TILE, TILE_BITS, WIDTH
+from qtorch.boltzmann.terms import Array, PauliTerms, Signs, sign_table
+from qtorch.engine.cpu import threads
+
+WORK_PER_THREAD = 1 << 14  # rows times flips below which a further thread does not pay
+
+
+def has_kernels(device: torch.device) -> bool:
+    return device.type == "cpu"
+
+
+def _share(serial: Any, threaded: Any, job: Any, *arguments: Any) -> None:
+    threads.share(job.workers, partial(serial, job, *arguments), partial(threaded, job, *arguments))
+
+
+class BlockOperator:
+    """The identity times `shift`, then the strings of `terms` times `weights`."""
+
+    def __init__(
+        self, terms: PauliTerms, lifted: bool, weights: Array | float = 1.0, shift: float = 0.0
+    ) -> None:
+        self.lifted, self.n_bits = lifted, terms.n_wires + lifted
+        flips, signs, odd = terms.flips, terms.signs, terms.imaginary
+        if lifted:  # multiplying by i maps (re, im) to (-im, re)
+            flips, signs = 2 * flips + odd, 2 * signs + odd
+        # Without the lift, an imaginary string has expectation 0 in every state there is.
+        weights = np.append(shift, weights * terms.factors * (1 - (1 + lifted) * odd))
+        flips, signs = np.append(0, flips), np.append(0, signs)
+        self._count = len(weights)
+        used = np.union1d(0, np.flatnonzero(weights))
+        self._order = used[np.argsort(flips[used], kind="stable")]
+        self.flips, starts = np.unique(flips[self._order], return_index=True)
+        self._starts = np.append(starts, len(used))
+        self._signs, self._weights = signs[self._order], weights[self._order]
+        self._group_signs: dict[torch.dtype, list[Signs]] = {}
+
+    @classmethod
+    def hamiltonian(cls, terms: PauliTerms, theta: Tensor) -> "BlockOperator":
+        return cls(terms, not terms.is_real(theta), terms.weights(theta))
+
+    @classmethod
+    def readout(cls, observables: PauliTerms, lifted: bool) -> "BlockOperator":
+        return cls(observables, lifted, shift=1.0)
+
+    def multiply(self, x: Tensor, y: Tensor) -> None:
+        """y <- H x - y, where H is the sum of all strings. x and y must not overlap."""
+        if has_kernels(x.device):
+            self._launch(x, y, 0)
+            return
+        y.neg_()
+        weights = x.new_tensor(self._weights)
+        for group, signs, flipped in self._groups(x):
+            y.addcmul_(flipped, signs.combine(weights[group])[:, None])
+
+    def read(self, x: Tensor, y: Tensor) -> Tensor:
+        """<x|P|y> for the identity and each string, (1 + strings, LANES) in float64.
+
+        Column l adds up the vectors l, l + LANES, l + 2 LANES and so on.
+        """
+        if has_kernels(x.device):
+            sums = torch.from_numpy(self._launch(x, y, len(self._order)).sum(0))
+        else:
+            parts = []
+            for _, signs, flipped in self._groups(y):
+                products = (x * flipped).unflatten(1, (-1, LANES)).sum(1)
+                parts.append(torch.vmap(signs.correlate, 1, 1)(products).double())
+            sums = torch.cat(parts) * parts[0].new_tensor(self._weights)[:, None]
+        return self._unsorted(sums)
+
+    def trace_squared(self, series: Array, readout: "BlockOperator") -> Tensor:
+        """Tr(P A**2) for the identity and each string P of `readout`, on the CPU.
+
+        A is the Chebyshev series in half this operator, which must have at least 5 wires.
+        """
+        size = 1 << self.n_bits
+        workers = min(threads.available(), size // WIDTH >> self.lifted)
+        job = kernels.Series(
+            series,
+            # torch aligns to cache lines and NumPy does not.
+            torch.empty(workers, 2, size, WIDTH, dtype=torch.float64, device="cpu").numpy(),
+            np.empty((workers, TILE, LANES)),
+            np.zeros((workers, len(readout._order), LANES)),
+            workers,
+        )
+        tables = self.tables(np.float64), readout.tables(np.float64)
+        _share(kernels.trace, kernels.trace_on_threads, job, *tables, int(self.lifted))
+        return readout._unsorted(torch.from_numpy(job.sums.sum((0, 2))))
+
+    def _unsorted(self, sums: Tensor) -> Tensor:
+        found = sums.new_zeros(self._count, *sums.shape[1:])
+        found[torch.as_tensor(self._order, device=sums.device)] = sums
+        return found
+
+    def tables(self, dtype: Any) -> kernels.Strings:
+        signs = self._tile_signs.astype(dtype, copy=False)
+        return kernels.Strings(self.flips, self._starts, self._signs, self._weights, signs)
+
+    @cached_property
+    def _tile_signs(self) -> Array:
+        return sign_table(self._signs, TILE_BITS)
+
+    def _launch(self, x: Tensor, y: Tensor, n_sums: int) -> Array:
+        fits = x.shape == y.shape == (1 << self.n_bits, WIDTH) and x.dtype == y.dtype
+        if not (fits and x.is_contiguous() and y.is_contiguous()):
+            raise ValueError(f"blocks must be alike, contiguous and (2**{self.n_bits}, {WIDTH})")
+        rows, first = min(TILE, 1 << self.n_bits), x.numpy()
+        workers = max(1, min(threads.available(), len(x) * len(self.flips) // WORK_PER_THREAD))
+        scratch = np.empty((workers, TILE, LANES), first.dtype)
+        job = kernels.Job(first, y.numpy(), scratch, np.zeros((workers, n_sums, LANES)), workers)
+        _share(kernels.run, kernels.run_on_threads, job, self.tables(first.dtype), rows)
+        return job.sums
+
+    def _groups(self, x: Tensor) -> Iterator[tuple[slice, Signs, Tensor]]:
+        """In plain torch: each flip's strings, their signs, and x with its rows flipped."""
+        rows = torch.arange(1 << self.n_bits, device=x.device)
+        groups = list(map(slice, self._starts, self._starts[1:]))
+        if x.dtype not in self._group_signs:
+            self._group_signs[x.dtype] = [Signs(self._signs[g], self.n_bits, x) for g in groups]
+        for flip, group, signs in zip(self.flips, groups, self._group_signs[x.dtype], strict=True):
+            yield group, signs, x.index_select(0, rows ^ int(flip))

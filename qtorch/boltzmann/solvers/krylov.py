@@ -1,0 +1,111 @@
+"""exp(H / 2) v for a block of vectors, by the Lanczos recurrence.
+
+The basis is not reorthogonalised. That makes copies of Ritz values but leaves the exponential
+accurate, and it lets a basis that is too large to keep be made a second time instead.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import torch
+from torch import Tensor
+from torch.linalg import vecdot
+
+from qtorch.boltzmann.solvers.blocks import BlockOperator
+from qtorch.boltzmann.solvers.dense import divided_differences
+from qtorch.engine import memory
+
+KEPT_BYTES = 4 << 30  # of the basis, and never more than a third of the free memory
+BLOCKS_PER_PASS = 3
+BREAKDOWN = 1e-12
+
+
+class Krylov:
+    """Runs until every column's relative residual is below `tolerance`.
+
+    exp(H / 2) v = exp(log_norms) * `unit_vectors()`, column by column.
+    """
+
+    def __init__(
+        self, hamiltonian: BlockOperator, start: Tensor, tolerance: float, max_steps: int
+    ) -> None:
+        self.hamiltonian, self.tolerance = hamiltonian, tolerance
+        norms = vecdot(start, start, dim=0).sqrt()
+        self._first = start * _reciprocal(norms)
+        self._kept: list[Tensor] = []
+        budget = min(KEPT_BYTES, memory.available(start.device) // 3)
+        alphas, betas = [], []
+        for steps, (vector, alpha, beta) in enumerate(self._iterate(), start=1):
+            alphas.append(alpha)
+            betas.append(beta)
+            self._kept = [*self._kept, vector] if steps * vector.nbytes <= budget else []
+            if steps < max_steps and steps % (2 + steps // 16):
+                continue
+            self._exponentiate(torch.stack(alphas, 1), torch.stack(betas, 1)[:, :-1])
+            residual = float((beta.cpu() * self._coordinates[:, -1].abs()).max())
+            if residual <= tolerance:
+                break
+            if steps >= max_steps:
+                raise ValueError(
+                    f"Lanczos reached a residual of {residual:.1e}, not {tolerance:g}, in "
+                    f"{max_steps} steps; raise max_steps, or keep the couplings smaller"
+                )
+        self.steps = steps
+        self.log_norms = self._log_growth.to(start.device) + norms.double().log()
+
+    def _iterate(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        vector, following = self._first, torch.zeros_like(self._first)
+        products = torch.empty_like(vector)
+        while True:
+            self.hamiltonian.multiply(vector, following)
+            alpha = torch.mul(vector, following, out=products).sum(0)
+            following.addcmul_(vector, -alpha)
+            beta = torch.square(following, out=products).sum(0).sqrt()
+            yield vector, alpha, beta
+            vector, following = following.mul_(_reciprocal(beta)), vector * beta
+
+    def _exponentiate(self, alphas: Tensor, betas: Tensor) -> None:
+        """The unit vector along expm(T / 2) e_1, for each column's tridiagonal T."""
+        tridiagonal = (alphas.diag_embed() + betas.diag_embed(-1)).cpu().double()
+        self._energies, self._ritz = torch.linalg.eigh(tridiagonal)
+        overlaps = self._ritz[:, 0]
+        logs = self._energies / 2 + overlaps.abs().log()
+        self._log_growth = (2 * logs).logsumexp(1) / 2
+        amplitudes = overlaps.sign() * (logs - self._log_growth[:, None]).exp()
+        self._coordinates = (self._ritz @ amplitudes[..., None])[..., 0]
+
+    def _combine(self, coordinates: Tensor) -> Tensor:
+        """(columns, steps, k) -> k blocks of vectors."""
+        coordinates = coordinates.permute(1, 2, 0).to(self._first).contiguous()
+        blocks = self._first.new_zeros(coordinates.shape[1], *self._first.shape)
+        basis = self._kept or (vector for vector, _, _ in islice(self._iterate(), self.steps))
+        for vector, weights in zip(basis, coordinates, strict=True):
+            blocks.addcmul_(vector, weights[:, None])
+        return blocks
+
+    def release(self) -> None:
+        """Free the basis while a caller may still hold this object."""
+        self._kept = []
+
+    def unit_vectors(self) -> Tensor:
+        return self._combine(self._coordinates[..., None])[0]
+
+    def derivative(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Blocks w and weights l with d log(v^T exp(H) v) = sum of l * w^T dH w, per column.
+
+        In the Ritz basis the derivative is the matrix c_ab u_a u_b, where u is v's overlaps and c
+        are divided differences. Its rank is low.
+        """
+        overlaps = self._ritz[:, 0]
+        exponents = (self._energies - 2 * self._log_growth[:, None]).clamp_max(600)
+        matrix = divided_differences(exponents) * overlaps[:, :, None] * overlaps[:, None]
+        weights, vectors = torch.linalg.eigh(matrix)
+        large = (weights.abs() > self.tolerance**0.5).any(0)
+        for chosen in large.nonzero()[:, 0].split(BLOCKS_PER_PASS):
+            blocks = self._combine(self._ritz @ vectors[..., chosen])
+            yield from zip(blocks, weights[:, chosen].T.to(blocks), strict=True)
+
+
+def _reciprocal(norms: Tensor) -> Tensor:
+    """A column that has run out of directions stays zero."""
+    return torch.where(norms > BREAKDOWN, 1 / norms, 0)

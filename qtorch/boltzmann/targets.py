@@ -1,0 +1,297 @@
+"""States to learn. Training needs only their expectations of the machine's terms."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from math import isfinite
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qtorch.boltzmann.solvers import dense
+from qtorch.boltzmann.solvers.choice import choose_solver
+from qtorch.boltzmann.solvers.interface import GibbsSolver
+from qtorch.boltzmann.terms import PauliTerms, check_wires, strings_of
+from qtorch.circuits.parts import check_choice
+from qtorch.engine.paulis import Observable
+from qtorch.shadows import ClassicalShadow
+
+ROUNDING = 1e-5  # by which a float32 state may miss its constraints
+
+
+class Moments(NamedTuple):
+    """Expectations and their standard errors, in float64 on the CPU."""
+
+    values: Tensor
+    errors: Tensor
+
+
+class Target(ABC):
+    """A state eta, known by its expectations."""
+
+    n_wires: int
+
+    @abstractmethod
+    def measure(self, terms: PauliTerms) -> Moments:
+        """Tr(eta H_i) for each term."""
+
+    @property
+    def entropy(self) -> float | None:
+        """-Tr(eta log eta) in nats, or None if it is unknown."""
+        return None
+
+    def expectations(self, observables: Sequence[Observable]) -> Tensor:
+        return self.measure(PauliTerms(observables, self.n_wires)).values
+
+    @cached_property
+    def _known(self) -> dict[str, Moments]:
+        return {}
+
+
+_known_of_shadows: WeakKeyDictionary[ClassicalShadow, dict[str, Moments]] = WeakKeyDictionary()
+
+
+def moments_of(target: Target | ClassicalShadow, terms: PauliTerms) -> Moments:
+    """Measured once for each list of terms, since a training loop asks on every step."""
+    if not isinstance(target, Target | ClassicalShadow):
+        raise TypeError(
+            "target must be BinaryData(bits), DensityMatrix(rho), GibbsState(hamiltonian, beta), "
+            f"Measured(expectations) or a ClassicalShadow, got {type(target).__name__}"
+        )
+    if target.n_wires != terms.n_wires:
+        raise ValueError(f"the target has {target.n_wires} wires but the model has {terms.n_wires}")
+    known = (
+        target._known if isinstance(target, Target) else _known_of_shadows.setdefault(target, {})
+    )
+    if terms.key not in known:
+        with torch.inference_mode(False):
+            known[terms.key] = (
+                target.measure(terms) if isinstance(target, Target) else _from_shadow(target, terms)
+            )
+    return known[terms.key]
+
+
+def _from_shadow(shadow: ClassicalShadow, terms: PauliTerms) -> Moments:
+    """Random bases match a string of weight k in one snapshot out of 3**k."""
+    weights = np.bitwise_count(terms.flips | terms.signs)
+    errors = torch.from_numpy(np.minimum(1, 3.0**weights / len(shadow)) ** 0.5)
+    return Moments(shadow.expectations(terms.observables), terms.gather_errors(errors))
+
+
+def _exact(values: Tensor) -> Moments:
+    return Moments(values.cpu(), torch.zeros_like(values, device="cpu"))
+
+
+def _as_tensor(name: str, given: Any) -> Tensor:
+    """Python floats stay float64."""
+    if isinstance(given, Tensor):
+        return given.detach()
+    try:
+        return torch.from_numpy(np.require(given, requirements=["C", "W"]))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers with rows of one length") from error
+
+
+def is_binary(bits: Tensor) -> Tensor:
+    return (bits == 0) | (bits == 1)
+
+
+def check_binary(bits: Tensor) -> None:
+    if not (valid := is_binary(bits)).all():
+        raise ValueError(
+            f"bits may hold only 0 and 1, got {bits[~valid][0].item()}; threshold counts with "
+            "x > 0, and map spins s to (1 - s) / 2"
+        )
+
+
+def pack_bits(bits: Tensor) -> Tensor:
+    """(..., n) -> (...,) integers whose most significant bit is wire 0."""
+    shifts = torch.arange(bits.shape[-1] - 1, -1, -1, device=bits.device)
+    return ((bits == 1) * 2**shifts).sum(-1)
+
+
+class BinaryData(Target):
+    """Bit strings (samples, n) with frequencies q. Bit 0 has Z = +1.
+
+    The "pure" embedding is the state sum_s sqrt(q(s)) |s>, and "diagonal" is diag(q), which has
+    nothing for X and Y terms to learn. A term costs O(d log d) for d distinct strings.
+
+    Args:
+        weights: of the samples, such as counts or probabilities; equal by default.
+    """
+
+    def __init__(self, bits: Any, weights: Any = None, embedding: str = "pure") -> None:
+        check_choice("embedding", embedding, ("pure", "diagonal"))
+        bits = _as_tensor("bits", bits)
+        if bits.dim() != 2 or not bits.numel():
+            raise ValueError(f"bits must have shape (samples, wires), got {tuple(bits.shape)}")
+        self.n_wires, self.embedding = bits.shape[1], embedding
+        check_wires(self.n_wires)
+        check_binary(bits)
+        weights = torch.ones(len(bits)) if weights is None else _as_tensor("weights", weights)
+        weights = weights.cpu().double()
+        if weights.shape != bits.shape[:1] or weights.min() < 0 or not 0 < weights.sum() < np.inf:
+            raise ValueError(f"weights must be {len(bits)} finite numbers >= 0, not all zero")
+        self._states, inverse = np.unique(pack_bits(bits).cpu().numpy(), return_inverse=True)
+        self._frequencies = np.bincount(inverse, (weights / weights.sum()).numpy())
+
+    @property
+    def entropy(self) -> float:
+        diagonal = float(torch.special.entr(torch.from_numpy(self._frequencies)).sum())
+        return 0.0 if self.embedding == "pure" else diagonal
+
+    def measure(self, terms: PauliTerms) -> Moments:
+        states, frequencies = self._states, self._frequencies
+        values = np.zeros(len(terms.strings))
+        for flip in np.unique(terms.flips) if self.embedding == "pure" else [0]:
+            partners = np.searchsorted(states, states ^ flip) % len(states)
+            seen = states[partners] == states ^ flip
+            products = np.sqrt(frequencies[seen] * frequencies[partners[seen]])
+            for k in np.flatnonzero((terms.flips == flip) & (terms.imaginary == 0)):
+                signs = 1.0 - 2.0 * (np.bitwise_count(states[seen] & terms.signs[k]) & 1)
+                values[k] = terms.factors[k] * (signs @ products)
+        return _exact(terms.gather(torch.from_numpy(values)))
+
+
+class DensityMatrix(Target):
+    """A (2**n, 2**n) matrix: Hermitian, of trace 1 and without negative eigenvalues."""
+
+    def __init__(self, matrix: Any) -> None:
+        matrix = _as_tensor("matrix", matrix)
+        if matrix.dim() != 2 or len(matrix) != matrix.shape[1]:
+            raise ValueError(
+                f"a density matrix must be square, got shape {tuple(matrix.shape)}; for a state "
+                "vector use DensityMatrix.of_state"
+            )
+        self.n_wires = _wires_of(len(matrix))
+        dense.require_matrices(4, self.n_wires, not matrix.is_complex(), matrix.device)
+        matrix = matrix.to(torch.complex128 if matrix.is_complex() else torch.float64)
+        if not (matrix - matrix.mH).abs().max() <= ROUNDING:
+            raise ValueError("a density matrix must be finite and Hermitian, and this one is not")
+        if abs((trace := float(matrix.trace().real)) - 1) > ROUNDING:
+            raise ValueError(f"a density matrix has trace 1, got {trace:.6g}; divide by the trace")
+        self.matrix = (matrix + matrix.mH) / (2 * trace)
+        eigenvalues = torch.linalg.eigvalsh(self.matrix)
+        if eigenvalues[0] < -ROUNDING:
+            raise ValueError(
+                f"a density matrix has no negative eigenvalue, got {eigenvalues[0]:.3g}; for noisy "
+                "tomography pass the expectations and their errors to Measured"
+            )
+        self._entropy = float(torch.special.entr(eigenvalues.clamp_min(0)).sum())
+
+    @classmethod
+    def of_state(cls, state: Any, wires: Sequence[int] | None = None) -> "DensityMatrix":
+        """A state vector (2**n,) reduced to `wires`, in their order; by default all of them."""
+        state = _as_tensor("state", state)
+        if state.dim() != 1:
+            raise ValueError(f"state must have shape (2**n,), got {tuple(state.shape)}")
+        n_wires = _wires_of(len(state))
+        wires = list(range(n_wires) if wires is None else wires)
+        if not wires or len(set(wires) & set(range(n_wires))) != len(wires):
+            raise ValueError(f"wires must be distinct and from 0 to {n_wires - 1}, got {wires}")
+        dense.require_matrices(5, len(wires), not state.is_complex(), state.device)
+        state = state.to(torch.complex128 if state.is_complex() else torch.float64)
+        rest = [wire for wire in range(n_wires) if wire not in wires]
+        amplitudes = state.reshape([2] * n_wires).permute(wires + rest).reshape(1 << len(wires), -1)
+        return cls(amplitudes @ amplitudes.mH)
+
+    @property
+    def entropy(self) -> float:
+        return self._entropy
+
+    def measure(self, terms: PauliTerms) -> Moments:
+        return _exact(terms.read(self.matrix))
+
+
+def _wires_of(size: int) -> int:
+    if size < 2 or size & size - 1:
+        raise ValueError(f"a state of n wires has 2**n rows, got {size}")
+    return size.bit_length() - 1
+
+
+class GibbsState(Target):
+    """exp(-beta H) / Z for a sum H such as {"ZZI": 0.5, "IXX": -1.0}.
+
+    A machine that has H's strings learns theta = -beta * weights.
+    """
+
+    def __init__(
+        self,
+        hamiltonian: Mapping[str, float],
+        beta: float,
+        solver: str | GibbsSolver = "auto",
+        device: torch.device | str = "cpu",
+    ) -> None:
+        if not isinstance(hamiltonian, Mapping):
+            raise TypeError(f"hamiltonian must map Pauli strings to weights, got {hamiltonian!r}")
+        if not isfinite(beta):
+            raise ValueError(f"beta must be finite, got {beta}; for a ground state use a large one")
+        self._terms = PauliTerms([hamiltonian])
+        self._theta = torch.tensor([-beta], dtype=torch.float64, device=device)
+        self.n_wires, self.solver = self._terms.n_wires, choose_solver(solver, self._terms)
+
+    @cached_property
+    def entropy(self) -> float:
+        found = self.solver.estimate(self._terms, self._theta, self._terms)
+        return float(found.log_partition - self._theta @ found.expectations)
+
+    def measure(self, terms: PauliTerms) -> Moments:
+        found = self.solver.estimate(self._terms, self._theta, terms)
+        return Moments(found.expectations.cpu(), found.errors.cpu())
+
+
+class Measured(Target):
+    """Expectations from an experiment: `Measured({"ZZ": 0.4, "XI": 0.9}, errors=0.01)`.
+
+    To give values of sums, pass a list of observables and their `values`. `errors` are standard
+    errors, one for all or one each. Each term of the machine, or its strings, must be here.
+    """
+
+    def __init__(
+        self,
+        observables: Mapping[str, float] | Sequence[Observable],
+        values: Any = None,
+        errors: Any = 0.0,
+    ) -> None:
+        if isinstance(observables, Mapping):
+            if values is not None:
+                raise ValueError("a mapping already holds the values; name the errors as errors=")
+            values, observables = [float(v) for v in observables.values()], list(observables)
+        terms = PauliTerms(observables)
+        values, errors = _as_tensor("values", values), _as_tensor("errors", errors)
+        count, self.n_wires = len(terms), terms.n_wires
+        if values.shape != (count,) or values.is_complex() or errors.shape not in ((), (count,)):
+            raise ValueError(
+                f"{count} observables need as many real values, and one error for all or for each; "
+                f"got shapes {tuple(values.shape)} and {tuple(errors.shape)}"
+            )
+        self._given: dict[frozenset[tuple[str, float]], tuple[float, float]] = {}
+        rows = zip(terms.observables, values.tolist(), errors.expand(count).tolist(), strict=True)
+        for observable, value, error in rows:
+            bound = sum(map(abs, strings_of(observable).values()))
+            if not 0 <= error < np.inf:
+                raise ValueError(f"the error of {observable} must be finite and >= 0, got {error}")
+            if not abs(value) <= bound * (1 + ROUNDING) + 5 * error:
+                raise ValueError(f"<{observable}> must lie within +-{bound:g}, got {value}")
+            if _key(observable) in self._given:
+                raise ValueError(f"{observable} is given twice; average its values")
+            self._given[_key(observable)] = value, error
+
+    def measure(self, terms: PauliTerms) -> Moments:
+        found = [self._look_up(observable) for observable in terms.observables]
+        return Moments(*torch.tensor(found, dtype=torch.float64, device="cpu").T.contiguous())
+
+    def _look_up(self, observable: Observable) -> tuple[float, float]:
+        if _key(observable) in self._given:
+            return self._given[_key(observable)]
+        if isinstance(observable, str):
+            raise ValueError(f"<{observable}> was not measured; add it, or leave the term out")
+        parts = np.array([np.multiply(w, self._look_up(text)) for text, w in observable.items()])
+        return parts[:, 0].sum(), float(np.linalg.norm(parts[:, 1]))
+
+
+def _key(observable: Observable) -> frozenset[tuple[str, float]]:
+    return frozenset(strings_of(observable).items())

@@ -1,0 +1,1 @@
+"""Experiments with quantum Boltzmann machines."""

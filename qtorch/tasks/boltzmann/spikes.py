@@ -1,0 +1,112 @@
+"""Fit a Boltzmann machine to spike patterns and score it on held-out repeats."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from qtorch.boltzmann import BinaryData, NotConvergedWarning, QuantumBoltzmannMachine, presets
+from qtorch.circuits.parts import check_choice
+from qtorch.tasks.findings import Curve, Findings, Study
+
+RIVALS = ("independent", "pairwise", "triples", "matched")
+
+
+class SpikeStudy(Study):
+    """The NLL of a time bin's bits, in nats. Splits are (repeats, bins, cells).
+
+    Validation scores a fit to the training repeats. The test scores a fit to both of those splits.
+
+    Args:
+        classical: replaces the quantum machine by one of Z products: up to "independent",
+            "pairwise" or "triples", or "matched", the shortest ones until it has as many.
+        likelihood_steps: of L-BFGS on the NLL itself, after the fit by relative entropy. For a
+            classical machine the two are the same.
+    """
+
+    def __init__(
+        self,
+        n_wires: int,
+        terms: Sequence[str] = ("fully_connected",),
+        classical: str | None = None,
+        *,
+        l2: float = 1e-6,
+        method: str = "lbfgs",
+        tolerance: float | None = None,
+        max_steps: int = 1000,
+        likelihood_steps: int = 0,
+        solver: str = "auto",
+        device: str = "cpu",
+    ) -> None:
+        super().__init__()
+        if classical is not None:
+            check_choice("classical", classical, RIVALS)
+            pairs = n_wires * (n_wires + 1) // 2
+            triples = pairs + n_wires * (n_wires - 1) * (n_wires - 2) // 6
+            matched = len(QuantumBoltzmannMachine(terms, n_wires, real=True).terms)
+            count = (n_wires, pairs, triples, matched)[RIVALS.index(classical)]
+            terms, solver = presets.classical(n_wires, min(count, 2**n_wires - 1)), "exact"
+        self.machine = QuantumBoltzmannMachine(terms, n_wires, solver, real=True).double()
+        self.l2, self.method, self.tolerance, self.device = l2, method, tolerance, device
+        self.max_steps, self.likelihood_steps = max_steps, likelihood_steps
+
+    def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
+        self.machine.to(self.device)
+        train, val = data.splits["train"][0], data.splits["val"][0]
+        findings = self._fit(train, quick)
+        findings.metrics["val/nll"] = float(self._nll(val).mean())
+        if not test:
+            return findings
+        final = self._fit(torch.cat([train, val]), quick)
+        # Neighbouring bins are correlated, so whole repeats are the test's samples.
+        final.scores["test/nll"] = scores = self._nll(data.splits["test"][0]).numpy(force=True)
+        final.metrics |= {"val/nll": findings.metrics["val/nll"], "test/nll": float(scores.mean())}
+        return final
+
+    def _fit(self, repeats: Tensor, quick: bool) -> Findings:
+        machine, bits = self.machine, repeats.flatten(0, 1)
+        torch.nn.init.zeros_(machine.theta)
+        with warnings.catch_warnings(action="ignore", category=NotConvergedWarning):
+            fit = machine.fit(
+                BinaryData(bits),
+                self.method,
+                tolerance=self.tolerance,
+                max_steps=min(self.max_steps, 5) if quick else self.max_steps,
+                l2=self.l2,
+            )
+        if self.likelihood_steps:
+            self._maximise_likelihood(bits, 2 if quick else self.likelihood_steps)
+        errors: dict[str, Sequence[float]] = {"": fit.moment_errors}
+        outcome = "converged" if fit.converged else "was stopped short of its tolerance"
+        return Findings(
+            metrics={"train/nll": float(self._nll(repeats).mean())},
+            curves={
+                "Moment error": Curve(
+                    "step", "largest moment error", list(range(fit.steps + 1)), errors, log_y=True
+                )
+            },
+            notes=[
+                f"The fit by relative entropy {outcome} after {fit.steps} steps, with moment error "
+                f"{fit.moment_error:.1e}."
+            ],
+        )
+
+    def _maximise_likelihood(self, bits: Tensor, steps: int) -> None:
+        machine = self.machine
+        patterns, counts = bits.to(self.device).unique(dim=0, return_counts=True)
+        optimiser = torch.optim.LBFGS([machine.theta], 1, steps, line_search_fn="strong_wolfe")
+
+        def closure() -> Tensor:
+            optimiser.zero_grad()
+            nll = -(machine(patterns) * counts).sum() / len(bits)
+            loss = nll + self.l2 * machine.theta.square().sum() / 2
+            loss.backward()
+            return loss.detach()
+
+        optimiser.step(closure)
+
+    @torch.no_grad()
+    def _nll(self, repeats: Tensor) -> Tensor:
+        return -self.machine.log_prob(repeats).mean(1)
