@@ -1,7 +1,7 @@
 # @package _global_
 defaults:
   - override /data: digits
-  - override /circuit: reuploading
+  - override /circuit: shadow_reuploading
   - override /model: shadow_explicit
 
 description: >-
@@ -9,11 +9,8 @@ description: >-
   same frequencies trained directly on the data. Beside them, a Grover-type model that one shot
   shadows and that no cheap surrogate imitates.
 
-features: {count: "${circuit.n_features}", scale: 0.5, whitening: 0.0}
+features: {count: 6, scale: 0.5, whitening: 0.0} # count: as many as the circuit reads
 snapshots: []
-
-circuit:
-  n_features: 6
 
 data:
   batch_size: 128

@@ -100,6 +100,11 @@ def deploy(
             raise ValueError(f"give one record per flipped layer, as a dict with keys {[*layers]}")
         for name, layer in layers.items():
             _check_record(layer, records[name], verify)
+    elif not hasattr(records, "__index__"):
+        raise TypeError(
+            "records must be a number of snapshots, a ClassicalShadow or a dict of them, got "
+            f"{type(records).__name__}; read a file with ClassicalShadow.load"
+        )
     else:
         records = {name: m.shadow(records, generator=generator) for name, m in layers.items()}
     share = 1 - (1 - confidence) / len(layers)

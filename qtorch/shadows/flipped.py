@@ -110,6 +110,7 @@ class FlippedLayer(nn.Module):
                 "snapshots are simulated without noise, but this layer has noise or an estimator; "
                 "measure its state elsewhere and pass ClassicalShadow(bases, bits)"
             )
+        check_positive(n_snapshots=n_snapshots)
         snapshots = (
             derandomised_bases(self.observables, n_snapshots) if derandomise else n_snapshots
         )

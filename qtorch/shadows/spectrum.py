@@ -71,7 +71,10 @@ def read_spectrum(circuit: nn.Module, n_wires: int, n_features: int) -> Spectrum
     steps = _steps(circuit, n_wires, n_features)
     if not len(steps):
         raise ValueError("no gate's angle depends on x, so there are no frequencies to fit")
-    candidates = [s for s in (_by_feature(steps), _by_direction(steps)) if s is not None]
+    by_feature = _by_feature(steps)
+    if by_feature is not None and np.count_nonzero(steps) == len(steps):
+        return by_feature  # no angle mixes features, so the two are the same
+    candidates = [s for s in (by_feature, _by_direction(steps)) if s is not None]
     return min(candidates, key=lambda spectrum: (not spectrum.has_grid, spectrum.size))
 
 
@@ -80,22 +83,25 @@ def _steps(circuit: nn.Module, n_wires: int, n_features: int) -> Array:
     rng = np.random.default_rng(0)
     checks = np.concatenate([size * rng.standard_normal((8, n_features)) for size in PROBE_SIZES])
     probes = np.concatenate([np.zeros((1, n_features)), np.eye(n_features), checks])
-    # In float32 a large offset would swamp a small slope.
-    precise = copy.deepcopy(circuit).to("cpu").double()
-    first, second = (
-        tapes.record(precise, n_wires, torch.from_numpy(x)) for x in (probes, -2 * probes - 1)
-    )
+    # A second batch exposes what depends on the batch as a whole, or on one row of it.
+    batches = probes, -2 * probes - 1
+    precise = copy.deepcopy(circuit).to("cpu").double()  # or a large offset would swamp a slope
+    first, second = (tapes.record(precise, n_wires, torch.from_numpy(x)) for x in batches)
     if first.entries != second.entries or first.numbers != second.numbers:
         raise _no_spectrum("the circuit chooses its gates by the values of x, or at random")
     if not _same(_dense_parts(first), _dense_parts(second)):
         raise _no_spectrum("x enters through amplitudes or a matrix")
+    entries = [entry for entry, name, _ in tapes.with_arguments(first) if name == "tensors"]
+    tested = np.concatenate([x[-len(checks) :] for x in batches])
     steps = []
-    for (entry, name, angles), (*_, others) in zip(
-        tapes.with_arguments(first), tapes.with_arguments(second), strict=True
-    ):
-        if name == "tensors":
-            slopes = _slopes(entry, probes, angles, others)
-            steps += _steps_of_gate(entry, slopes)
+    for entry, *recorded in zip(entries, first.tensors, second.tensors, strict=True):
+        shape = (len(probes), GATES[entry.name].n_angles)
+        angles = [
+            np.broadcast_to(a.double().numpy(force=True).reshape(-1, shape[1]), shape)
+            for a in recorded
+        ]
+        found = np.concatenate([a[-len(checks) :] for a in angles])
+        steps += _steps_of_gate(entry, _slopes(entry, angles[0][: 1 + n_features], tested, found))
     return np.array(steps).reshape(-1, n_features)
 
 
@@ -107,20 +113,12 @@ def _same(first: list[Tensor], second: list[Tensor]) -> bool:
     return all(torch.equal(a, b) for a, b in zip(first, second, strict=True))
 
 
-def _slopes(entry: Entry, probes: Array, angles: Tensor, others: Tensor) -> Array:
-    """(the gate's angles, features), checked against its angles for -2 * probes - 1 as well."""
-    shape = (len(probes), GATES[entry.name].n_angles)
-    found = np.concatenate(
-        [
-            np.broadcast_to(a.numpy(force=True).reshape(-1, shape[1]), shape)
-            for a in (angles, others)
-        ]
-    ).astype(float)
-    x = np.concatenate([probes, -2 * probes - 1])
+def _slopes(entry: Entry, at_units: Array, x: Array, found: Array) -> Array:
+    """(angles, features), from the angles at 0 and at each unit vector. `found` are those at x."""
     with np.errstate(invalid="ignore"):
-        slopes = found[1 : 1 + x.shape[1]] - found[0]
-        slack = TOLERANCE * (np.abs(x) @ np.abs(slopes) + np.abs(found[0]) + 1)
-        affine = np.abs(x @ slopes + found[0] - found) <= slack
+        offsets, slopes = at_units[0], at_units[1:] - at_units[0]
+        slack = TOLERANCE * (np.abs(x) @ np.abs(slopes) + np.abs(offsets) + 1)
+        affine = np.abs(x @ slopes + offsets - found) <= slack
     if not affine.all():
         raise _no_spectrum(
             f"the angle of {entry.name} on wires {[*entry.wires]} is not affine in x"

@@ -161,6 +161,8 @@ def test_foreign_record_is_compared_with_the_circuit():
     with pytest.raises(ValueError, match="verify=False"):
         deploy(layer, inverted)
     deploy(layer, inverted, verify=False)
+    with pytest.raises(TypeError, match=r"ClassicalShadow\.load"):
+        deploy(layer, "record.npz")
     with pytest.raises(ValueError, match="1 wires but the layer has 2"):
         deploy(layer, ClassicalShadow([[0]], [[0]]))
 

@@ -42,6 +42,11 @@ def test_moments_of_one_snapshot(state, observable, mean, variance):
     assert (values - mean) ** 2 @ chances == pytest.approx(variance)
 
 
+def test_one_computational_shot_reads_a_projector_exactly():
+    record = ClassicalShadow.from_state(np.eye(8)[0b101], [[2, 2, 2]] * 20)
+    assert {record[k : k + 1].expectations([PROJECTOR_101]).item() for k in range(20)} == {1}
+
+
 @pytest.mark.parametrize("n_snapshots", [1, 63, 64, 65, 1000])
 def test_estimators_follow_their_definitions(n_snapshots):
     rng = np.random.default_rng(n_snapshots)

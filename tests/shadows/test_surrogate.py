@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from qtorch import FourierSurrogate, QuantumLayer, circuits
 from qtorch.circuits.tq_reuploading import TorchQuantumReuploading
 from qtorch.engine.gates import GATES
+from qtorch.shadows import FourierSeries
 from qtorch.tasks.shadows import grover
 from tests.shadows.helpers import Encode
 
@@ -33,12 +34,17 @@ def test_closed_form():
         qdev.ry(0, math.pi / 3)
         qdev.rx(0, x[:, 0])
 
-    surrogate = FourierSurrogate(QuantumLayer(Encode(gates), 1), 1)
+    layer = QuantumLayer(Encode(gates), 1)
+    surrogate = FourierSurrogate(layer, 1)
     assert surrogate.n_queries == 5
     assert surrogate.frequencies.flatten().tolist() == [-2, -1, 0, 1, 2]
     expected = [0.375, 0, -0.25, 0, 0.375]
     assert surrogate.coefficients.flatten().tolist() == pytest.approx(expected, abs=1e-6)
     assert surrogate(torch.tensor([0.4])).item() == pytest.approx(0.272530, abs=1e-6)
+    steps = torch.tensor([[-1.0], [0.0], [1.0]])
+    aliased, grid = FourierSeries(steps, torch.zeros(1, 1), [1]), 2 * math.pi / 3 * steps
+    aliased.fit(grid, layer(grid), ridge=1e-12)
+    assert aliased(torch.tensor([0.4])).item() == pytest.approx(0.440796, abs=1e-6)
 
 
 def test_coefficients_are_those_of_the_complex_series():

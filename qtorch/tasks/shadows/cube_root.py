@@ -100,4 +100,6 @@ class BoostedTrees(Study):
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
         self.trees.set_params(max_iter=3 if quick else 100).fit(*data.splits["train"])
-        return _score(self.trees.predict, data, test)
+        findings = _score(self.trees.predict, data, test)
+        findings.metrics["parameters"] = self.trees.n_iter_ * self.trees.max_leaf_nodes  # at most
+        return findings

@@ -1,0 +1,4 @@
+_target_: qtorch.circuits.Reuploading
+n_wires: 6
+depth: 2
+topology: ring
