@@ -1,0 +1,3 @@
+_target_: qtorch.born.HardwareEfficientAnsatz
+n_wires: 4
+depth: 1

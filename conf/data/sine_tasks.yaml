@@ -1,0 +1,5 @@
+_target_: qtorch.data.sine_tasks.SineTasks
+batch_size: 4 # tasks
+support: 5
+query: 10
+seed: ${seed}

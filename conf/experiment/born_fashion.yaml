@@ -1,0 +1,49 @@
+# @package _global_
+defaults:
+  - override /data: fashion
+  - override /circuit: born_ansatz
+  - override /model: born_classifier
+  - _self_
+
+description: >-
+  Fashion-MNIST with every weight ±1, drawn from blocks of four qubits, against independent
+  Bernoullis, Markov chains of the same size, a straight-through binary net and a real-valued net.
+
+sizes:
+  default: {epochs: 14, trial_epochs: 2}
+  full: {epochs: 40, trial_epochs: 10}
+
+data:
+  batch_size: 512
+
+model:
+  held_out: [8, 9] # bags and ankle boots
+
+trainer:
+  max_epochs: ${sizes.${budget.name}.epochs}
+  check_val_every_n_epoch: 2
+
+# Ranges for the nets that have no posterior.
+point_estimate:
+  model.lr: {log: [2.0e-3, 3.0e-2]}
+  model.kl_weight: null
+  model.weight_decay: {log: [1.0e-3, 0.3]}
+
+comparison:
+  trial_overrides: ["trainer.max_epochs=${sizes.${budget.name}.trial_epochs}"]
+  columns: [test/acc, test/nll, test/ece, test/auroc]
+  space:
+    model.lr: {log: [0.03, 0.24]}
+    model.kl_weight: {log: [0.015, 0.06]}
+  models:
+    Born: {}
+    Markov chains: {overrides: [model.net.weights=markov], baseline: true}
+    Bernoulli: {overrides: [model.net.weights=bernoulli], baseline: true}
+    straight-through:
+      overrides: [model.net.weights=straight_through]
+      space: ${point_estimate}
+      baseline: true
+    real-valued:
+      overrides: [model.net.weights=real]
+      space: ${point_estimate}
+      baseline: true

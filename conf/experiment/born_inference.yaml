@@ -1,0 +1,38 @@
+# @package _global_
+defaults:
+  - override /data: none
+  - override /circuit: born_torchquantum
+  - override /model: born_inference
+  - _self_
+
+description: >-
+  Five hidden causes in the chest-clinic network, given a bad X-ray and shortness of breath. A
+  TorchQuantum circuit under three objectives, against independent spins and a Markov chain.
+
+objective: val/free_energy
+metric: test/tvd
+
+circuit:
+  n_wires: 5
+  depth: 2
+
+posterior: born # names an entry of `posteriors`
+posteriors:
+  born:
+    _target_: qtorch.born.BornMachine
+    circuit: ${circuit}
+    n_wires: ${circuit.n_wires}
+  bernoulli: {_target_: qtorch.born.Bernoullis, size: "${circuit.n_wires}"}
+  markov: {_target_: qtorch.born.MarkovChains, n_wires: "${circuit.n_wires}"}
+
+comparison:
+  space:
+    model.lr: {log: [0.02, 0.5]}
+  models:
+    Born: {}
+    Born depth 1: {overrides: [circuit.depth=1]}
+    Born depth 4: {overrides: [circuit.depth=4]}
+    Born samples only: {overrides: [model.loss=samples_only]}
+    Born Stein: {overrides: [model.loss=stein]}
+    mean field: {overrides: [posterior=bernoulli], baseline: true}
+    Markov chain: {overrides: [posterior=markov], baseline: true}

@@ -1,0 +1,54 @@
+"""Classical posteriors that stand wherever a Born machine does, as its controls."""
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.born.ansatzes import JITTER
+from qtorch.born.blocks import Blocks
+from qtorch.born.posterior import Posterior, Weights
+from qtorch.born.spins import all_spins, check_enumerable
+from qtorch.circuits import parts
+
+
+class Bernoullis(Posterior):
+    """Independent spins, with P(w_j = +1) = sigmoid(2 h_j) and `field` h of shape (size,)."""
+
+    def __init__(self, size: int, *, jitter: float = JITTER) -> None:
+        super().__init__(1, size)
+        self.field = nn.Parameter(jitter * torch.randn(size))
+
+    def forward(self, weights: Weights | None = None) -> Blocks:
+        logit = 2 * (weights or {}).get("field", self.field)
+        return Blocks(torch.stack([logit, -logit], -2).sigmoid().mT)
+
+
+class MarkovChains(Posterior):
+    """In each block, spin j has the field h_j + J_j w_{j-1}: 2 n_wires - 1 numbers per block.
+
+    A depth-1 `HardwareEfficientAnsatz` has 2 n_wires. A field f gives P(w_j = +1) = sigmoid(2f), or
+    with `link="angle"` (1 + sin f) / 2, which has the geometry of a rotation.
+    """
+
+    def __init__(
+        self, n_wires: int, *, blocks: int = 1, link: str = "logit", jitter: float = JITTER
+    ) -> None:
+        super().__init__(n_wires, blocks)
+        check_enumerable(n_wires)
+        parts.check_choice("link", link, ("logit", "angle"))
+        self.link = link
+        self.weight = nn.Parameter(jitter * torch.randn(2 * n_wires - 1, blocks))
+
+    def forward(self, weights: Weights | None = None) -> Blocks:
+        weight = (weights or {}).get("weight", self.weight)
+        field, coupling = weight[..., None, None, :].split([self.n_wires, self.n_wires - 1], -4)
+        coupling = torch.cat([torch.zeros_like(field[..., :1, :, :, :]), coupling], -4)
+        spin = all_spins(1, weight)
+        # Axes: wire, previous spin, own spin, block.
+        first, *later = self._chance((field + coupling * spin[..., None]) * spin).unbind(-4)
+        joint = first[..., :1, :, :]
+        for step in later:
+            joint = (joint.unsqueeze(-2) * step.unsqueeze(-4)).flatten(-4, -3)
+        return Blocks(joint.flatten(-3, -2).mT)
+
+    def _chance(self, aligned: Tensor) -> Tensor:
+        return (2 * aligned).sigmoid() if self.link == "logit" else 0.5 + 0.5 * aligned.sin()

@@ -1,0 +1,166 @@
+"""Networks with binary weights that can be adapted to a batch of tasks at once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from qtorch.born import divergence, estimators, networks
+from qtorch.born.posterior import Posterior, Weights
+from qtorch.born.spins import all_spins, safe_log
+
+Objective = Callable[[Weights], Tensor]  # weights (tasks, ...) -> free energies (tasks,)
+
+
+class Learner(nn.Module):
+    """Data are x (tasks, points, ...) and y (tasks, points, ...), and weights have a task axis.
+
+    A task's objective is its mean NLL plus `kl_weight` KL / points. Integer targets are classes,
+    and real ones have Gaussian noise of deviation `sigma`.
+    """
+
+    is_exact = False  # whether objectives are free of sampling
+
+    def __init__(self, sigma: float, kl_weight: float, samples: int) -> None:
+        super().__init__()
+        if sigma <= 0 or kl_weight < 0:
+            raise ValueError(f"need sigma > 0 and kl_weight >= 0, got {sigma} and {kl_weight}")
+        self.sigma, self.kl_weight, self.samples = sigma, kl_weight, samples
+
+    def initialisation(self) -> dict[str, Tensor]:
+        """The parameters that each task adapts."""
+        raise NotImplementedError
+
+    def objective(self, x: Tensor, y: Tensor) -> Objective:
+        raise NotImplementedError
+
+    def predict(self, weights: Weights, x: Tensor, logits: bool = False) -> Tensor:
+        """The mean output (tasks, points, ...) over ±1 networks, or with `logits` its softmax's."""
+        raise NotImplementedError
+
+    def _nll(self, output: Tensor, y: Tensor) -> Tensor:
+        """The mean over one task's points, up to a constant."""
+        if y.is_floating_point():
+            return (output.reshape(y.shape) - y).square().sum() / (2 * self.sigma**2 * len(y))
+        return -output.log_softmax(-1).gather(-1, y[..., None]).mean()
+
+
+class Hypernetwork(Learner):
+    """One posterior gives all weights of `network`, whose `forward(w, x)` takes one w and task.
+
+    Tasks adapt the posterior. The network's own real parameters and a `prior` that is a module
+    are shared by all tasks, and trained by the outer loop. `options` go to `free_energy`.
+    """
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        network: nn.Module,
+        prior: Posterior | None = None,
+        *,
+        sigma: float = 1.0,
+        kl_weight: float = 1.0,
+        estimator: str = "auto",
+        samples: int = 32,
+        **options: Any,
+    ) -> None:
+        super().__init__(sigma, kl_weight, samples)
+        self.posterior, self.network, self.prior = posterior, network, prior
+        self.estimator = estimators.choose_estimator(estimator, posterior.size)
+        self.is_exact, self.options = self.estimator == "enumerate", options
+        like = next(posterior.parameters()).detach()
+        with torch.no_grad():
+            divergence.as_distribution(prior, posterior.size, like)
+        every = all_spins(posterior.size, like) if self.is_exact else None
+        self.register_buffer("_every", every, persistent=False)
+
+    def initialisation(self) -> dict[str, Tensor]:
+        return {name: p for name, p in self.posterior.named_parameters() if p.requires_grad}
+
+    def objective(self, x: Tensor, y: Tensor) -> Objective:
+        def one(w: Tensor, x: Tensor, y: Tensor) -> Tensor:
+            return self._nll(self.network(w, x), y)
+
+        def sampled(spins: Tensor) -> Tensor:
+            return torch.vmap(torch.vmap(one), (0, None, None))(spins, x, y)
+
+        loss: estimators.Loss | Tensor = sampled
+        if self.is_exact:  # the table does not depend on the weights, so all steps share it
+            loss = torch.vmap(torch.vmap(one, (0, None, None)), (None, 0, 0))(self._every, x, y).T
+        prior = None if self.prior is None else self.prior()
+        return lambda weights: estimators.free_energy(
+            self.posterior,
+            loss,
+            prior,
+            beta=self.kl_weight / x.shape[1],
+            estimator=self.estimator,
+            samples=self.samples,
+            weights=weights,
+            **self.options,
+        )
+
+    def predict(self, weights: Weights, x: Tensor, logits: bool = False) -> Tensor:
+        def outputs(spins: Tensor, x: Tensor) -> Tensor:
+            output = torch.vmap(self.network, (0, None))(spins, x)
+            return output.softmax(-1) if logits else output
+
+        q = self.posterior(weights)
+        if not self.is_exact:
+            return torch.vmap(outputs, (1, 0))(q.sample((self.samples,)), x).mean(1)
+        tasks = zip(q.table(), x, strict=True)  # one at a time stays in the cache
+        return torch.stack([outputs(self._every, own).movedim(0, -1) @ p for p, own in tasks])
+
+    def prediction_loss(self, x: Tensor, y: Tensor) -> Objective:
+        """The NLL of the averaged prediction. It also fits the prior to the posteriors."""
+
+        def loss(weights: Weights) -> Tensor:
+            if y.is_floating_point():
+                nll = torch.vmap(self._nll)(self.predict(weights, x), y)
+            else:
+                nll = torch.vmap(self._nll)(safe_log(self.predict(weights, x, logits=True)), y)
+            if self.prior is None:
+                return nll
+            fixed = self.posterior({name: weight.detach() for name, weight in weights.items()})
+            kl = divergence.kl_divergence(fixed, self.prior)
+            return nll + (kl - kl.detach())
+
+        return loss
+
+
+class LayeredNetwork(Learner):
+    """Any model with `BornLinear` or `BornConv2d` layers. Tasks adapt all its parameters.
+
+    The model runs under `torch.vmap`, so it must not keep running statistics.
+    """
+
+    def __init__(
+        self, model: nn.Module, *, sigma: float = 1.0, kl_weight: float = 1.0, samples: int = 32
+    ) -> None:
+        super().__init__(sigma, kl_weight, samples)
+        networks.born_layers(model)
+        self.model = model
+
+    def forward(self, x: Tensor, y: Tensor | None = None, logits: bool = False) -> Tensor:
+        """For one task: its objective, or without y its prediction."""
+        if y is None:
+            return networks.predict(self.model, x, self.samples, logits=logits).mean
+        with networks.shared_circuits(), networks.in_mode(self.model, training=True):
+            kl = networks.model_kl(self.model)
+            return self._nll(self.model(x), y) + self.kl_weight * kl / len(y)
+
+    def initialisation(self) -> dict[str, Tensor]:
+        return {name: p for name, p in self.named_parameters() if p.requires_grad}
+
+    def objective(self, x: Tensor, y: Tensor) -> Objective:
+        return lambda weights: self._each_task(weights, x, y)
+
+    def predict(self, weights: Weights, x: Tensor, logits: bool = False) -> Tensor:
+        return self._each_task(weights, x, logits=logits)
+
+    def _each_task(self, weights: Weights, *data: Tensor, **options: bool) -> Tensor:
+        def one(own: dict[str, Tensor], *data: Tensor) -> Tensor:
+            return functional_call(self, own, data, options)
+
+        return torch.vmap(one, randomness="different")(dict(weights), *data)

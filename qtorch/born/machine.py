@@ -1,0 +1,89 @@
+"""`BornMachine`: the measurement outcomes of a circuit as a distribution."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.born.ansatzes import JITTER
+from qtorch.born.blocks import Blocks
+from qtorch.born.copies import Copies
+from qtorch.born.mps import MatrixProduct
+from qtorch.born.posterior import Posterior, Weights
+from qtorch.born.recording import GateList
+from qtorch.born.spins import Spins
+from qtorch.circuits import parts
+
+MAX_AUTO_STATE_VECTOR = 24
+
+
+class BornMachine(Posterior):
+    """q(w) = |<b|U|0...0>|² over w = 1 - 2b in {+1, -1}^(blocks * n_wires), so E[w_j] = <Z_j>.
+
+    Args:
+        circuit: a module with `forward(qdev)`.
+        n_wires: the circuit's width.
+        blocks: how many independent copies of the circuit lie side by side. For more than one,
+            the machine trains its own copy, whose weights have a leading axis of this length.
+        simulator: "statevector" costs O(blocks * gates * 2**n_wires). "mps" is an exact matrix
+            product state, linear in the wires, for one block with at most 6 controlled gates
+            between each pair of neighbours. "auto" picks it above 24 wires.
+        jitter: the deviation of the noise that sets the blocks' first weights apart.
+        layer_options: `backend` and other options of `QuantumLayer`, for the state vector.
+    """
+
+    def __init__(
+        self,
+        circuit: nn.Module,
+        n_wires: int,
+        *,
+        blocks: int = 1,
+        simulator: str = "auto",
+        jitter: float = JITTER,
+        **layer_options: Any,
+    ) -> None:
+        super().__init__(n_wires, blocks)
+        parts.check_choice("simulator", simulator, ("auto", "statevector", "mps"))
+        if simulator == "auto":
+            simulator = "mps" if n_wires > MAX_AUTO_STATE_VECTOR and blocks == 1 else "statevector"
+        self.simulator = simulator
+        self.layer = Copies(circuit, n_wires, blocks, jitter, **layer_options)
+        if simulator == "mps":
+            if blocks > 1 or layer_options:
+                raise ValueError(
+                    "a matrix product state is one block and takes no layer options; raise "
+                    "n_wires instead, or use simulator='statevector'"
+                )
+            with torch.no_grad():
+                self()  # refuses at once what is no shallow chain
+
+    @property
+    def circuit(self) -> nn.Module:
+        return self.layer.circuit
+
+    def forward(self, weights: Weights | None = None) -> Spins:
+        if self.simulator == "mps":
+            return self.replay(*self.record(weights))
+        return Blocks(self.layer(_within_layer(weights)))
+
+    def record(self, weights: Weights | None = None) -> tuple[GateList, Tensor]:
+        """The circuit's gates, and their angles (..., blocks, p)."""
+        if self.layer.noise or self.layer.shots:
+            raise ValueError(
+                "estimator='shift' samples the ideal circuit, so it cannot have noise= or shots=; "
+                "use estimator='enumerate' or 'score'"
+            )
+        return self.layer.record(_within_layer(weights))
+
+    def replay(self, gates: GateList, angles: Tensor) -> Spins:
+        """The distribution that a recording gives at any angles."""
+        if self.simulator == "mps":
+            return MatrixProduct(gates.chain.sites(angles.squeeze(-2)), angles)
+        return Blocks(gates.probs(angles))
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, simulator={self.simulator!r}"
+
+
+def _within_layer(weights: Weights | None) -> Weights | None:
+    return weights and {name.removeprefix("layer."): value for name, value in weights.items()}

@@ -1,0 +1,101 @@
+"""Learn an initialisation from which a few gradient steps solve a new task."""
+
+import torch
+from torch import Tensor
+
+from qtorch.born.learners import Hypernetwork, Learner, Objective
+from qtorch.born.posterior import Weights
+from qtorch.circuits import parts
+
+ALGORITHMS = ("maml", "first_order", "reptile", "joint", "per_task")
+Tasks = tuple[Tensor, Tensor, Tensor, Tensor]  # support x and y, then query x and y
+
+
+def adapt(
+    learner: Learner, x: Tensor, y: Tensor, steps: int, lr: float, *, second_order: bool = False
+) -> dict[str, Tensor]:
+    """Each task's weights after `steps` times θ ← θ - lr ∇F(θ), all tasks in one batch.
+
+    They stay differentiable in the initialisation: with `second_order` exactly, and otherwise as
+    if the gradients were constants.
+    """
+    if torch.is_inference_mode_enabled():
+        raise RuntimeError("adapting takes gradients; use Trainer(inference_mode=False)")
+    if second_order and not learner.is_exact:
+        raise ValueError(
+            "second-order MAML is biased by sampled inner steps, so it needs a Hypernetwork with "
+            "estimator='enumerate'; use 'first_order' or 'reptile'"
+        )
+    start = _per_task(learner, len(x))
+    if second_order:
+        return _descend(learner.objective(x, y), start, steps, lr, create_graph=True)
+    with torch.no_grad():
+        objective = learner.objective(x, y)
+    with torch.enable_grad():
+        free = {name: weight.detach().requires_grad_() for name, weight in start.items()}
+        end = _descend(objective, free, steps, lr, create_graph=False)
+    return {name: end[name].detach() + (weight - weight.detach()) for name, weight in start.items()}
+
+
+def meta_loss(
+    learner: Learner,
+    tasks: Tasks,
+    algorithm: str = "first_order",
+    steps: int = 5,
+    lr: float = 0.2,
+    outer: str = "free_energy",
+) -> Tensor:
+    """Each task's query loss (tasks,), whose gradient is the algorithm's meta-gradient.
+
+    Args:
+        algorithm: "maml" differentiates through the adaptation, and "first_order" drops its
+            Hessians. "reptile" pulls the initialisation towards the adapted weights. Two are
+            controls: "joint" fits one posterior to all points of all tasks without adapting, and
+            "per_task" never moves the initialisation, so it trains only what the tasks share.
+        outer: the query loss. "free_energy" asks every drawn network to fit. "prediction" asks
+            it only of their average, and needs an enumerating `Hypernetwork`.
+    """
+    parts.check_choice("algorithm", algorithm, ALGORITHMS)
+    parts.check_choice("outer", outer, ("free_energy", "prediction"))
+    build = learner.objective
+    if outer == "prediction":
+        if not (isinstance(learner, Hypernetwork) and learner.is_exact):
+            raise ValueError(
+                "outer='prediction' needs a Hypernetwork with estimator='enumerate'; use "
+                "outer='free_energy'"
+            )
+        build = learner.prediction_loss
+    support_x, support_y, query_x, query_y = tasks
+    start = _per_task(learner, len(support_x))
+    if algorithm == "joint":
+        return build(torch.cat([support_x, query_x], 1), torch.cat([support_y, query_y], 1))(start)
+    adapted = adapt(learner, support_x, support_y, steps, lr, second_order=algorithm == "maml")
+    query = build(query_x, query_y)
+    if algorithm in ("maml", "first_order"):
+        return query(adapted)
+    target = {name: weight.detach() for name, weight in adapted.items()}
+    if algorithm == "per_task":
+        return query(target)
+    gaps = [(start[name] - target[name]).reshape(len(query_x), -1) for name in start]
+    pull = torch.cat(gaps, 1).square().sum(1) / 2
+    return query(target) + (pull - pull.detach())
+
+
+def _per_task(learner: Learner, n_tasks: int) -> dict[str, Tensor]:
+    return {name: p.expand(n_tasks, *p.shape) for name, p in learner.initialisation().items()}
+
+
+def _descend(
+    objective: Objective, start: Weights, steps: int, lr: float, create_graph: bool
+) -> dict[str, Tensor]:
+    weights = dict(start)
+    for _ in range(steps):
+        gradients = torch.autograd.grad(
+            objective(weights).sum(),
+            list(weights.values()),
+            create_graph=create_graph,
+            materialize_grads=True,
+        )
+        pairs = zip(weights.items(), gradients, strict=True)
+        weights = {name: weight.add(gradient, alpha=-lr) for (name, weight), gradient in pairs}
+    return weights

@@ -1,0 +1,110 @@
+"""One call each for a whole model that has Born layers anywhere in it."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, fx, nn
+
+from qtorch.born.layers import BornLayer, shared
+from qtorch.circuits import parts
+
+
+class Prediction(NamedTuple):
+    """Averages over drawn networks. For classes, `mean` holds the probabilities."""
+
+    mean: Tensor
+    std: Tensor  # between the networks
+    entropy: Tensor | None = None  # of `mean`: all the uncertainty about the class
+    mutual_information: Tensor | None = None  # the part of it that is due to the weights
+
+
+def born_layers(model: nn.Module) -> list[BornLayer]:
+    layers = [module for module in model.modules() if isinstance(module, BornLayer)]
+    if not layers:
+        raise ValueError(
+            f"{type(model).__name__} has no BornLinear or BornConv2d; for a bare BornMachine use "
+            "kl_divergence and sample"
+        )
+    return layers
+
+
+@contextmanager
+def shared_circuits() -> Iterator[None]:
+    """Run each layer's circuits once for all calls inside, as for a forward pass and its KL.
+
+    Leave the block before the optimiser's step: changes to the weights inside it are not seen.
+    """
+    outer = shared.found
+    shared.found = {}
+    try:
+        yield
+    finally:
+        shared.found = outer
+
+
+@contextmanager
+def in_mode(model: nn.Module, training: bool) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    model.train(training)
+    try:
+        yield
+    finally:
+        for module, before in modes.items():
+            module.training = before
+
+
+def model_kl(model: nn.Module) -> Tensor:
+    """The sum of the layers' KLs. Beside a mean loss, divide it by the size of the training set."""
+    return torch.stack([layer.kl() for layer in born_layers(model)]).sum()
+
+
+@torch.no_grad()
+def predict(model: nn.Module, x: Tensor, samples: int = 32, *, logits: bool = False) -> Prediction:
+    """Average `samples` networks with real ±1 weights, in eval mode.
+
+    With `logits`, the outputs are scores of classes along the last axis, and their softmax is
+    averaged. Memory does not grow with `samples`.
+    """
+    parts.check_positive(samples=samples)
+    mean = spread = own_entropy = torch.zeros((), device=x.device)
+    with in_mode(model, training=False), shared_circuits():
+        for count in range(1, samples + 1):
+            output = model(x)
+            if logits:
+                output = output.softmax(-1)
+                own_entropy = own_entropy + torch.special.entr(output).sum(-1) / samples
+            step = output - mean
+            mean = mean + step / count
+            spread = spread + step * (output - mean)
+    std = (spread / samples).sqrt()
+    if not logits:
+        return Prediction(mean, std)
+    entropy = torch.special.entr(mean).sum(-1)
+    return Prediction(mean, std, entropy, (entropy - own_entropy).relu())
+
+
+def draw_network(model: nn.Module) -> nn.Module:
+    """A copy in eval mode, with each Born layer replaced by one draw made of torch's own modules.
+
+    A drawn layer has `binary`, an `nn.Linear` or `nn.Conv2d` whose weights are ±1, then `scale` and
+    `bias`. It pickles, loads and exports without qtorch.
+    """
+    return copy.deepcopy(model, {id(layer): _drawn(layer) for layer in born_layers(model)}).eval()
+
+
+def _drawn(layer: BornLayer) -> nn.Module:
+    binary = layer.plain_layer()
+    binary.weight = nn.Parameter(layer.sample_weight().contiguous(), requires_grad=False)
+    members: dict[str, nn.Module | Tensor] = {"binary": binary}
+    graph = fx.Graph()
+    node = graph.call_module("binary", (graph.placeholder("x"),))
+    for name, operation in [("scale", torch.mul), ("bias", torch.add)]:
+        if (values := getattr(layer, name)) is not None:
+            per_channel = values.detach().view(-1, *[1] * (len(layer.weight_shape) - 2))
+            members[name] = nn.Parameter(per_channel.clone())
+            node = graph.call_function(operation, (node, graph.get_attr(name)))
+    graph.output(node)
+    return fx.GraphModule(members, graph)

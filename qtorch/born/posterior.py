@@ -1,0 +1,50 @@
+"""A module whose output is a distribution over ±1 vectors."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.born.spins import Spins
+from qtorch.circuits import parts
+
+Weights = Mapping[str, Tensor]
+
+
+class Posterior(nn.Module):
+    """`blocks` independent groups of `n_wires` spins, `size` in all.
+
+    Calling it gives a `Spins` distribution. The methods here make a new one each time; keep the
+    call's result to ask several questions of one run.
+    """
+
+    def __init__(self, n_wires: int, blocks: int) -> None:
+        super().__init__()
+        parts.check_positive(n_wires=n_wires, blocks=blocks)
+        self.n_wires, self.blocks, self.size = n_wires, blocks, n_wires * blocks
+
+    def forward(self, weights: Weights | None = None) -> Spins:
+        """`weights` replace parameters by name. Their extra leading axes become `batch_shape`."""
+        raise NotImplementedError
+
+    def sample(
+        self, sample_shape: Sequence[int] = (), generator: torch.Generator | None = None
+    ) -> Tensor:
+        with torch.no_grad():
+            return self().sample(sample_shape, generator)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self().log_prob(value)
+
+    def entropy(self) -> Tensor:
+        return self().entropy()
+
+    @property
+    def mean(self) -> Tensor:
+        return self().mean
+
+    def pair_moments(self, distance: int | None = None) -> Tensor:
+        return self().pair_moments(distance)
+
+    def extra_repr(self) -> str:
+        return f"n_wires={self.n_wires}, blocks={self.blocks}"

@@ -1,0 +1,69 @@
+"""A circuit as a list of gates and a vector of their angles, for shifts and for chains."""
+
+import functools
+from itertools import count
+
+import torch
+from torch import Tensor
+
+from qtorch.born.chain import Chain
+from qtorch.engine.gates import Gate
+from qtorch.engine.hardware.shift import rule
+from qtorch.engine.operations import Angle
+from qtorch.engine.program import Inputs, Program, Settings
+from qtorch.engine.tape import Entry, Tape, to_steps
+
+
+class GateList:
+    """The gates of a circuit. They take their angles from the columns of a tensor (..., p)."""
+
+    def __init__(
+        self, n_wires: int, entries: tuple[Entry, ...], numbers: tuple[float, ...]
+    ) -> None:
+        columns = (Angle(column, 1.0) for column in count())
+        steps = to_steps(entries, columns, (Angle(offset=number) for number in numbers))
+        self.n_wires, self.gates = n_wires, tuple(s for s in steps if isinstance(s, Gate))
+
+    @functools.cached_property
+    def chain(self) -> Chain:
+        return Chain(self.n_wires, self.gates)
+
+    @functools.cached_property
+    def _program(self) -> Program:
+        return Program(self.n_wires, self.gates, "probs", True)
+
+    def probs(self, angles: Tensor) -> Tensor:
+        """(..., p) -> (..., 2**n_wires), on the engine."""
+        rows = angles.flatten(0, -2).to(torch.promote_types(angles.dtype, torch.float32))
+        inputs = Inputs(rows, rows.new_empty(0), [], None)
+        probs = self._program.run(inputs, Settings(rows.dtype, rows.device)).to(angles.dtype)
+        return probs if angles.dim() == 2 else probs.unflatten(0, angles.shape[:-1])
+
+    @functools.cached_property
+    def shifts(self) -> list[tuple[int, float, float]]:
+        """(column, shift, factor) such that ∂f/∂angle = Σ factor f(angle + shift), exactly."""
+        return [
+            (angle.column, *term)
+            for gate in self.gates
+            for index, angle in enumerate(gate.angles)
+            if angle.column is not None
+            for term in rule(gate.name, index)
+        ]
+
+
+_gate_list = functools.lru_cache(maxsize=16)(GateList)
+
+
+def split(tape: Tape) -> tuple[GateList, Tensor]:
+    """A tape's gates, and its angles (p,)."""
+    named = tuple(entry for entry in tape.entries if isinstance(entry, Entry))
+    if len(named) < len(tape.entries) or tape.initial is not None or tape.n_discarded:
+        raise ValueError(
+            "shifts and matrix product states need named gates acting on |0...0>, but the circuit "
+            "has a matrix, a reset or a set state; use simulator='statevector' with "
+            "estimator='enumerate' or 'score'"
+        )
+    dtype, device = tape.settings.dtype, tape.settings.device
+    pieces = [tensor.reshape(-1).to(device, dtype) for tensor in tape.tensors]
+    angles = torch.cat([torch.empty(0, dtype=dtype, device=device), *pieces])
+    return _gate_list(tape.n_wires, named, tuple(tape.numbers)), angles

@@ -1,0 +1,143 @@
+"""Variational inference in a Bayesian network of yes-or-no variables."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor, nn
+
+from qtorch import born
+from qtorch.born.spins import safe_log, to_spins
+from qtorch.circuits import parts
+from qtorch.tasks.findings import Curve, Findings, Study
+
+LOSSES = ("kl", "samples_only", "stein")
+CLASSIFIER_STEPS, CLASSIFIER_LR = 3, 0.01
+MAX_BARS = 12
+
+
+class BayesianNetwork(nn.Module):
+    """log p(latent, evidence) for spins (..., latent variables), where -1 (bit 1) means yes.
+
+    `nodes` maps each name to {parents, yes_given}, parents first. `yes_given` lists P(yes) for
+    the parents' values in binary order: no-no, no-yes, yes-no, yes-yes.
+    """
+
+    def __init__(self, nodes: Mapping[str, Any], evidence: Mapping[str, bool | None]) -> None:
+        super().__init__()
+        self.evidence = {name: value for name, value in evidence.items() if value is not None}
+        if unknown := set(self.evidence) - set(nodes):
+            raise ValueError(f"evidence names {min(unknown)!r}; the nodes are {', '.join(nodes)}")
+        if any(value not in (True, False) for value in self.evidence.values()):
+            raise ValueError(f"evidence must be true or false, got {self.evidence}")
+        self.latent = [name for name in nodes if name not in self.evidence]
+        self.tables: dict[str, tuple[list[str], list[float]]] = {}
+        for name, node in nodes.items():
+            parents, yes = list(node.get("parents", [])), list(node["yes_given"])
+            if not set(parents) <= set(self.tables):
+                raise ValueError(
+                    f"the parents of {name}, {parents}, must be nodes listed before it"
+                )
+            if len(yes) != 1 << len(parents) or not all(0 <= p <= 1 for p in yes):
+                raise ValueError(f"{name} needs {1 << len(parents)} probabilities, got {yes}")
+            self.tables[name] = parents, yes
+
+    def forward(self, spins: Tensor) -> Tensor:
+        bits: dict[str, Any] = dict(zip(self.latent, (spins < 0).long().unbind(-1), strict=True))
+        bits |= {name: int(value) for name, value in self.evidence.items()}
+        total = spins.new_zeros(spins.shape[:-1])
+        for name, (parents, yes) in self.tables.items():
+            row = sum(bits[parent] << place for place, parent in enumerate(reversed(parents)))
+            total = total + safe_log(spins.new_tensor([[1 - p, p] for p in yes]))[row, bits[name]]
+        return total
+
+
+class Inference(Study):
+    """Fit `posterior` to the network's, and score the total variation distance to the exact one.
+
+    `loss` is "kl" (the free energy, by `estimator`), "stein", or "samples_only": parameter shifts
+    with a classifier for the entropy, which asks nothing of the circuit but samples. Tuning reads
+    `val/free_energy`, which needs no exact posterior.
+    """
+
+    def __init__(
+        self,
+        posterior: born.Posterior,
+        network: BayesianNetwork,
+        loss: str = "kl",
+        estimator: str = "auto",
+        steps: int = 300,
+        lr: float = 0.05,
+        samples: int = 256,
+    ) -> None:
+        super().__init__()
+        parts.check_choice("loss", loss, LOSSES)
+        parts.check_positive(steps=steps)
+        if posterior.size != len(network.latent):
+            raise ValueError(
+                f"the network has {len(network.latent)} variables without evidence but the "
+                f"posterior {posterior.size}; set circuit.n_wires={len(network.latent)}"
+            )
+        self.posterior, self.network = posterior, network
+        self.loss, self.estimator = loss, estimator
+        self.steps, self.lr, self.samples = steps, lr, samples
+
+    def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
+        with torch.no_grad():
+            log_joint = self.network(self.posterior().enumerate_support())
+        tables = self._fit(min(self.steps, 5) if quick else self.steps)
+        fitted, exact = tables[-1], log_joint.softmax(0)
+        energy = float((fitted * (safe_log(fitted) - log_joint)).sum())
+        findings = Findings({"val/free_energy": energy})
+        if test:
+            distances = ((tables - exact).abs().sum(1) / 2).tolist()
+            kl = energy + float(log_joint.logsumexp(0))
+            findings.metrics |= {"test/tvd": distances[-1], "test/kl": kl}
+            findings.curves["Distance to the exact posterior"] = Curve(
+                "step", "total variation", [*range(len(tables))], {"": distances}, log_y=True
+            )
+            findings.figures["Likeliest explanations"] = self._plot(exact, fitted)
+        return findings
+
+    def _fit(self, steps: int) -> Tensor:
+        """The distribution before the first step and after each, (steps + 1, 2**n)."""
+        optimizer = torch.optim.Adam(self.posterior.parameters(), self.lr)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+        classifier = born.RatioClassifier(self.posterior.size)
+        critic = torch.optim.Adam(classifier.parameters(), CLASSIFIER_LR)
+        options: dict[str, Any] = {"estimator": self.estimator, "samples": self.samples}
+        if self.loss == "samples_only":
+            options |= {"estimator": "shift", "log_ratio": classifier}
+        tables = [self.posterior().table().detach()]
+        for _ in range(steps):
+            if self.loss == "samples_only":
+                for drawn in self.posterior.sample((CLASSIFIER_STEPS, self.samples)):
+                    critic.zero_grad()
+                    classifier.loss(drawn, 1 - 2 * torch.randint_like(drawn, 2)).backward()
+                    critic.step()
+            optimizer.zero_grad()
+            if self.loss == "stein":
+                square = born.squared_stein_discrepancy(self.posterior, self.network)
+                (0.5 * safe_log(square.relu())).exp().backward()
+            else:
+                born.free_energy(self.posterior, lambda w: -self.network(w), **options).backward()
+            optimizer.step()
+            schedule.step()
+            tables.append(self.posterior().table().detach())
+        return torch.stack(tables)
+
+    def _plot(self, exact: Tensor, fitted: Tensor) -> Figure:
+        order = torch.maximum(exact, fitted).argsort(descending=True)[:MAX_BARS]
+        labels = [
+            ", ".join(name for name, w in zip(self.network.latent, row, strict=True) if w < 0)
+            for row in to_spins(order, self.posterior.size, exact.dtype)
+        ]
+        figure = Figure(figsize=(5.5, 3.8), layout="constrained")
+        axes, places = figure.subplots(), torch.arange(len(order)).numpy()
+        axes.barh(places - 0.2, exact[order].tolist(), 0.4, label="exact")
+        axes.barh(places + 0.2, fitted[order].tolist(), 0.4, label="fitted")
+        axes.set_yticks(places, [label or "none" for label in labels], parse_math=False)
+        axes.set(xlabel="posterior probability", ylim=(len(order) - 0.5, -0.5))
+        axes.legend(frameon=False)
+        return figure
