@@ -23,7 +23,7 @@ comparison: # read by -m
   seeds: ${budget.seeds}
   trial_overrides: [] # to shorten the trials
   space: {} # ranges for all models
-  models: {} # name: {overrides, space, family, baseline}
+  models: {} # name: {overrides, space, family, baseline, budget (runs only under that one)}
   pairs: [] # [model, rival]; by default each model meets each baseline
   columns: [] # metrics in the table; by default all test metrics
   plots: [] # {x, y, log_x, log_y}: one metric against another, a line per family

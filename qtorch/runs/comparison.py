@@ -80,20 +80,25 @@ def _setting(key: str, value: Any) -> str:
 
 def _plan(config: Config, arguments: list[str]) -> dict[str, Any]:
     comparison, quick = config["comparison"], config["trainer"]["fast_dev_run"]
+    budget = config["budget"]["name"]
     pinned = set(map(_key, arguments))
     n_trials = min(comparison["trials"], 1) if quick else comparison["trials"]
     n_seeds = min(comparison["seeds"], 2) if quick else comparison["seeds"]
-    entries = {name: entry for name, entry in comparison["models"].items() if entry is not None}
+    entries = {
+        name: entry
+        for name, entry in comparison["models"].items()
+        if entry is not None and entry.get("budget", budget) == budget
+    }
     if not entries or n_seeds < 1:
         raise ValueError(
             "a comparison needs at least one of comparison.models and comparison.seeds"
         )
     models = []
     for number, (name, entry) in enumerate(entries.items(), start=1):
-        if unknown := set(entry) - {"overrides", "space", "family", "baseline"}:
+        if unknown := set(entry) - {"overrides", "space", "family", "baseline", "budget"}:
             raise ValueError(
                 f"comparison.models.{name} has the unknown key {min(unknown)!r}; "
-                "use overrides, space, family or baseline"
+                "use overrides, space, family, baseline or budget"
             )
         overrides = entry.get("overrides", [])
         if clash := pinned & set(map(_key, overrides)):

@@ -53,7 +53,9 @@ def flagquantum(program: Program, inputs: Inputs, train: bool) -> Step:
     import flagquantum as fq
 
     own, shared = (t.detach().clone().requires_grad_(train) for t in inputs[:2])
-    initial = None if inputs.initial is None else inputs.initial.detach().clone().requires_grad_(train)
+    initial = (
+        None if inputs.initial is None else inputs.initial.detach().clone().requires_grad_(train)
+    )
     options = {"bsz": inputs.rows, "device": own.device.type, "dtype": own.dtype.to_complex()}
 
     def step() -> list[Tensor]:

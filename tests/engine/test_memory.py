@@ -6,11 +6,14 @@ from torch.testing import assert_close
 
 from qtorch import QuantumLayer, circuits
 from qtorch.circuits import AmplitudeEncoding, AngleEncoding, Chain, HardwareEfficient
+from qtorch.engine.cpu import buffers
 
 
 def peak_of_step(layer, x):
     """Peak bytes that NumPy holds, which is where the CPU kernels keep all their states."""
-    layer(x).sum().abs().backward()
+    output = layer(x)
+    output.backward(torch.ones_like(output))
+    buffers.spare.clear()
     tracemalloc.start()
     output = layer(x)
     output.backward(torch.ones_like(output))
@@ -19,12 +22,24 @@ def peak_of_step(layer, x):
     return peak
 
 
-@pytest.mark.parametrize(("depth", "batch"), [(1, 3), (24, 3), (2, 9)])
+@pytest.mark.parametrize(("depth", "batch"), [(1, 1), (24, 1), (6, 3), (2, 9)])
 @pytest.mark.parametrize("measure", ["z", "probs"])
 def test_step_holds_at_most_four_state_batches(measure, depth, batch):
     layer = QuantumLayer(circuits.Reuploading(16, depth), 16, measure)
     state_batch = batch * 8 * 2**16
     assert state_batch <= peak_of_step(layer, torch.randn(batch, 16)) <= 4 * state_batch
+
+
+@pytest.mark.parametrize("measure", ["z", "probs"])
+def test_reused_arrays_leak_nothing_into_a_later_step(measure):
+    layer, x = QuantumLayer(circuits.Reuploading(8, 2), 8, measure), torch.randn(67, 8)
+    results = []
+    for _ in range(2):
+        results.append(torch.autograd.grad(layer(x).sin().sum(), layer.circuit.weight))
+        assert buffers.spare
+        for raw in buffers.spare:
+            raw.fill(255)  # NaN
+    assert_close(*results)
 
 
 def test_budget_bounds_the_peak():

@@ -12,7 +12,18 @@ from typing import Any, NamedTuple
 import numba
 from numpy.typing import NDArray
 
-from qtorch.engine.cpu.lanes import LANE_BITS, LANES, load, parity, select, shuffle, store, zeros
+from qtorch.engine.cpu.lanes import (
+    LANE_BITS,
+    LANES,
+    load,
+    parity,
+    peek,
+    prefetch,
+    select,
+    shuffle,
+    store,
+    zeros,
+)
 from qtorch.engine.plan import Table, Tables
 
 Array = NDArray[Any]
@@ -20,6 +31,7 @@ Vector = Any  # a `Lanes` value
 Pair = tuple[Vector, Vector]  # real and imaginary part
 Quaternion = tuple[Vector, Vector, Vector, Vector]
 MIN_MERGED_RUN = 8  # fewer diagonal blocks are cheaper one by one
+PREFETCH_ROWS = 32
 ALL_LANES = (1 << LANES) - 1
 
 
@@ -76,6 +88,11 @@ def _shuffled(value: Pair, address: int, sample_bits: int) -> Pair:
 @inline()
 def _where(lanes: int, new: Pair, old: Pair) -> Pair:
     return select(lanes, new[0], old[0]), select(lanes, new[1], old[1])
+
+
+@inline()
+def _times(a: Pair, b: Pair) -> Pair:
+    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
 
 
 @inline()
@@ -197,15 +214,21 @@ def _bind(tables: Tables, job: Job, worker: int, group: int, first: int, last: i
     """Multiply each block's rotations into one quaternion."""
     q = job.quaternions[worker]
     for k in range(first, last):
-        for component in range(4):
-            store(q, 4 * k + component, component == 0)
+        x = y = z = zeros(q)
+        w = x + 1.0
         for r in range(tables.blocks[k, 6], tables.blocks[k, 7]):
-            axis = tables.rotations[r, 0]
-            cos, sin = _turn(job, group, tables.rotations[r, 1])
-            for i, j in ((0, axis + 1), ((axis + 1) % 3 + 1, (axis + 2) % 3 + 1)):
-                u, v = load(q, 4 * k + i), load(q, 4 * k + j)
-                store(q, 4 * k + i, cos * u - sin * v)
-                store(q, 4 * k + j, cos * v + sin * u)
+            axis, turn = (
+                peek(tables.rotations, 2 * r),
+                _turn(job, group, peek(tables.rotations, 2 * r + 1)),
+            )
+            if axis == 0:
+                (w, x), (y, z) = _times((w, x), turn), _times((y, z), turn)
+            elif axis == 1:
+                (w, y), (z, x) = _times((w, y), turn), _times((z, x), turn)
+            else:
+                (w, z), (x, y) = _times((w, z), turn), _times((x, y), turn)
+        _put(q, 2 * k, (w, x))
+        _put(q, 2 * k + 1, (y, z))
 
 
 @_helper()
@@ -217,18 +240,21 @@ def _unbind(tables: Tables, job: Job, worker: int, group: int, first: int, last:
     torque, shared = job.torques[worker], job.shared_gradients[worker]
     own = job.own_gradients[worker % job.parts, group]
     for k in range(first, last):
+        x, y, z = load(torque, 3 * k), load(torque, 3 * k + 1), load(torque, 3 * k + 2)
         for r in range(tables.blocks[k, 7] - 1, tables.blocks[k, 6] - 1, -1):
-            axis, angle = tables.rotations[r, 0], tables.rotations[r, 1]
-            gradients, row = (
-                (shared, angle) if angle < job.n_shared else (own, angle - job.n_shared)
-            )
-            store(gradients, row, load(gradients, row) + load(torque, 3 * k + axis))
-            cos, sin = _turn(job, group, angle)
-            cos, sin = cos * cos - sin * sin, cos * sin * 2.0
-            i, j = 3 * k + (axis + 1) % 3, 3 * k + (axis + 2) % 3
-            u, v = load(torque, i), load(torque, j)
-            store(torque, i, cos * u + sin * v)
-            store(torque, j, cos * v - sin * u)
+            axis, angle = peek(tables.rotations, 2 * r), peek(tables.rotations, 2 * r + 1)
+            turn = _turn(job, group, angle)
+            cos, sin = _times(turn, turn)
+            if axis == 0:
+                along, y, z = x, y * cos + z * sin, z * cos - y * sin
+            elif axis == 1:
+                along, z, x = y, z * cos + x * sin, x * cos - z * sin
+            else:
+                along, x, y = z, x * cos + y * sin, y * cos - x * sin
+            if angle < job.n_shared:
+                store(shared, angle, load(shared, angle) + along)
+            else:
+                store(own, angle - job.n_shared, load(own, angle - job.n_shared) + along)
         for component in range(3):
             store(torque, 3 * k + component, 0.0)
 
@@ -239,7 +265,9 @@ def _move_tile(
 ) -> None:
     lane_bits = LANE_BITS - sample_bits
     for i in range(len(offsets)):
-        address = offsets[i] ^ base
+        address = peek(offsets, i) ^ base
+        ahead = peek(offsets, i + PREFETCH_ROWS & len(offsets) - 1) ^ base
+        prefetch(state, 2 * (ahead >> lane_bits))
         if inward:
             _put(tile, i, _shuffled(_get(state, address >> lane_bits), address, sample_bits))
         else:
@@ -283,11 +311,6 @@ def _diagonal_run(blocks: Table, k: int, step: int, limit: int) -> int:
     while run < limit and not blocks[k, 0] and blocks[k, 4] == blocks[k, 5]:
         run, k = run + 1, k + step
     return run
-
-
-@inline()
-def _times(a: Pair, b: Pair) -> Pair:
-    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
 
 
 @_helper()

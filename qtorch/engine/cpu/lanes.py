@@ -72,6 +72,20 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.intp, value), emit
 
 
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start fetching vector number `index` into the cache."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        byte_pointer = ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [byte_pointer, _INT32, _INT32, _INT32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [byte_pointer], kind)
+        address = builder.bitcast(_pointer(context, builder, signature, args), byte_pointer)
+        builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])  # read, keep, data
+
+    return types.void(array, types.intp), emit
+
+
 def _element(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
     return builder.gep(
         context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]]

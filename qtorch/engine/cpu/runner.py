@@ -1,6 +1,5 @@
 """Size the arrays for one batch and drive the CPU kernels."""
 
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from qtorch.engine.cpu import kernels, threads, transfer
+from qtorch.engine.cpu.buffers import Buffers
 from qtorch.engine.cpu.lanes import LANE_BITS, LANES
-from qtorch.engine.plan import Plan, make_plan
+from qtorch.engine.plan import Plan, Tables, make_plan
 from qtorch.engine.segment import Segment
 
 Array = NDArray[Any]
 
 TILE_BITS = 12  # float32 tiles of the state and its adjoint fill a 512 KiB second-level cache
+MIN_TILE_BITS = 7
 MIN_WIRES_IN_LANES = 9  # below this, lanes hold only samples, even if some stay empty
 MIN_ROWS_FOR_THREADS = 1 << 15  # rows times blocks; less is over before a thread wakes
-CACHE_LINE = 64
 
 
 class CpuRun:
@@ -35,23 +35,24 @@ class CpuRun:
         self.dtype = dtype = shared_values.dtype
 
         n_shared, n_own = segment.n_shared, len(segment.angles) - segment.n_shared
-        half = np.empty((n_shared + groups * n_own, LANES), dtype)
+        self.buffers = Buffers()
+        half, cos = self.buffers.take((2, n_shared + groups * n_own, LANES), dtype, zero=False)
         transfer.spread_angles(
             _array(per_sample), shared_values, plan.columns, plan.affine, n_shared,
             self.sample_bits, half,
         )  # fmt: skip
         n_blocks, tile_rows = len(segment.blocks), plan.tables.offsets.shape[1]
         workers, parts = _divide(groups, rows, n_blocks + len(segment.terms))
-        psi = _aligned(np.zeros, (groups, rows, 2, LANES), dtype)
+        psi = self.buffers.take((groups, rows, 2, LANES), dtype, zero=True)
         self.job = kernels.Job(
             psi=psi,
-            adjoint=psi,
-            cos=np.cos(half),
-            sin=np.sin(half),
+            adjoint=psi,  # psi stands in for what only the backward pass needs
+            cos=np.cos(half, out=cos),
+            sin=np.sin(half, out=half),
             readings=np.zeros((parts, groups, len(segment.terms), LANES)),
             shared_gradients=np.zeros((workers, n_shared, LANES)),
-            own_gradients=np.zeros((parts, groups, n_own, LANES)),
-            tiles=_aligned(np.empty, (workers, 3 * tile_rows, 2, LANES), dtype),
+            own_gradients=psi,
+            tiles=self.buffers.take((workers, 3 * tile_rows, 2, LANES), dtype, zero=False),
             quaternions=np.empty((workers, n_blocks, 4, LANES), dtype),
             torques=np.zeros((workers, n_blocks, 3, LANES)),
             integers=np.empty((workers, max(64, tile_rows)), np.int64),
@@ -69,7 +70,7 @@ class CpuRun:
         else:
             self._write(job.psi, initial, plan.first_addresses)
         for stages in self._launches():
-            threads.launch(kernels.forward, kernels.forward_on_threads, plan.tables, job, *stages)
+            _launch(kernels.forward, kernels.forward_on_threads, plan.tables, job, *stages)
         if isinstance(readout, str):
             return self._read(job.psi, plan.last_addresses, as_state=readout == "state")
         expectations = np.empty((self.batch, len(readout)), self.dtype)
@@ -81,13 +82,18 @@ class CpuRun:
         # An adjoint that is made and used up within one launch needs no room for other groups.
         transient = segment.from_zero and segment.terms and job.parts == 1
         n_adjoints = job.workers if transient else len(job.psi)
-        job = job._replace(adjoint=_aligned(np.zeros, (n_adjoints, *job.psi.shape[1:]), self.dtype))
+        unwritten_lanes = not segment.terms and self.batch % (1 << self.sample_bits) > 0
+        take, own_shape = self.buffers.take, (job.parts, len(job.psi), job.n_own, LANES)
+        job = job._replace(
+            adjoint=take((n_adjoints, *job.psi.shape[1:]), self.dtype, zero=unwritten_lanes),
+            own_gradients=take(own_shape, self.dtype, zero=True),
+        )
         if segment.terms:
             transfer.move_readings(job.readings, _array(cotangent), self.sample_bits, True)
         else:
             self._write(job.adjoint, cotangent, plan.last_addresses)
         for stages in reversed(self._launches()):
-            threads.launch(kernels.backward, kernels.backward_on_threads, plan.tables, job, *stages)
+            _launch(kernels.backward, kernels.backward_on_threads, plan.tables, job, *stages)
         per_sample, shared = (np.zeros(shape, self.dtype) for shape in self.input_shapes)
         transfer.collect_gradients(
             job.own_gradients, job.shared_gradients, plan.columns, plan.affine,
@@ -118,14 +124,27 @@ class CpuRun:
         transfer.move_amplitudes(self.job.psi, target, samples, addresses, self.sample_bits, mode)
 
 
+def _launch(serial: Any, threaded: Any, tables: Tables, job: kernels.Job, *stages: int) -> None:
+    threads.share(
+        job.workers,
+        lambda worker: serial(tables, job, worker, *stages),
+        lambda: threaded(tables, job, *stages),
+    )
+
+
 def _plan_for(segment: Segment, batch: int) -> Plan:
     """Lanes that a small batch would leave empty hold amplitudes instead."""
     lane_bits = 0
     if segment.n_wires >= MIN_WIRES_IN_LANES and batch < 8 * LANES:
         lane_bits = max(0, LANE_BITS + 1 - (batch & -batch).bit_length())
-    key = "cpu", lane_bits
+    tile_bits = TILE_BITS
+    if segment.n_wires - lane_bits > TILE_BITS:
+        # Four tiles or more for each thread share the work out, and keep its scratch space small.
+        share = (batch << segment.n_wires) // (4 * LANES * threads.available())
+        tile_bits = min(TILE_BITS, max(MIN_TILE_BITS, share.bit_length() - 1))
+    key = "cpu", lane_bits, tile_bits
     if key not in segment.plans:
-        segment.plans[key] = make_plan(segment, TILE_BITS, lane_bits=lane_bits)
+        segment.plans[key] = make_plan(segment, tile_bits, lane_bits=lane_bits)
     return segment.plans[key]
 
 
@@ -139,9 +158,3 @@ def _divide(groups: int, rows: int, n_steps: int) -> tuple[int, int]:
 
 def _array(tensor: Tensor) -> Array:
     return np.ascontiguousarray(tensor.numpy(force=True))
-
-
-def _aligned(allocate: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Each row gets whole cache lines. NumPy asks for huge pages, which torch does not."""
-    raw = allocate(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -transfer.address_of(raw) % CACHE_LINE)

@@ -7,9 +7,6 @@ from collections.abc import Callable
 import numba
 import torch
 
-from qtorch.engine.cpu.kernels import Job
-from qtorch.engine.plan import Tables
-
 # One launch at a time: Numba's fallback threading layer aborts on concurrent ones.
 _pool = threading.Lock()
 _home_process = os.getpid()  # an OpenMP pool does not survive a fork
@@ -37,18 +34,3 @@ def share(workers: int, serial: Callable[[int], None], threaded: Callable[[], No
         if torch.get_num_threads() != torch_threads:  # starting the pool overwrites it
             torch.set_num_threads(torch_threads)
         _pool.release()
-
-
-def launch(
-    serial: Callable[..., None],
-    threaded: Callable[..., None],
-    tables: Tables,
-    job: Job,
-    first: int,
-    last: int,
-) -> None:
-    share(
-        job.workers,
-        lambda worker: serial(tables, job, worker, first, last),
-        lambda: threaded(tables, job, first, last),
-    )

@@ -30,7 +30,7 @@ def _samples_in(group: int, batch: int, sample_bits: int) -> int:
 @inline()
 def _total(lanes: Array, vector: int, offset: int, sample_bits: int) -> float:
     """The sum over the lanes that belong to one sample."""
-    total = peek(lanes, vector * LANES + offset)
+    total = 1.0 * peek(lanes, vector * LANES + offset)
     for copy in range(1, LANES >> sample_bits):
         total += peek(lanes, vector * LANES + offset + (copy << sample_bits))
     return total
