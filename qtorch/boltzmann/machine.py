@@ -233,7 +233,8 @@ class QuantumBoltzmannMachine(nn.Module):
         """Set theta to the best model of a simpler family, with the other terms at zero.
 
         "mean_field" and "fermionic" have closed forms and return None. "chain" and "grid" (of
-        `rows` rows) fit the terms on single wires and neighbours, with the options of `fit`.
+        `rows` rows) fit the terms on single wires and neighbours, with the options of `fit`,
+        and return the fit of those terms.
         """
         check_choice("scheme", scheme, PRETRAININGS)
         if rows is not None and scheme != "grid":
