@@ -1,0 +1,138 @@
+# @package _global_
+defaults:
+  - override /data: pauli_square
+  - override /circuit: torchquantum_cell
+  - override /model: quantum_rnn
+
+description: >-
+  Predict and sample the outcomes of Pauli measurements, on the Mermin-Peres square unless a model's
+  name gives a number of qubits. All models of one task take the same steps on the same data.
+
+objective: val/excess
+metric: test/excess
+
+sizes:
+  default: {trials: 3, epochs: 4}
+  full: {trials: 16, epochs: 32}
+
+trainer:
+  max_epochs: ${sizes.${budget.name}.epochs}
+  gradient_clip_val: 1.0
+
+comparison:
+  trials: ${sizes.${budget.name}.trials}
+  trial_overrides: [+trainer.limit_train_batches=0.5]
+  space:
+    model.lr: {log: [0.02, 0.125]}
+  columns: [test/nll, test/valid, long/excess, long/valid, memory]
+  plots:
+    - {x: memory, y: square/excess, log_x: true}
+    - {x: memory, y: square/valid, log_x: true}
+    - {x: memory, y: 3 qubits/excess, log_x: true}
+    - {x: memory, y: 3 qubits/valid, log_x: true}
+    - {x: memory, y: 4 qubits/excess, log_x: true}
+    - {x: memory, y: 4 qubits/valid, log_x: true}
+  models:
+    quantum:
+      family: quantum
+      overrides: [model=quantum_rnn]
+    TorchQuantum circuit:
+      family: TorchQuantum circuit
+      overrides: [model=quantum_rnn_circuit]
+    enhanced HMM 2:
+      family: enhanced HMM
+      overrides: [model=enhanced_hmm, model.net.n_states=2]
+    HMM equal memory:
+      <<: &hmm {family: HMM, baseline: true, space: {model.lr: {log: [0.1, 1.0]}}}
+      overrides: [model=outcome_baseline, model.net.kind=hmm, model.net.width=memory]
+    HMM 32:
+      <<: *hmm
+      overrides: [model=outcome_baseline, model.net.kind=hmm, model.net.width=32]
+    HMM 64:
+      <<: *hmm
+      overrides: [model=outcome_baseline, model.net.kind=hmm, model.net.width=64]
+    LSTM equal memory:
+      <<: &lstm {family: LSTM, baseline: true}
+      overrides: [model=outcome_baseline, model.net.kind=lstm, model.net.width=memory]
+    LSTM 16:
+      <<: *lstm
+      overrides: [model=outcome_baseline, model.net.kind=lstm, model.net.width=16]
+    LSTM 64:
+      <<: *lstm
+      overrides: [model=outcome_baseline, model.net.kind=lstm, model.net.width=64]
+    GRU equal memory:
+      <<: &gru {family: GRU, baseline: true}
+      overrides: [model=outcome_baseline, model.net.kind=gru, model.net.width=memory]
+    GRU equal parameters:
+      <<: *gru
+      overrides: [model=outcome_baseline, model.net.kind=gru, model.net.width=parameters]
+    GRU 32:
+      <<: *gru
+      overrides: [model=outcome_baseline, model.net.kind=gru, model.net.width=32]
+    orthogonal equal memory:
+      <<: &orthogonal {family: orthogonal, baseline: true, space: {model.lr: {log: [0.005, 0.05]}}}
+      overrides: [model=outcome_baseline, model.net.kind=orthogonal, model.net.width=memory]
+    orthogonal 32:
+      <<: *orthogonal
+      overrides: [model=outcome_baseline, model.net.kind=orthogonal, model.net.width=32]
+    Transformer 24:
+      <<: &transformer {family: Transformer, baseline: true, space: {model.lr: {log: [0.005, 0.05]}}}
+      overrides: [model=outcome_baseline, model.net.kind=transformer, model.net.width=24]
+    quantum, 3 qubits:
+      family: quantum
+      overrides: [data=pauli_3, model=quantum_rnn]
+    enhanced HMM 2, 3 qubits:
+      family: enhanced HMM
+      overrides: [data=pauli_3, model=enhanced_hmm, model.net.n_states=2]
+    HMM 32, 3 qubits:
+      <<: *hmm
+      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=hmm, model.net.width=32]
+    LSTM equal parameters, 3 qubits:
+      <<: *lstm
+      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=lstm, model.net.width=parameters]
+    GRU equal memory, 3 qubits:
+      <<: *gru
+      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=gru, model.net.width=memory]
+    orthogonal equal memory, 3 qubits:
+      <<: *orthogonal
+      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=orthogonal, model.net.width=memory]
+    Transformer equal parameters, 3 qubits:
+      <<: *transformer
+      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=transformer, model.net.width=parameters]
+  pairs: # those whose models are absent are skipped
+    - ["quantum", "TorchQuantum circuit"]
+    - ["quantum", "enhanced HMM 2"]
+    - ["quantum", "HMM equal memory"]
+    - ["quantum", "HMM 32"]
+    - ["quantum", "HMM 64"]
+    - ["quantum", "LSTM equal memory"]
+    - ["quantum", "LSTM 16"]
+    - ["quantum", "LSTM 64"]
+    - ["quantum", "GRU equal memory"]
+    - ["quantum", "GRU equal parameters"]
+    - ["quantum", "GRU 32"]
+    - ["quantum", "orthogonal equal memory"]
+    - ["quantum", "orthogonal 32"]
+    - ["quantum", "Transformer 24"]
+    - ["quantum, 3 qubits", "enhanced HMM 2, 3 qubits"]
+    - ["quantum, 3 qubits", "HMM 32, 3 qubits"]
+    - ["quantum, 3 qubits", "LSTM equal parameters, 3 qubits"]
+    - ["quantum, 3 qubits", "GRU equal memory, 3 qubits"]
+    - ["quantum, 3 qubits", "orthogonal equal memory, 3 qubits"]
+    - ["quantum, 3 qubits", "Transformer equal parameters, 3 qubits"]
+    - ["quantum, 4 qubits", "enhanced HMM 2, 4 qubits"]
+    - ["quantum, 3 qubits", "HMM 128, 3 qubits"]
+    - ["quantum, 4 qubits", "HMM equal memory, 4 qubits"]
+    - ["quantum, 4 qubits", "HMM 128, 4 qubits"]
+    - ["quantum, 3 qubits", "LSTM 128, 3 qubits"]
+    - ["quantum, 4 qubits", "LSTM equal memory, 4 qubits"]
+    - ["quantum, 4 qubits", "LSTM 128, 4 qubits"]
+    - ["quantum, 3 qubits", "GRU 128, 3 qubits"]
+    - ["quantum, 4 qubits", "GRU equal memory, 4 qubits"]
+    - ["quantum, 4 qubits", "GRU 128, 4 qubits"]
+    - ["quantum, 3 qubits", "orthogonal 128, 3 qubits"]
+    - ["quantum, 4 qubits", "orthogonal equal memory, 4 qubits"]
+    - ["quantum, 4 qubits", "orthogonal 128, 4 qubits"]
+    - ["quantum, 3 qubits", "Transformer 128, 3 qubits"]
+    - ["quantum, 4 qubits", "Transformer equal parameters, 4 qubits"]
+    - ["quantum, 4 qubits", "Transformer 128, 4 qubits"]

@@ -1,0 +1,38 @@
+# @package _global_
+defaults:
+  - override /data: sentence_pairs
+  - override /circuit: none
+  - override /model: translator
+
+description: >-
+  Translation by an encoder-decoder of contextual cells, against its Gaussian ablation and
+  classical networks with the same width, embeddings and head.
+
+objective: val/nll
+metric: test/nll
+
+sizes:
+  default: {max_words: 4, n_words: 2000, epochs: 5, trial_epochs: 2}
+  full: {max_words: null, n_words: 5000, epochs: 80, trial_epochs: 10}
+
+data:
+  max_words: ${sizes.${budget.name}.max_words}
+  n_words: ${sizes.${budget.name}.n_words}
+  batch_size: 128
+
+trainer:
+  max_epochs: ${sizes.${budget.name}.epochs}
+  gradient_clip_val: 1.0
+
+comparison:
+  trial_overrides: ["trainer.max_epochs=${sizes.${budget.name}.trial_epochs}"]
+  space:
+    model.lr: {log: [1.0e-2, 1.0e-1]}
+  columns: [test/bleu, test/chrf, memory]
+  models:
+    contextual: {overrides: [model.net.kind=contextual]}
+    Gaussian: {overrides: [model.net.kind=gaussian], baseline: true}
+    LSTM: {overrides: [model.net.kind=lstm], baseline: true}
+    GRU: {overrides: [model.net.kind=gru], baseline: true}
+    orthogonal: {overrides: [model.net.kind=orthogonal], baseline: true}
+    Transformer: {overrides: [model.net.kind=transformer], baseline: true}

@@ -1,0 +1,114 @@
+"""`ContextualRNN`: the classical simulation of a continuous-variable recurrent circuit."""
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.circuits.parts import check_positive
+from qtorch.sequence.limits import require_numbers
+from qtorch.sequence.recurrent import Cell, Recurrent
+from qtorch.sequence.scans import lattice
+
+
+class ContextualCell(Cell):
+    """`maps` (to r and K) and `readout` are frozen. The last input column of a map is its bias."""
+
+    maps: Tensor
+    readout: Tensor
+
+    def __init__(self, input_size: int, n: int, contextual: bool, epsilon: float) -> None:
+        super().__init__()
+        require_numbers(4 * n * n * (input_size + n), f"{n} modes", "use a smaller hidden_size")
+        self.hidden_size, self.epsilon = n, epsilon
+        self.n_lattice = n if contextual else 0
+        self.state_size = n * (n + self.n_lattice + 1)
+        self.memory = self.state_size - n * (n - 1) // 2  # A is symmetric
+        self.generator = nn.Parameter(torch.randn(2 * n, 2 * n) / (16 * n) ** 0.5)
+        self.drive = nn.Linear(input_size, 2 * n)  # f and g
+        maps = torch.randn(1 + contextual, n * n, input_size + 1) / (n * (input_size + 1)) ** 0.5
+        compression = torch.randn(n, n, 2 * self.n_lattice) / n
+        self.register_buffer("maps", maps)
+        self.register_buffer("readout", torch.cat([torch.eye(n)[..., None], compression], -1))
+
+    def coupling(self) -> tuple[Tensor, Tensor]:
+        """W and W^-T, which are equal because W is orthogonal."""
+        rotation = torch.matrix_exp(self.generator - self.generator.T)
+        return rotation, rotation
+
+    def initial(self) -> Tensor:
+        n = self.hidden_size
+        eye = torch.eye(n, dtype=self.maps.dtype, device=self.maps.device)
+        rest = nn.functional.pad(eye[:, : self.n_lattice], (0, 1))
+        return torch.cat([eye.flatten(), rest.flatten()])
+
+    def forward(self, x: Tensor, lengths: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
+        """`readout[:, i]` weighs row i of [gamma_Y | L[Y, H] | L[Y, Y]]."""
+        n, (batch, steps, _) = self.hidden_size, x.shape
+        coupling, dual = self.coupling()
+        features = nn.functional.pad(x, (0, 1), value=1.0)
+        kick, beta = self.drive(x).chunk(2, -1)
+        of_phase, of_memory, of_ancilla = self.readout.split([1, *[self.n_lattice] * 2], -1)
+        graph = state[:, : n * n].unflatten(1, (n, n))
+        inputs = lattice.Inputs(
+            torch.full((batch,), steps, device=x.device) if lengths is None else lengths,
+            self.maps,
+            torch.cat([of_memory, of_phase], -1).flatten(1),
+            torch.stack([coupling[:n, :n], coupling[:n, n:], dual[:n, :n], dual[n:, :n]]),
+            features,
+            torch.cat([kick, beta @ dual[:n, n:].T], -1),
+            torch.cat([(graph + graph.mT).flatten(1) / 2, state[:, n * n :]], 1),
+        )
+        output, state = lattice.run(inputs, self.epsilon)
+        # What the ancilla adds to the output is linear in x, so its matrices are multiplied first.
+        output = output + beta @ (of_phase[..., 0] @ dual[n:, n:]).T
+        if self.n_lattice:
+            output = output + features @ ((dual[n:, n:].T @ of_ancilla).flatten(1) @ self.maps[1]).T
+        return output, state
+
+
+class ContextualRNN(Recurrent):
+    """`hidden_size` = n bosonic modes of memory, held as a graph A, phases alpha and a lattice J.
+
+    Each step couples them to n fresh modes by a trainable orthogonal W and measures those. With
+    blocks H (memory) and Y (measured), trainable affine f, g and frozen random affine r, h:
+
+        alpha <- alpha + A^-1 f(x),    B = r(x) r(x)^T + epsilon I,    K = h(x)
+        U = W (A + B) W^T,    gamma = W [alpha; g(x)],    L = W (J + K),    + being block diagonal
+        output = gamma_Y + a frozen random compression of L[Y, :]
+        J <- U_HH^-1 (W_HH A J + W_HY B K),    A <- U_HH,    alpha <- gamma_H
+
+    It follows the central measurement outcome, so it is deterministic. `contextual=False` is the
+    Gaussian ablation, without K, L and J. A step costs O(n**2 (n + input_size)).
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        *,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        contextual: bool = True,
+        epsilon: float = 1.0,
+    ) -> None:
+        check_positive(hidden_size=hidden_size)
+        if not epsilon > 0:
+            raise ValueError(f"epsilon must be positive to keep A invertible, got {epsilon}")
+        super().__init__(
+            lambda size: ContextualCell(size, hidden_size, bool(contextual), float(epsilon)),
+            input_size,
+            num_layers,
+            batch_first,
+            dropout,
+        )
+        self.contextual = contextual
+
+    def unpack(self, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """A, alpha and J of a state. The Gaussian cell's J has no columns."""
+        n = self.hidden_size
+        graph = state[..., : n * n].unflatten(-1, (n, n))
+        rest = state[..., n * n :].unflatten(-1, (n, -1))
+        return graph, rest[..., -1], torch.linalg.solve(graph, rest[..., :-1])
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, contextual={self.contextual}"

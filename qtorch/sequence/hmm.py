@@ -1,0 +1,202 @@
+"""Hidden Markov models, classical and basis-enhanced, with or without an input sequence."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.circuits.parts import check_positive
+from qtorch.sequence.batches import Layout, Lengths, Sequences
+from qtorch.sequence.distributions import logits_of, near_identity, offsets_of, unit_vectors
+from qtorch.sequence.limits import require_numbers
+from qtorch.sequence.scans import chains
+from qtorch.sequence.unitaries import exp_unitary
+
+
+class MarkovModel(nn.Module):
+    """Outcomes y and inputs x are integers of shape (*batch, time), or packed sequences."""
+
+    start: nn.Parameter
+
+    def __init__(self, n_outcomes: int, n_states: int, n_inputs: int | None) -> None:
+        super().__init__()
+        self.n_tables = 1 if n_inputs is None else n_inputs
+        check_positive(n_outcomes=n_outcomes, n_states=n_states, n_inputs=self.n_tables)
+        self.n_outcomes, self.n_states, self.n_inputs = n_outcomes, n_states, n_inputs
+
+    def forward(
+        self, outcomes: Sequences, x: Sequences | None = None, *, lengths: Lengths = None
+    ) -> Tensor:
+        """The exact log p(outcomes | x) of each sequence."""
+        self._check_conditioning(x is not None)
+        layout = Layout("outcomes", outcomes, 0, True, lengths)
+        keys = layout.tokens(self.n_outcomes)
+        if x is not None:
+            keys = keys + self.n_outcomes * layout.matching_tokens("x", x, self.n_tables)
+        with torch.autocast(keys.device.type, enabled=False):
+            chain, firsts = self._dynamics()
+            state = firsts.index_select(0, keys[:, 0])
+            weight = chain.weight(state).clamp(min=chain.floor)
+            log_p, state = weight.log(), chain.rescale(state, weight)
+            if layout.steps > 1:
+                weights, state = chain.scan(layout.blank(keys, -1)[:, 1:], state)
+                log_p = log_p + weights.log().sum(1)
+            log_p = log_p + self._ending(state, None).clamp(min=chain.floor).log()
+        return log_p.reshape(layout.batch_shape)
+
+    def log_prob(
+        self, outcomes: Sequences, x: Sequences | None = None, *, lengths: Lengths = None
+    ) -> Tensor:
+        """The same as calling the model."""
+        return self(outcomes, x, lengths=lengths)
+
+    @torch.no_grad()
+    def sample(
+        self,
+        x: Sequences | Sequence[int],
+        *,
+        lengths: Lengths = None,
+        generator: torch.Generator | None = None,
+    ) -> Any:
+        """Outcomes for the inputs x or, if the model takes none, of the shape x."""
+        given = isinstance(x, Sequences)
+        self._check_conditioning(given)
+        inputs: Any = x if given else self.start.new_zeros(tuple(x), dtype=torch.int64)
+        layout = Layout("x", inputs, 0, True, lengths)
+        tokens = layout.tokens(self.n_tables)
+        following = nn.functional.pad(layout.blank(tokens, -1)[:, 1:], (0, 1), value=-1)
+        rows = torch.arange(layout.batch, device=tokens.device)
+        state, outcomes = None, []
+        with torch.autocast(tokens.device.type, enabled=False):
+            chain, firsts = self._dynamics()
+            for token, upcoming in zip(tokens.unbind(1), following.unbind(1), strict=True):
+                keys = [token * self.n_outcomes + y for y in range(self.n_outcomes)]
+                branches = [firsts[k] if state is None else chain.advance(k, state) for k in keys]
+                weights = torch.stack([self._ending(branch, upcoming) for branch in branches], 1)
+                outcomes.append(drawn := chains.draw(weights, generator))
+                state = torch.stack(branches, 1)[rows, drawn]
+                state = chain.rescale(state, chain.weight(state))
+        return layout.restore(torch.stack(outcomes, 1))
+
+    def _dynamics(self) -> tuple[chains.Chain, Tensor]:
+        """The chain, and the state after a first step for each key."""
+        raise NotImplementedError
+
+    def _ending(self, state: Tensor, upcoming: Tensor | None) -> Tensor:
+        """The probability of the outcomes so far, given the next input; -1 or None at the end."""
+        return state.sum(1)
+
+    def _check_conditioning(self, given: bool) -> None:
+        if given and self.n_inputs is None:
+            raise ValueError("this model takes no inputs x; build it with n_inputs= to give some")
+        if not given and self.n_inputs is not None:
+            raise ValueError(f"this model has n_inputs={self.n_inputs}, so it needs the inputs x")
+
+    def extra_repr(self) -> str:
+        return f"n_outcomes={self.n_outcomes}, n_states={self.n_states}, n_inputs={self.n_inputs}"
+
+
+class HMM(MarkovModel):
+    """A hidden Markov model, trained by gradients. A step costs O(n_states**2).
+
+    With `n_inputs`, each step's input picks the tables that lead to its state and its outcome.
+    """
+
+    def __init__(self, n_outcomes: int, n_states: int, n_inputs: int | None = None) -> None:
+        super().__init__(n_outcomes, n_states, n_inputs)
+        self.start = nn.Parameter(torch.empty(self.n_tables, n_states))
+        self.transition = nn.Parameter(torch.empty(self.n_tables, n_states, n_states))
+        self.emission = nn.Parameter(torch.empty(self.n_tables, n_states, n_outcomes))
+        self.memory = n_states - 1
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for logits in self.parameters():
+            nn.init.normal_(logits)
+
+    @classmethod
+    def from_probabilities(cls, start: Tensor, transition: Tensor, emission: Tensor) -> Self:
+        """From (k,), (k, k) and (k, outcomes), or from each with a leading axis for the inputs."""
+        n_inputs = len(emission) if emission.dim() == 3 else None
+        model = cls(emission.shape[-1], emission.shape[-2], n_inputs).to(emission)
+        for name, table in {"start": start, "transition": transition, "emission": emission}.items():
+            logits = model.get_parameter(name).detach()
+            logits.copy_(logits_of(name, table, logits.shape[n_inputs is None :]))
+        return model
+
+    def probabilities(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Start, transition [from, to] and emission tables, with a leading axis for the inputs."""
+        return self.start.softmax(-1), self.transition.softmax(-1), self.emission.softmax(-1)
+
+    def _dynamics(self) -> tuple[chains.Chain, Tensor]:
+        start, transition, emission = self.probabilities()
+        table = (transition[:, None] * emission.mT[:, :, None]).flatten(0, 1)
+        firsts = (start[:, None] * emission.mT).flatten(0, 1)
+        return chains.Vectors(table, table.new_ones(self.n_states)), firsts
+
+
+class BasisEnhancedHMM(MarkovModel):
+    """An HMM run as a circuit, with a unitary V on each step's node just before it is measured.
+
+    A node holds an outcome and a hidden state, so it has D = n_outcomes * n_states values. With
+    amplitudes T[next, previous] between nodes and G_y = V_y^T conj(V_y) for V's rows of outcome y,
+
+        R_1 = (a a^H) * G_y1,    R_t = (T R_t-1 T^H) * G_yt,    p(y) = the sum of R_last's entries.
+
+    A step costs O(D**3). With `n_inputs`, each step's input picks its a, T and V. The model of a
+    sequence is not the marginal of a longer one's, as later nodes disturb the last.
+    """
+
+    def __init__(self, n_outcomes: int, n_states: int, n_inputs: int | None = None) -> None:
+        super().__init__(n_outcomes, n_states, n_inputs)
+        self.dim = dim = n_outcomes * n_states
+        entries = self.n_tables * (4 * n_outcomes + 64) * dim**2
+        require_numbers(entries, f"nodes of {dim} values", "use fewer states or outcomes")
+        self.start = nn.Parameter(torch.empty(self.n_tables, dim, 2))
+        self.transition = nn.Parameter(torch.empty(self.n_tables, dim, dim, 2))  # [previous, next]
+        self.basis = nn.Parameter(torch.empty(self.n_tables, dim, dim))
+        self.memory = dim**2 - 1
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.start)
+        nn.init.normal_(self.transition)
+        near_identity(self.basis, 0.5)
+
+    @classmethod
+    def from_classical(cls, hmm: HMM, noise: float = 0.0) -> Self:
+        """The same distribution. `noise` turns V a little, off the saddle where V = I lies."""
+        model = cls(hmm.n_outcomes, hmm.n_states, hmm.n_inputs).to(hmm.start)
+        with torch.no_grad():
+            start, transition, emission = hmm.probabilities()
+            model.start.copy_(offsets_of((start[:, None] * emission.mT).flatten(1)))
+            joint = (transition[:, :, None] * emission.mT[:, None]).flatten(2)
+            model.transition.copy_(offsets_of(joint.repeat(1, hmm.n_outcomes, 1)))
+        near_identity(model.basis, noise)
+        return model
+
+    def _dynamics(self) -> tuple[chains.Chain, Tensor]:
+        start, transition = unit_vectors(self.start), unit_vectors(self.transition).mT
+        rows = exp_unitary(self.basis).unflatten(1, (self.n_outcomes, self.n_states))
+        masks = rows.mT @ rows.conj()
+        firsts = (start[:, :, None] * start.conj()[:, None])[:, None] * masks
+        masks = masks.flatten(0, 1)
+
+        def channel(keys: Tensor, rho: Tensor) -> Tensor:
+            if self.n_tables == 1:  # one large product is much faster than many small ones
+                moved = ((rho @ transition[0].mH).mT @ transition[0].mT).mT
+            else:
+                own = transition.index_select(0, keys // self.n_outcomes)
+                moved = own @ rho @ own.mH
+            return moved * masks.index_select(0, keys)
+
+        chain = chains.Densities(channel, masks.shape[0], self.dim, self.start.dtype)
+        return chain, chains.from_hermitian(firsts.flatten(0, 1))
+
+    def _ending(self, state: Tensor, upcoming: Tensor | None) -> Tensor:
+        if upcoming is None:
+            return state.sum(1)
+        transition = unit_vectors(self.transition)
+        overlaps = chains.from_hermitian(transition.conj() @ transition.mT)  # T^H T
+        return (state * torch.cat([overlaps, torch.ones_like(overlaps[:1])])[upcoming]).sum(1)

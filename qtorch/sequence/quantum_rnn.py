@@ -1,0 +1,163 @@
+"""`QuantumRNN`: a recurrent layer whose memory is a few qubits."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.circuits.parts import check_choice, check_positive
+from qtorch.sequence.batches import Layout, Lengths, Sequences
+from qtorch.sequence.qubit_cells import ExpectationCell, MeasuredCell, QubitCell
+from qtorch.sequence.recurrent import Recurrent
+from qtorch.sequence.unitaries import CircuitUnitary, FreePhases, FreeTable
+
+
+class QuantumRNN(Recurrent):
+    """`n_wires` qubits of memory, on which each input x selects a unitary U(x).
+
+    In mode "measure", x is one of `input_size` tokens and each step yields an outcome y, with
+    probability |K(x, y) psi|^2, that collapses the memory. A step costs O(4**n_wires), or
+    O(8**n_wires) in a mixed cell. The cells are:
+
+    - "projective": undo U(x), measure the first `n_measured` wires, redo U(x).
+    - "ancilla": U(x) also acts on `n_measured` fresh wires in front, which are measured and reset.
+    - "mixed": likewise, with `n_discarded` more after those, whose outcomes stay unseen.
+
+    In mode "expectation", x has `input_size` real features and the output is X, Y, Z of each
+    memory qubit, so `hidden_size` is 3 * n_wires. Ancillas are reset unseen, which lets the memory
+    fade. The projective cell only applies U(x), since an unseen measurement would just erase it.
+
+    Args:
+        circuit: gives U(x) on all wires, ancillas included; by default U is unconstrained. The
+            `n_features` inputs of a `forward(qdev, x)` circuit, or offsets to the weights of a
+            `forward(qdev)` one, are learned for each token or as an affine map of x. Layers after
+            the first get copies.
+        n_features: by default the circuit's attribute of that name, else its number of wires.
+        layer_options: passed on to the circuit's `QuantumLayer`.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        n_wires: int,
+        num_layers: int = 1,
+        *,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        mode: str = "expectation",
+        cell: str = "projective",
+        n_measured: int = 1,
+        n_discarded: int = 1,
+        circuit: nn.Module | None = None,
+        n_features: int | None = None,
+        **layer_options: Any,
+    ) -> None:
+        check_positive(n_wires=n_wires, n_measured=n_measured, n_discarded=n_discarded)
+        check_choice("mode", mode, ("expectation", "measure"))
+        check_choice("cell", cell, ("projective", "ancilla", "mixed"))
+        tokens = mode == "measure"
+        if tokens and num_layers != 1:
+            raise ValueError(
+                f"outcomes come from one cell, so mode='measure' needs num_layers=1, got "
+                f"{num_layers}; stack layers in mode='expectation'"
+            )
+        if cell == "projective" and n_measured > n_wires:
+            raise ValueError(f"n_measured={n_measured} exceeds n_wires={n_wires}; use ancillas")
+        if circuit is None and layer_options:
+            raise TypeError(f"{min(layer_options)} is not an argument of a cell without a circuit")
+        width = n_wires + (cell != "projective") * n_measured + (cell == "mixed") * n_discarded
+        made: list[nn.Module] = []
+
+        def make_cell(size: int) -> QubitCell:
+            if circuit is None:
+                made.append((FreeTable if tokens else FreePhases)(size, width))
+            else:
+                own = copy.deepcopy(circuit) if made else circuit
+                made.append(CircuitUnitary(size, width, tokens, own, n_features, layer_options))
+            if tokens:
+                return MeasuredCell(made[-1], n_wires, cell, 1 << n_measured)
+            return ExpectationCell(made[-1], n_wires, cell)
+
+        super().__init__(make_cell, input_size, num_layers, batch_first, dropout)
+        self.n_wires, self.mode, self.cell, self.n_outcomes = n_wires, mode, cell, 1 << n_measured
+
+    def forward(
+        self,
+        x: Sequences,
+        state: Tensor | None = None,
+        *,
+        lengths: Lengths = None,
+        outcomes: Sequences | None = None,
+    ) -> tuple[Any, Tensor]:
+        """In mode "measure", the output is log p(y_t | x and earlier y) for the given outcomes."""
+        if outcomes is None and self.mode == "expectation":
+            return super().forward(x, state, lengths=lengths)
+        layout, log_p, state = self._score(outcomes, x, state, lengths)
+        return layout.restore(log_p), state
+
+    def step(
+        self, x: Tensor, state: Tensor | None = None, *, outcomes: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """`forward` without a time axis."""
+        if outcomes is None:
+            return super().step(x, state)
+        axis = -1 if self.batch_first else 0
+        log_p, state = self(x.unsqueeze(axis), state, outcomes=outcomes.unsqueeze(axis))
+        return log_p.squeeze(axis), state
+
+    def log_prob(self, outcomes: Sequences, x: Sequences, *, lengths: Lengths = None) -> Tensor:
+        """The exact log p(outcomes | x) of each sequence."""
+        layout, log_p, _ = self._score(outcomes, x, None, lengths)
+        return log_p.sum(1).reshape(layout.batch_shape)
+
+    @torch.no_grad()
+    def generate(
+        self,
+        x: Sequences,
+        state: Tensor | None = None,
+        *,
+        lengths: Lengths = None,
+        generator: torch.Generator | None = None,
+    ) -> tuple[Any, Tensor]:
+        """Sampled outcomes, laid out like x, and the state that they leave."""
+        cell, layout = self._measured(), Layout("x", x, 0, self.batch_first, lengths)
+        tokens = layout.blank(layout.tokens(self.input_size), -1)
+        with torch.autocast(tokens.device.type, enabled=False):
+            start = self._starts(state, layout)[0]
+            outcomes, final = cell.chain().sample(tokens, self.n_outcomes, start, generator)
+        return layout.restore(outcomes), self._stack([final], layout)
+
+    def sample(
+        self, x: Sequences, *, lengths: Lengths = None, generator: torch.Generator | None = None
+    ) -> Any:
+        """Outcomes drawn from p(. | x)."""
+        return self.generate(x, lengths=lengths, generator=generator)[0]
+
+    def kraus_operators(self) -> Tensor:
+        """K as (tokens, outcomes, discarded outcomes, 2**n_wires, 2**n_wires)."""
+        return self._measured().kraus()
+
+    def _measured(self) -> MeasuredCell:
+        if self.mode != "measure":
+            raise ValueError("only a QuantumRNN built with mode='measure' has outcomes")
+        return self.cells[0]
+
+    def _score(
+        self, outcomes: Sequences | None, x: Sequences, state: Tensor | None, lengths: Lengths
+    ) -> tuple[Layout, Tensor, Tensor]:
+        if outcomes is None:
+            raise ValueError("mode='measure' needs outcomes= to score; generate() draws them")
+        cell, layout = self._measured(), Layout("x", x, 0, self.batch_first, lengths)
+        keys = layout.tokens(self.input_size) * self.n_outcomes
+        keys = keys + layout.matching_tokens("outcomes", outcomes, self.n_outcomes)
+        with torch.autocast(keys.device.type, enabled=False):
+            start = self._starts(state, layout)[0]
+            weights, final = cell.chain().scan(layout.blank(keys, -1), start)
+        return layout, weights.log(), self._stack([final], layout)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.input_size}, n_wires={self.n_wires}, mode={self.mode!r}, cell={self.cell!r}, "
+            f"batch_first={self.batch_first}"
+        )

@@ -1,0 +1,111 @@
+"""One layer of `QuantumRNN`. Wires are ordered: measured ancillas, discarded ones, memory."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.sequence.distributions import unit_vectors
+from qtorch.sequence.recurrent import Cell, last_steps
+from qtorch.sequence.scans import chains
+
+
+class QubitCell(Cell):
+    """A state is the real and then the imaginary parts of psi, or Re(rho) + Im(rho)."""
+
+    def __init__(self, unitary: nn.Module, n_wires: int, is_pure: bool) -> None:
+        super().__init__()
+        self.unitary: Any = unitary
+        self.n_wires, self.dim, self.is_pure = n_wires, 1 << n_wires, is_pure
+        self.start = nn.Parameter(torch.randn(self.dim, 2))
+        self.state_size = 2 * self.dim if is_pure else self.dim**2
+        self.memory = self.state_size - 1 - is_pure  # less the norm and the global phase
+
+    def initial(self) -> Tensor:
+        psi = unit_vectors(self.start)
+        if self.is_pure:
+            return torch.cat([psi.real, psi.imag])
+        return chains.from_hermitian(psi[:, None] * psi.conj())
+
+
+def apply_kraus(operators: Tensor, rho: Tensor) -> Tensor:
+    """The sum over j of K_j rho K_j^H, for operators (batch, j, D, D)."""
+    left = (operators.flatten(1, 2) @ rho).reshape(operators.shape)
+    return left.transpose(1, 2).flatten(2) @ operators.transpose(1, 2).flatten(2).mH
+
+
+class MeasuredCell(QubitCell):
+    """Tokens in, outcomes out."""
+
+    def __init__(self, unitary: nn.Module, n_wires: int, kind: str, n_outcomes: int) -> None:
+        super().__init__(unitary, n_wires, is_pure=kind != "mixed")
+        self.kind, self.n_outcomes, self.hidden_size = kind, n_outcomes, 1
+
+    def kraus(self) -> Tensor:
+        """(tokens, outcomes, discarded outcomes, D, D)."""
+        columns = self.unitary.columns(None, self.dim)
+        if self.kind != "projective":
+            return columns.reshape(columns.shape[0], self.n_outcomes, -1, self.dim, self.dim)
+        eigenspaces = columns.unflatten(2, (self.n_outcomes, -1)).transpose(1, 2)
+        return (eigenspaces @ eigenspaces.mH).unsqueeze(2)
+
+    def chain(self) -> chains.Chain:
+        table = self.kraus().flatten(0, 1)
+        if self.is_pure:
+            return chains.amplitudes(table.squeeze(1))
+        return chains.Densities(
+            lambda keys, rho: apply_kraus(table.index_select(0, keys), rho),
+            table.shape[0],
+            self.dim,
+            self.start.dtype,
+        )
+
+
+class ExpectationCell(QubitCell):
+    """Real features in, the Bloch vector of each memory qubit out."""
+
+    def __init__(self, unitary: nn.Module, n_wires: int, kind: str) -> None:
+        super().__init__(unitary, n_wires, is_pure=kind == "projective")
+        self.hidden_size = 3 * n_wires
+
+    def forward(self, x: Tensor, lengths: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
+        if self.is_pure:
+            psi = self.unitary.evolve(x, torch.complex(*state.chunk(2, 1)))
+            states = torch.cat([psi.real, psi.imag], -1)
+            return self.bloch_vectors(states), last_steps(states, lengths)
+        columns = self.unitary.columns(x.flatten(0, 1), self.dim)
+        kraus = columns.unflatten(1, (-1, self.dim)).unflatten(0, x.shape[:2])
+        rho, steps = chains.to_hermitian(state, self.dim), []
+        for operators in kraus.unbind(1):
+            steps.append(rho := apply_kraus(operators, rho))
+        states = chains.from_hermitian(torch.stack(steps, 1))
+        states = states / states[..., :: self.dim + 1].sum(-1, keepdim=True)  # rounding adds up
+        paulis = chains.from_hermitian(self._paulis(states))  # Tr(rho P) is their dot product
+        return states @ paulis.T, last_steps(states, lengths)
+
+    def _bits(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """For each wire and basis state: the state with that bit flipped, and the bit's sign."""
+        index = torch.arange(self.dim, device=like.device)
+        masks = 1 << torch.arange(self.n_wires - 1, -1, -1, device=like.device)[:, None]
+        return index ^ masks, 1 - 2 * (index & masks > 0).to(like.dtype)
+
+    def _paulis(self, like: Tensor) -> Tensor:
+        flipped, signs = self._bits(like)
+        x = torch.eye(self.dim, dtype=like.dtype, device=like.device)[flipped]
+        zero = torch.zeros_like(x)
+        real = torch.stack([x, zero, signs.diag_embed()], 1)
+        imaginary = torch.stack([zero, -signs[..., None] * x, zero], 1)
+        return torch.complex(real, imaginary).flatten(0, 1)
+
+    def bloch_vectors(self, states: Tensor) -> Tensor:
+        flipped, signs = self._bits(states)
+        # With time and batch last, every operation below runs over long contiguous rows.
+        real, imaginary = states.flatten(0, 1).T.contiguous().chunk(2)
+        weights = real * real + imaginary * imaginary
+        features = []
+        for partner, sign, z in zip(flipped, signs, signs @ weights, strict=True):
+            other_real = real.index_select(0, partner)
+            x = (real * other_real + imaginary * imaginary.index_select(0, partner)).sum(0)
+            features += [x, -2 * sign @ (imaginary * other_real), z]
+        bloch = torch.stack(features) / weights.sum(0)  # rounding adds up
+        return bloch.T.unflatten(0, states.shape[:2])

@@ -1,0 +1,137 @@
+"""Autograd and `torch.compile` support for fused scans.
+
+A scan maps tensors, the last of which is the initial state, to an output and the final state.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from math import prod
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from qtorch.engine.adjoint import runner_for, under_transform
+from qtorch.sequence.limits import require_numbers
+
+
+class Scan(NamedTuple):
+    """`kernels` names a module for each kind of device. It fills the tensors that it is given:
+
+    forward(inputs, option, output, state, history)
+    backward(inputs, option, output, history, d_output, d_state, gradients)
+    """
+
+    plain: Callable[[list[Tensor], float], tuple[Tensor, Tensor]]
+    shapes: Callable[[list[Tensor], bool], tuple[Any, Any]]  # of the output and the history
+    n_constants: int  # leading inputs, for which the kernels give no gradient
+    kernels: dict[str, str]
+
+
+SCANS: dict[str, Scan] = {}
+
+
+def run(name: str, inputs: list[Tensor], option: float) -> tuple[Tensor, Tensor]:
+    scan, state = SCANS[name], inputs[-1]
+    if (
+        state.device.type not in scan.kernels
+        or not _has_kernels(state.device.type)
+        or state.dtype not in (torch.float32, torch.float64)
+        or state.shape[0] == 0
+        or any(tensor.requires_grad for tensor in inputs[: scan.n_constants])
+        or under_transform()
+    ):
+        return scan.plain(inputs, option)
+    keep = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+    output, state, _ = torch.ops.qtorch.scan(name, inputs, option, keep)
+    return output, state
+
+
+@torch.compiler.assume_constant_result
+def _has_kernels(device_type: str) -> bool:
+    return device_type == "cpu" or runner_for(device_type) is not None
+
+
+def _kernels(name: str, device: torch.device) -> ModuleType:
+    return import_module(f"{__package__}.{SCANS[name].kernels[device.type]}")
+
+
+def _allocate(name: str, inputs: list[Tensor], option: float, keep: bool) -> tuple[Tensor, ...]:
+    state = inputs[-1]
+    output, history = SCANS[name].shapes(inputs, keep)
+    return state.new_zeros(output), state.new_empty(state.shape), state.new_empty(history)
+
+
+def _allocate_gradients(name: str, inputs: list[Tensor], *_: Any) -> list[Tensor]:
+    return [tensor.new_zeros(tensor.shape) for tensor in inputs[SCANS[name].n_constants :]]
+
+
+def _dense(tensors: list[Tensor]) -> list[Tensor]:
+    return [tensor.detach().contiguous() for tensor in tensors]
+
+
+def _forward(name: str, inputs: list[Tensor], option: float, keep: bool) -> tuple[Tensor, ...]:
+    state = inputs[-1]
+    if any(t.device != state.device or t.dtype not in (state.dtype, torch.int64) for t in inputs):
+        raise ValueError("the weights, the input and the state must share one dtype and device")
+    history = prod(SCANS[name].shapes(inputs, keep)[1])
+    require_numbers(history, "the states of all steps", "use fewer or shorter sequences", state)
+    results = _allocate(name, inputs, option, keep)
+    _kernels(name, state.device).forward(_dense(inputs), option, *results)
+    return results
+
+
+def _backward(name: str, inputs: list[Tensor], option: float, given: list[Tensor]) -> list[Tensor]:
+    gradients = _allocate_gradients(name, inputs)
+    _kernels(name, inputs[-1].device).backward(_dense(inputs), option, *_dense(given), gradients)
+    return gradients
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.name, tensors, ctx.option, _ = inputs
+    ctx.set_materialize_grads(False)  # the history's would be large
+    ctx.save_for_backward(output[0], output[2], *tensors)
+
+
+def _differentiate(ctx: Any, d_output: Any, d_state: Any, _: Any) -> tuple[Any, ...]:
+    output, history, *inputs = ctx.saved_tensors
+    scan, higher_order = SCANS[ctx.name], torch.is_grad_enabled()
+    cotangents = [
+        torch.zeros_like(like) if given is None else given
+        for given, like in ((d_output, output), (d_state, inputs[-1]))
+    ]
+    batched = any(map(torch._C._functorch.is_legacy_batchedtensor, cotangents))
+    if not (higher_order or batched or under_transform()):
+        given = [output, history, *cotangents]
+        gradients = torch.ops.qtorch.scan_backward(ctx.name, inputs, ctx.option, given)
+        return None, [None] * scan.n_constants + gradients, None, None
+    with torch.enable_grad():
+        # Views keep the inputs apart even if one was computed from another.
+        inputs = [tensor.view_as(tensor) for tensor in inputs]
+        results = scan.plain(inputs, ctx.option)
+    pairs = [pair for pair in zip(results, cotangents, strict=True) if pair[0].requires_grad]
+    found = iter(
+        torch.autograd.grad(
+            [result for result, _ in pairs],
+            [tensor for tensor in inputs if tensor.requires_grad],
+            [cotangent for _, cotangent in pairs],
+            create_graph=higher_order,
+            materialize_grads=True,
+        )
+    )
+    return None, [next(found) if t.requires_grad else None for t in inputs], None, None
+
+
+_library = torch.library.Library("qtorch", "FRAGMENT")
+_library.define(
+    "scan(str name, Tensor[] inputs, float option, bool keep) -> (Tensor, Tensor, Tensor)"
+)
+_library.define(
+    "scan_backward(str name, Tensor[] inputs, float option, Tensor[] given) -> Tensor[]"
+)
+_library.impl("scan", _forward, "CompositeExplicitAutograd")
+_library.impl("scan_backward", _backward, "CompositeExplicitAutograd")
+torch.library.register_fake("qtorch::scan", _allocate, lib=_library)
+torch.library.register_fake("qtorch::scan_backward", _allocate_gradients, lib=_library)
+torch.library.register_autograd("qtorch::scan", _differentiate, setup_context=_save, lib=_library)

@@ -1,0 +1,87 @@
+"""Held-out likelihood of hidden Markov models, classical or basis-enhanced."""
+
+import copy
+from math import inf
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from qtorch.circuits.parts import check_positive
+from qtorch.sequence import HMM, BasisEnhancedHMM
+from qtorch.tasks.findings import Findings, Study
+
+CHECKS = 15  # validations in each stage
+NOISE = 0.02  # of the warm start
+
+
+class DensityStudy(Study):
+    """The best of `restarts` fits by validation NLL, which is in nats per symbol.
+
+    Each fit has two stages of `steps` Adam steps, and each stage keeps its best weights. The first
+    trains a classical HMM at `classical_lr`. The second goes on at `lr`, with the same model or,
+    if `enhanced`, with the basis-enhanced one that starts from it.
+    """
+
+    def __init__(
+        self,
+        n_outcomes: int,
+        n_states: int,
+        enhanced: bool = True,
+        restarts: int = 3,
+        steps: int = 150,
+        classical_lr: float = 0.2,
+        lr: float = 0.03,
+    ) -> None:
+        super().__init__()
+        check_positive(restarts=restarts, steps=steps)
+        self.net = (BasisEnhancedHMM if enhanced else HMM)(n_outcomes, n_states)
+        self.enhanced, self.restarts, self.steps = enhanced, restarts, steps
+        self.classical_lr, self.lr = classical_lr, lr
+
+    def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
+        steps, fits = 2 if quick else self.steps, []
+        for _ in range(self.restarts):
+            net: Any = HMM(self.net.n_outcomes, self.net.n_states).to(self.net.start)
+            first = _fit(net, data, steps, self.classical_lr)
+            net = BasisEnhancedHMM.from_classical(net, NOISE) if self.enhanced else net
+            fits.append((_fit(net, data, steps, self.lr), first, net))
+        self.net.load_state_dict(min(fits, key=lambda fit: fit[0])[2].state_dict())
+        with torch.no_grad():
+            names = ("train", "val", "test")[: 2 + test]
+            scores = {f"{name}/nll": _nll(self.net, data.splits[name][0]).cpu() for name in names}
+        rows = [
+            {"restart": number, "val/nll after stage 1": first, "val/nll after stage 2": second}
+            for number, (second, first, _) in enumerate(fits, start=1)
+        ]
+        metrics = {name: float(own.mean()) for name, own in scores.items()}
+        return Findings(
+            metrics=metrics | {"memory": self.net.memory},
+            scores={"test/nll": scores["test/nll"].numpy()} if test else {},
+            tables={"Restarts": rows},
+        )
+
+
+def _nll(net: Any, sequences: Tensor) -> Tensor:
+    distinct, places = sequences.to(net.start.device).unique(dim=0, return_inverse=True)
+    return -net.log_prob(distinct)[places] / sequences.shape[1]
+
+
+def _fit(net: Any, data: Any, steps: int, lr: float) -> float:
+    """Leave `net` with the weights of its least validation NLL, and return that."""
+    (train,), (val,) = data.splits["train"], data.splits["val"]
+    optimizer = torch.optim.Adam(net.parameters(), lr, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    least, best = inf, net.state_dict()
+    for step in range(steps + 1):
+        if step % max(1, steps // CHECKS) == 0 or step == steps:
+            with torch.no_grad():
+                if (score := float(_nll(net, val).mean())) < least:
+                    least, best = score, copy.deepcopy(net.state_dict())
+        if step < steps:
+            optimizer.zero_grad()
+            _nll(net, train[torch.randperm(len(train))[: data.batch_size]]).mean().backward()
+            optimizer.step()
+            schedule.step()
+    net.load_state_dict(best)
+    return least

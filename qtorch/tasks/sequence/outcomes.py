@@ -1,0 +1,83 @@
+"""Classical models of p(outcomes | inputs), with the `log_prob` and `sample` of `QuantumRNN`."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.baselines.recurrent import RECURRENT, sized
+from qtorch.baselines.transformers import WindowTransformer
+from qtorch.circuits.parts import check_choice
+from qtorch.sequence import HMM
+from qtorch.sequence.batches import check_range
+from qtorch.sequence.scans.chains import draw
+
+
+class OutcomeNetwork(nn.Module):
+    """A network that reads each input together with its outcome, as a collapsing memory does.
+
+    Every input has its own linear head, which predicts its outcome from the steps before.
+    """
+
+    def __init__(self, core: Any, width: int, n_inputs: int, n_outcomes: int) -> None:
+        super().__init__()
+        self.n_inputs, self.n_outcomes, self.memory = n_inputs, n_outcomes, core.memory
+        self.embed = nn.Embedding(1 + n_inputs * n_outcomes, width)  # 0 starts a sequence
+        self.core = core
+        self.head = nn.Linear(width, n_inputs * n_outcomes)
+
+    def _logits(self, previous: Tensor, x: Tensor, state: Any) -> tuple[Tensor, Any]:
+        features, state = self.core(self.embed(previous), state)
+        check_range("x", x, 0, self.n_inputs - 1)
+        own = x[..., None] * self.n_outcomes + torch.arange(self.n_outcomes, device=x.device)
+        return self.head(features).gather(2, own), state
+
+    def log_prob(self, outcomes: Tensor, x: Tensor) -> Tensor:
+        check_range("outcomes", outcomes, 0, self.n_outcomes - 1)
+        previous = nn.functional.pad(1 + x * self.n_outcomes + outcomes, (1, -1))
+        logits = self._logits(previous, x, None)[0]
+        return -nn.functional.cross_entropy(logits.mT, outcomes, reduction="none").sum(1)
+
+    @torch.no_grad()
+    def sample(self, x: Tensor, *, generator: torch.Generator | None = None) -> Tensor:
+        previous, state, outcomes = torch.zeros_like(x[:, :1]), None, []
+        for token in x.split(1, 1):
+            logits, state = self._logits(previous, token, state)
+            outcomes.append(draw(logits[:, 0].softmax(1), generator)[:, None])
+            previous = 1 + token * self.n_outcomes + outcomes[-1]
+        return torch.cat(outcomes, 1)
+
+
+class OutcomeBaseline(nn.Module):
+    """An "lstm", "gru", "orthogonal" RNN, "transformer" or "hmm" on (batch, time) tokens.
+
+    `width` is a number of units or states, or else "memory" or "parameters" for the least that
+    has as much of it as `match`. A Transformer sees the last `window` steps.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        n_inputs: int,
+        n_outcomes: int,
+        width: int | str,
+        match: nn.Module | None = None,
+        window: int = 12,
+    ) -> None:
+        super().__init__()
+        check_choice("kind", kind, (*RECURRENT, "transformer", "hmm"))
+
+        def build(n: int) -> nn.Module:
+            if kind == "hmm":
+                return HMM(n_outcomes, n, n_inputs)
+            core = WindowTransformer(n, window) if kind == "transformer" else RECURRENT[kind](n, n)
+            return OutcomeNetwork(core, n, n_inputs, n_outcomes)
+
+        self.net = sized(build, width, match)
+        self.memory = self.net.memory
+
+    def log_prob(self, outcomes: Tensor, x: Tensor) -> Tensor:
+        return self.net.log_prob(outcomes, x)
+
+    def sample(self, x: Tensor, *, generator: torch.Generator | None = None) -> Tensor:
+        return self.net.sample(x, generator=generator)

@@ -1,0 +1,148 @@
+"""One float32 training step on 256 sequences of length 100: the forward pass, then the gradients of
+all weights. Tokens are drawn from 9, and real inputs have 8 features.
+
+- "circuit" rows run `TorchQuantumCell` of depth 2 in `QuantumRNN`, and step by step on a
+  `tq.QuantumDevice`. In mode "measure" the cell has an ancilla beside its qubits.
+- "free" rows set the projective cell with a free unitary against `nn.LSTM` of width 64 on 8
+  features, without embedding or head. These are different models.
+- "contextual" rows set `ContextualRNN` against its equations written line by line in torch.
+- "HMM" rows time the float64 likelihood alone, against hmmlearn's faster "scaling" method.
+
+Except in the "free" rows, the results must agree.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.sequence import HMM, BasisEnhancedHMM, ContextualRNN, QuantumRNN
+from qtorch.sequence.tq_cell import TorchQuantumCell
+from scripts.benchmarks import _sequence_peers as peers
+from scripts.benchmarks.harness import OURS, Case, Step, median_seconds
+
+BATCH, LENGTH, TOKENS, FEATURES = 256, 100, 9, 8
+
+
+def training(model: nn.Module, run: Callable[[], Tensor]) -> Step:
+    weights = list(model.parameters())
+
+    def step() -> list[Tensor]:
+        output = run()
+        return [output, *torch.autograd.grad(output.mean(), weights)]
+
+    return step
+
+
+def tokens(count: int, device: str, length: int = LENGTH) -> Tensor:
+    return torch.randint(count, (BATCH, length)).to(device)
+
+
+def features(device: str, length: int = LENGTH) -> Tensor:
+    return torch.randn(BATCH, length, FEATURES).to(device)
+
+
+def measured(n: int, device: str, engine: str = "free", length: int = LENGTH) -> Step:
+    circuit = TorchQuantumCell(n + 1, 2)
+    options: Any = {} if engine == "free" else {"cell": "ancilla", "circuit": circuit}
+    rnn = QuantumRNN(TOKENS, n, batch_first=True, mode="measure", **options).to(device)
+    y, x = tokens(2, device, length), tokens(TOKENS, device, length)
+    if engine == "loop":
+        return training(rnn, lambda: peers.torchquantum_log_prob(rnn, circuit, y, x))
+    return training(rnn, lambda: rnn.log_prob(y, x))
+
+
+def expectation(n: int, device: str, engine: str = "free", length: int = LENGTH) -> Step:
+    circuit = None if engine == "free" else TorchQuantumCell(n, 2)
+    rnn = QuantumRNN(FEATURES, n, batch_first=True, circuit=circuit).to(device)
+    x = features(device, length)
+    if engine == "loop":
+        return training(rnn, lambda: peers.torchquantum_bloch(rnn, circuit, x))
+    return training(rnn, lambda: rnn(x)[0])
+
+
+def lstm(device: str) -> Step:
+    rnn, x = nn.LSTM(FEATURES, 64, batch_first=True).to(device), features(device)
+    return training(rnn, lambda: rnn(x)[0])
+
+
+def contextual(n: int, device: str, direct: bool = False, length: int = LENGTH) -> Step:
+    rnn, x = ContextualRNN(FEATURES, n, batch_first=True).to(device), features(device, length)
+    run: Any = partial(peers.contextual_by_equations, rnn.cells[0]) if direct else rnn
+    return training(rnn, lambda: run(x)[0])
+
+
+def markov(kind: Any, device: str, length: int) -> Step:
+    model, y = kind(2, 4).to(device), tokens(2, device, length)
+    return training(model, lambda: model(y))
+
+
+def likelihood(n_states: int, device: str, peer: bool = False) -> Step:
+    model = HMM(TOKENS, n_states).to(device, torch.float64).requires_grad_(False)
+    y = tokens(TOKENS, device)
+    if not peer:
+        return lambda: [model(y).sum()]
+    from hmmlearn.hmm import CategoricalHMM
+
+    other, column = CategoricalHMM(n_states, implementation="scaling"), y.view(-1, 1).cpu().numpy()
+    tables = [table[0].cpu().numpy() for table in model.probabilities()]
+    other.startprob_, other.transmat_, other.emissionprob_ = tables
+    return lambda: [other.score(column, [LENGTH] * BATCH)]
+
+
+def cases(device: str) -> list[Case]:
+    found = []
+    for mode, build, sizes in [
+        ("measure", measured, (2, 3, 4, 5, 6)),
+        ("expectation", expectation, (2, 4, 6)),
+    ]:
+        for n in sizes:
+            engines = {OURS: "circuit", "TorchQuantum loop": "loop"}
+            builders: Any = {name: partial(build, n, device, own) for name, own in engines.items()}
+            found.append(Case(f"{mode}, circuit, {n} qubits", builders))
+        for n in sizes:
+            builders = {OURS: partial(build, n, device), "nn.LSTM": partial(lstm, device)}
+            found.append(Case(f"{mode}, free, {n} qubits", builders, tolerance=None))
+    for label, peer, model, widths in [
+        ("contextual, width {}", "equations", contextual, (10, 26)),
+        ("HMM, {} states", "hmmlearn", likelihood, (4, 16, 64)),
+    ]:
+        for n in widths:
+            builders = {OURS: partial(model, n, device), peer: partial(model, n, device, True)}
+            found.append(Case(label.format(n), builders))
+    return found
+
+
+def saved_megabytes(step: Step) -> float:
+    storages = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        step()
+    return sum(storages.values()) / 1e6
+
+
+def extra(device: str) -> str:
+    rows = [
+        "## Growth with length\n\nA training step, and the tensors saved for its backward pass.\n",
+        "| Layer | ms at 100 | ms at 1,000 | MB at 100 | MB at 1,000 |",
+        "| --- | --: | --: | --: | --: |",
+    ]
+    layers: dict[str, Any] = {
+        "measure, free, 4 qubits": partial(measured, 4, device),
+        "expectation, free, 4 qubits": partial(expectation, 4, device),
+        "contextual, width 10": partial(contextual, 10, device),
+        "HMM, 4 states": partial(markov, HMM, device),
+        "enhanced HMM, 4 states, 2 outcomes": partial(markov, BasisEnhancedHMM, device),
+    }
+    for name, build in layers.items():
+        steps = [build(length=length) for length in (100, 1000)]
+        cells = [1e3 * median_seconds(step, device)[0] for step in steps]
+        cells += map(saved_megabytes, steps)
+        rows.append(f"| {name} | {' | '.join(f'{cell:,.1f}' for cell in cells)} |")
+    return "\n".join(rows)

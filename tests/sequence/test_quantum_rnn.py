@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+import torch
+import torchquantum as tq
+from scipy.linalg import expm, null_space
+from torch.testing import assert_close
+
+from qtorch import QuantumRNN, circuits
+from qtorch.sequence import PauliMeasurements
+from qtorch.sequence.scans.chains import from_hermitian
+from qtorch.sequence.tq_cell import TorchQuantumCell
+from tests.sequence import references
+from tests.sequence.references import EMISSION, START, TRANSITION, generator_of
+
+SQUARE = PauliMeasurements.square()
+CELLS = ["projective", "ancilla", "mixed"]
+EYE, HADAMARD = np.eye(4), np.kron([[1, 1], [1, -1]], np.eye(4)) / 2**0.5
+SOLUTIONS = {
+    "projective": lambda p: np.linalg.eigh(-p)[1],
+    "ancilla": lambda p: expm(-0.25j * np.pi * np.kron(references.pauli("Y"), EYE - p)),
+    "ancilla by control": lambda p: HADAMARD @ np.block([[EYE, 0 * p], [0 * p, p]]) @ HADAMARD,
+    "mixed": lambda p: np.kron(np.eye(2), SOLUTIONS["ancilla"](p))[np.ix_(SWAP, SWAP)],
+}
+SWAP = np.arange(16).reshape(2, 2, 4).transpose(1, 0, 2).flatten()
+
+
+def measured(n_tokens, n_wires, **options):
+    return QuantumRNN(n_tokens, n_wires, batch_first=True, mode="measure", **options)
+
+
+def exact(solution):
+    rnn = measured(9, 2, cell=solution.split()[0]).double()
+    unitaries = map(SOLUTIONS[solution], references.matrices(SQUARE))
+    rnn.cells[0].unitary.generator.data = torch.stack(list(map(generator_of, unitaries)))
+    rnn.cells[0].start.data = torch.tensor([[0.0, 0], [-1, 0], [-1, 0], [-1, 0]]).double()
+    return rnn
+
+
+@pytest.mark.parametrize("solution", SOLUTIONS)
+def test_exact_solutions_of_the_square(solution):
+    rnn, table = exact(solution), references.matrices(SQUARE)
+    projectors = torch.tensor(np.stack([EYE + table, EYE - table], 1) / 2)
+    assert_close(rnn.kraus_operators()[:, :, 0], projectors)
+    x = torch.randint(9, (30, 40))
+    y = rnn.sample(x)
+    assert_close(rnn.log_prob(y, x).float(), SQUARE.log_prob(y, x))
+
+
+@pytest.mark.parametrize("solution", ["projective", "ancilla", "mixed"])
+def test_impossible_outcomes_leave_everything_finite(solution):
+    rnn = exact(solution).float()
+    log_p, state = rnn(torch.randint(9, (2, 10_000)), outcomes=torch.randint(2, (2, 10_000)))
+    log_p.sum().backward()
+    assert (log_p < -10).float().mean() == pytest.approx(1 / 6, abs=0.02)
+    assert log_p.max() < 1e-3
+    assert all(t.isfinite().all() for t in (log_p, state, *(p.grad for p in rnn.parameters())))
+
+
+@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize("n_measured", [1, 2])
+def test_samples_follow_a_normalised_likelihood(cell, n_measured):
+    rnn = measured(3, 2, cell=cell, n_measured=n_measured).double()
+    y, x = references.all_strings(2**n_measured, 3), torch.tensor([2, 0, 1])
+    log_p = rnn.log_prob(y, x.expand_as(y))
+    assert log_p.exp().sum().item() == pytest.approx(1, abs=1e-12)
+    references.assert_drawn_from(rnn.sample(x.expand(4000, 3)), y, log_p)
+
+
+def test_mixed_cell_embeds_an_hmm():
+    kraus = torch.einsum(
+        "jy,jl,jk->yjlk", EMISSION.sqrt(), TRANSITION.sqrt(), torch.eye(2).double()
+    )
+    columns = kraus.reshape(8, 2).numpy()
+    rnn = measured(1, 1, cell="mixed").double()
+    rnn.cells[0].unitary.generator.data[0] = generator_of(
+        np.hstack([columns, null_space(columns.T)])
+    )
+    y, state = torch.tensor([0, 1, 0]), from_hermitian(START.diag() + 0j)[None]
+    assert rnn(0 * y, state, outcomes=y)[0].sum().exp().item() == pytest.approx(0.10893, abs=1e-12)
+
+
+def test_circuit_cell_matches_torchquantum():
+    circuit = TorchQuantumCell(2, 2)
+    rnn = measured(3, 1, cell="ancilla", circuit=circuit)
+    qdev = tq.QuantumDevice(2, bsz=3)
+    qdev.paulix(wires=1)
+    circuit(qdev, rnn.cells[0].unitary.angles.weight)
+    assert_close(rnn.kraus_operators()[..., 1].flatten(1), qdev.get_states_1d())
+
+
+def test_circuit_without_input_gets_weights_for_each_token():
+    circuit = tq.Op1QAllLayer(tq.RY, 1, has_params=True, trainable=True)
+    rnn = measured(3, 1, circuit=circuit)
+    angles = rnn.cells[0].unitary.angles.weight[:, 0] + next(circuit.parameters())[0]
+    assert_close(rnn.kraus_operators()[:, 0, 0, 0, 0].real, (angles / 2).cos() ** 2)
+
+
+@pytest.mark.parametrize(
+    ("cell", "n_wires", "width"),
+    [("projective", 2, 2), ("projective", 4, 4), ("ancilla", 2, 3), ("mixed", 1, 3)],
+)
+@pytest.mark.parametrize("free", [True, False])
+def test_expectations_match_dense_density_matrices(cell, n_wires, width, free):
+    circuit = None if free else circuits.Reuploading(width, 2)
+    rnn = QuantumRNN(3, n_wires, cell=cell, circuit=circuit).double()
+    x, dim, own = torch.randn(4, 3).double(), 2**n_wires, rnn.cells[0]
+    psi = (1 + own.start[:, 0] + 1j * own.start[:, 1]).detach().numpy()
+    rho, expected = np.outer(psi, psi.conj()) / np.vdot(psi, psi), []
+    strings = ["I" * w + p + "I" * (n_wires - w - 1) for w in range(n_wires) for p in "XYZ"]
+    for unitary in own.unitary.columns(x, 2**width).detach().numpy():
+        assert_close(unitary @ unitary.conj().T, np.eye(2**width, dtype=complex))
+        joint = unitary[:, :dim] @ rho @ unitary[:, :dim].conj().T
+        rho = np.einsum("aiaj->ij", joint.reshape(2**width // dim, dim, -1, dim))
+        expected.append([np.trace(rho @ references.pauli(s)).real for s in strings])
+    assert_close(rnn(x)[0], torch.tensor(expected))
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_padding_packing_and_single_steps_of_tokens(cell):
+    rnn, lengths = QuantumRNN(3, 1, mode="measure", cell=cell), [2, 5, 1]
+    x, y = torch.randint(3, (5, 3)), torch.randint(2, (5, 3))
+    x[2:, 0], y[1:, 2] = -100, 7
+    log_p, final = rnn(x, lengths=lengths, outcomes=y)
+    for row, length in enumerate(lengths):
+        state = None
+        for step in range(length):
+            own, state = rnn.step(x[step, row], state, outcomes=y[step, row])
+            assert_close(own, log_p[step, row])
+        assert_close(state, final[:, row])
+    packed = [torch.nn.utils.rnn.pack_padded_sequence(t, lengths, False, False) for t in (y, x)]
+    assert_close(rnn.log_prob(*packed), log_p.sum(0))
+    drawn, state = rnn.generate(x, lengths=lengths)
+    assert_close(rnn(x, lengths=lengths, outcomes=drawn)[1], state)
+
+
+def test_bad_input():
+    rnn, ones = measured(3, 1), torch.ones(2, 4, dtype=torch.int64)
+    for message, call in {
+        "x must lie from 0 to 2, got 3": lambda: rnn.log_prob(ones, 3 * ones),
+        "x must lie from 0 to 2, got -1": lambda: rnn.sample(-ones),
+        "outcomes must lie from 0 to 1, got 2": lambda: rnn.log_prob(2 * ones, ones),
+        "empty sequence": lambda: rnn.log_prob(ones[:, :0], ones[:, :0]),
+        "must have the shape of x": lambda: rnn.log_prob(ones[:1], ones),
+        "needs outcomes=": lambda: rnn(ones),
+        "mode='measure' has outcomes": lambda: QuantumRNN(3, 1).sample(ones),
+        "num_layers=1": lambda: measured(3, 1, num_layers=2),
+        "counting its ancillas": lambda: measured(
+            3, 2, cell="ancilla", circuit=TorchQuantumCell(2)
+        ),
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            call()
+    with pytest.raises(MemoryError):
+        measured(3, 24)
