@@ -24,7 +24,9 @@ def _call(name: str, function: Any) -> str:
 
 
 def _is_ours(member: Any) -> bool:
-    written = inspect.isfunction(member) and Path(inspect.unwrap(member).__code__.co_filename).exists()
+    written = (
+        inspect.isfunction(member) and Path(inspect.unwrap(member).__code__.co_filename).exists()
+    )
     return written and member.__module__.startswith("qtorch")
 
 

@@ -8,6 +8,7 @@ import torchquantum as tq
 import torchquantum.functional as tqf
 from torch import nn
 from torch.testing import assert_close
+from torchquantum import expval
 
 from qtorch import QuantumLayer, accelerate, circuits
 from qtorch.engine import adjoint
@@ -32,7 +33,7 @@ class Classifier(tq.QuantumModule):
         self.after = nn.Linear(4, 2)
 
     def forward(self, x):
-        qdev = tq.QuantumDevice(n_wires=4, bsz=x.shape[0], device=x.device)
+        qdev = tq.QuantumDevice(n_wires=4, bsz=x.shape[0], device=x.device, record_op=True)
         self.encoder(qdev, self.before(x))
         self.random(qdev)
         self.crx(qdev, wires=[0, 2])
@@ -138,7 +139,7 @@ def test_same_outputs_and_gradients_as_torchquantum(build):
 
 def test_original_and_torchquantum_are_left_alone():
     model, x = Classifier().eval(), torch.randn(2, 4)
-    before = tq.Operator.forward, tq.QuantumDevice.__init__, dict(vars(tq.functional))
+    before = tq.expval.__code__, tq.QuantumDevice.__init__, dict(vars(tq.functional))
     fast = accelerate(model)
     with mock.patch.object(adjoint, "run", wraps=adjoint.run) as engine:
         expected = model.predict(x)
@@ -147,7 +148,7 @@ def test_original_and_torchquantum_are_left_alone():
         assert engine.call_count == 1
     with pytest.raises(RuntimeError):
         fast(torch.randn(2, 5))
-    assert before == (tq.Operator.forward, tq.QuantumDevice.__init__, vars(tq.functional))
+    assert before == (tq.expval.__code__, tq.QuantumDevice.__init__, vars(tq.functional))
     assert fast.crx.params is model.crx.params
 
 
@@ -197,9 +198,22 @@ def test_measurements_that_torchquantum_gets_wrong():
 
     weighted = [{"wires": [0, 1], "observables": ["z", "z"], "coefficient": [0.5, 0.25]}]
     probe = accelerate(Probe())
+    by_name = probe(lambda qdev: expval(qdev, [0, 0], [tq.PauliX(), tq.PauliZ()]))
+    assert by_name.tolist() == [[0, 1]]
     assert probe(three_bases) == pytest.approx([0.6442177, 0, 0.7648422], abs=1e-6)
     assert probe(bell_zz) == pytest.approx(0.5)
     assert probe(tq.MeasureMultiPauliSum(weighted)).item() == pytest.approx(0.75)
+
+
+def test_op_history_is_torchquantums():
+    def history(_):
+        qdev = tq.QuantumDevice(2, bsz=2, record_op=True)
+        qdev.h(0)
+        tqf.crx(qdev, [1, 0], torch.tensor([0.5, 0.25], requires_grad=True), inverse=True)
+        tq.U3(has_params=True, init_params=[1.0, 2.0, 3.0])(qdev, wires=1)
+        return qdev.op_history
+
+    assert accelerate(Probe())(history) == Probe()(history)
 
 
 def test_static_mode_is_refused():

@@ -10,7 +10,11 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = {
     page.name: blocks
     for page in PAGES
-    if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE))
+    if (
+        blocks := re.findall(
+            r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
+        )
+    )
 }
 
 
@@ -33,4 +37,6 @@ def test_relative_links_resolve():
 
 
 def test_reference_is_current():
-    assert reference.PAGE.read_text("utf-8") == reference.render(), "run python -m scripts.reference"
+    assert reference.PAGE.read_text("utf-8") == reference.render(), (
+        "run python -m scripts.reference"
+    )

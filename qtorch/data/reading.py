@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,8 +15,8 @@ MAX_TITLE_LINES = 50
 
 
 def plain(text: object) -> str:
-    """The form in which names and labels are compared: no case, no spare white space."""
-    return " ".join(str(text).split()).casefold()
+    """The form in which names and labels are compared: without case, spare space or full stop."""
+    return " ".join(unicodedata.normalize("NFKC", str(text)).split()).casefold().removesuffix(".")
 
 
 def read_table(path: Path, wanted: Sequence[str], encoding: str = "utf-8-sig") -> pd.DataFrame:

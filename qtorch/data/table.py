@@ -56,7 +56,7 @@ class Table(Splits):
         features = {
             str(name): None if columns.holds_numbers(column) else _feature_levels(column)
             for name, column in frame.items()
-            if name != self.target
+            if name != self.target and not column.astype(str).eq("").all()
         }
         if not features:
             raise ValueError(f"{self.path} has no column besides the target; check its separator")

@@ -1,5 +1,6 @@
 """Pauli strings and weighted sums of them."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from math import isfinite
 from numbers import Real
@@ -28,7 +29,7 @@ class PauliSums:
 
     def __init__(self, observables: Sequence[Observable], n_wires: int) -> None:
         columns: dict[PauliString, int] = {}
-        self._entries: list[tuple[int, int, float]] = []  # string, observable, weight
+        entries = []  # string, observable, weight
         self.n_observables = len(observables)
         for index, observable in enumerate(observables):
             terms = observable if isinstance(observable, Mapping) else {observable: 1.0}
@@ -41,15 +42,24 @@ class PauliSums:
                         "for trainable weights, measure the strings and weight the outputs"
                     )
                 column = columns.setdefault(parse_string(text, n_wires), len(columns))
-                self._entries.append((column, index, float(weight)))
-        self.strings = tuple(columns)
-        self._is_identity = self._entries == [(k, k, 1.0) for k in range(self.n_observables)]
+                entries.append((column, index, float(weight)))
+        self.strings, self._entries = tuple(columns), tuple(entries)
+        self._is_identity = entries == [(k, k, 1.0) for k in range(self.n_observables)]
 
     def combine(self, expectations: Tensor) -> Tensor:
         """Map the strings' expectations (batch, strings) to (batch, observables)."""
         if self._is_identity:
             return expectations
-        strings, observables, weights = zip(*self._entries, strict=True)
-        terms = expectations[:, strings] * expectations.new_tensor(weights)
-        owners = torch.tensor(observables, device=terms.device)
+        strings, owners, weights = _tables(self._entries, expectations.dtype, expectations.device)
+        terms = expectations.index_select(1, strings) * weights
         return terms.new_zeros(len(terms), self.n_observables).index_add(1, owners, terms)
+
+
+@functools.lru_cache(maxsize=64)
+def _tables(
+    entries: tuple[tuple[int, int, float], ...], dtype: torch.dtype, device: torch.device
+) -> list[Tensor]:
+    """Kept on the device, so that a call copies nothing. They outlive any mode or transform."""
+    columns = zip(zip(*entries, strict=True), (torch.int64, torch.int64, dtype), strict=True)
+    with torch.inference_mode(False), torch._C._DisableFuncTorch():
+        return [torch.tensor(column, dtype=kind, device=device) for column, kind in columns]

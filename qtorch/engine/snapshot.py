@@ -24,7 +24,7 @@ LIBRARIES = {"torch", "torchquantum", "qtorch", "numpy", "einops", "builtins", "
 LIBRARIES |= {"math", "cmath", "itertools", "operator", "_operator", "functools", "_functools"}
 LIBRARIES |= {"collections", "dataclasses", "enum", "contextlib", "__future__"}
 IMPURE_BUILTINS = {"open", "input", "print", "eval", "exec", "globals", "__import__", "breakpoint"}
-IMPURE_LIBRARY_NAMES = {"load", "loadtxt", "genfromtxt", "fromfile", "random", "default_rng"}
+IMPURE_MEMBERS = {np: {"load", "loadtxt", "genfromtxt", "fromfile", "random"}, torch: {"load"}}
 IMMUTABLE = (
     int, float, complex, str, bytes, type(None), range, slice, type(...), enum.Enum, np.generic,
     np.dtype, np.ufunc, torch.dtype, torch.device, types.MemberDescriptorType,
@@ -151,7 +151,11 @@ class Snapshot:
             self._pending.append(getattr(function, "__wrapped__", None))
             return
         names, global_names, imports = _names_in(function.__code__)
-        if impure := global_names & IMPURE_BUILTINS or names & IMPURE_LIBRARY_NAMES:
+        impure = global_names & IMPURE_BUILTINS
+        for library, members in IMPURE_MEMBERS.items():
+            used = any(function.__globals__.get(name) is library for name in global_names)
+            impure |= names & members if used or library.__name__ in imports else set()
+        if impure:
             raise Untraceable(f"{function.__qualname__} uses {min(impure)}")
         self._names |= names
         for name in global_names:

@@ -26,7 +26,7 @@ MAX_WIRES_TO_COLLAPSE = 24
 
 
 class Entry(NamedTuple):
-    """A named gate. Its angles are the tape's next tensor, or without `source` its next number."""
+    """A named gate. Its angles are the tape's next tensor, or without `source` its next floats."""
 
     name: str
     wires: Wires
@@ -74,9 +74,13 @@ class Tape:
             raise ValueError(f"{name} takes no angles, but got params; leave them out")
         if isinstance(params, int | float) and n_angles == 1:
             self.numbers.append(float(params))
+        elif n_angles and not isinstance(params, Tensor):
+            numbers = np.asarray(params) * 1.0
+            if self._check_angles(name, torch.from_numpy(np.asarray(numbers)), n_angles).per_sample:
+                self.add_gate(name, wires, torch.tensor(numbers), inverse)
+                return
+            self.numbers += numbers.ravel().tolist()
         elif n_angles:
-            if not isinstance(params, Tensor):
-                params = torch.from_numpy(np.array(params, dtype=np.float64))
             source = self._check_angles(name, params, n_angles)
             self.tensors.append(_frozen(params))
         self.entries.append(Entry(name, wires, bool(inverse), source))

@@ -39,6 +39,8 @@ VARIANTS = {
     "title": "Survey, spring; final\nlabel\n\n" + TEXT,
     "letter case and spaces": TEXT.replace("label", " LABEL ").replace("yes", "Yes ", 3),
     "trailing separators": TEXT.replace("\n", ",,\n"),
+    "full-width letters and a full stop": TEXT.replace("yes", "\uff59es.", 1),
+    "empty column": CLEAN.assign(remarks="").to_csv(index=False),
     "row numbers": CLEAN.to_csv(),
 }
 

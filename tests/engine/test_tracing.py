@@ -207,6 +207,20 @@ def test_per_gate_arithmetic_runs_in_a_few_bundles():
     assert sum(event.name == "aten::atan" for event in profile.events()) == 1
 
 
+def test_constant_angles_in_any_form_are_traced():
+    class Constants(nn.Module):
+        def forward(self, qdev):
+            qdev.ry(0, [0.5])
+            qdev.ry(1, np.float32(0.25))
+            qdev.u3(2, [1, 2, 3])
+            qdev.ry(3, np.array([0.5, 1.0]))
+
+    layer = QuantumLayer(Constants(), 4)
+    for _ in range(2):
+        assert_close(layer(), torch.tensor([[0.5, 0.25, 1, 0.5], [0.5, 0.25, 1, 1]]).cos())
+    assert layer.untraced_because is None
+
+
 def test_closure_and_counter():
     gain = 1.0
 

@@ -1,17 +1,16 @@
 """Reroute TorchQuantum's gates, operators and measurements to a recorder.
 
-Its names are swapped only while some thread is inside `rerouted`, and each replacement passes
+Its functions are swapped only while some thread is inside `rerouted`, and each replacement passes
 straight to the original unless its device is being recorded.
 """
 
-import functools
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
 import torch
 import torchquantum as tq
 from torch import Tensor, nn
@@ -19,7 +18,7 @@ from torch import Tensor, nn
 from qtorch.engine.program import Settings
 from qtorch.engine.recorder import Recorder, amplitudes
 from qtorch.engine.tape import Tape
-from qtorch.engine.tq import measurements
+from qtorch.engine.tq import measurements, swaps
 
 
 class QuantumRecorder(Recorder, tq.QuantumDevice):
@@ -28,6 +27,21 @@ class QuantumRecorder(Recorder, tq.QuantumDevice):
     def __init__(self, tape: Tape) -> None:
         nn.Module.__init__(self)
         Recorder.__init__(self, tape)
+        self.op_history: list[dict[str, Any]] = []
+
+    def apply_gate(self, name: str, wires: Any, params: Any = None, inverse: bool = False) -> None:
+        super().apply_gate(name, wires, params, inverse)
+        if self.record_op:
+            tensor = None if params is None else torch.as_tensor(params)
+            self.op_history.append(
+                {
+                    "name": getattr(tq.functional, name).__name__,
+                    "wires": np.squeeze(wires).tolist(),
+                    "params": None if tensor is None else tensor.squeeze().tolist(),
+                    "inverse": inverse,
+                    "trainable": tensor is not None and tensor.requires_grad,
+                }
+            )
 
     def __setattr__(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)  # `states` is a property here, not a buffer
@@ -86,7 +100,7 @@ def is_capturing() -> bool:
 
 
 def _is_recorded(device: Any) -> bool:
-    if type(device) is tq.QuantumDevice and not device.record_op and (scope := _scope.get()):
+    if type(device) is tq.QuantumDevice and (scope := _scope.get()):
         scope.borrow(device)
     return isinstance(device, Recorder)
 
@@ -94,7 +108,6 @@ def _is_recorded(device: Any) -> bool:
 def _reroute(original: Callable[..., Any], position: int, recorded: Callable[..., Any]) -> Any:
     """`recorded` if the device, at `position` or given by keyword, is being recorded."""
 
-    @functools.wraps(original)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         if len(args) > position:
             return (recorded if _is_recorded(args[position]) else original)(*args, **kwargs)
@@ -131,7 +144,7 @@ def _gate(
     q_device.apply_gate(name, wires, params, inverse)
 
 
-_native_operator = tq.Operator.forward
+_native_operator = swaps.clone(tq.Operator.forward)
 
 
 def _operator(
@@ -145,7 +158,7 @@ def _operator(
     wires = op.wires if wires is None else wires
     params = op.params if params is None else params
     inverse = op.inverse if inverse is None else inverse
-    if op.func is _native_reset:
+    if op.func is tq.functional.reset:
         return q_device.reset(wires)
     if op.func.__module__.startswith("torchquantum."):
         # Two operator classes name the gate's matrix function by mistake.
@@ -163,7 +176,6 @@ def _encode_amplitudes(encoder: Any, qdev: Recorder, x: Tensor) -> None:
 
 
 _native_init = tq.QuantumDevice.__init__
-_native_reset = tq.functional.reset
 
 
 def _init_device(
@@ -175,80 +187,38 @@ def _init_device(
     record_op: bool = False,
 ) -> None:
     scope = _scope.get()
-    if scope is None or record_op or type(self) is not tq.QuantumDevice:
+    if scope is None or type(self) is not tq.QuantumDevice:
         _native_init(self, n_wires, device_name, bsz, device, record_op)
         return
     self.__class__ = QuantumRecorder
     place = torch.empty(0, device=device).device
     self.__init__(Tape(n_wires, bsz, scope.settings._replace(device=place)))
+    self.record_op = record_op
 
 
-_ABSENT = object()
-
-
-def _list_swaps() -> list[tuple[Any, str, Any]]:
-    """(namespace, name, replacement). A namespace is a class or a dict."""
-    functions: dict[Any, tuple[int, Any]] = {
-        tq.functional.gate_wrapper: (3, _gate),
-        tq.functional.reset: (0, Recorder.reset),
-        tq.functional.matrix_exp: (0, Recorder.matrix_exp),
-        tq.functional.controlled_unitary: (0, Recorder.controlled_unitary),
-        tq.expval: (0, measurements.expval),
-        tq.expval_joint_analytical: (0, measurements.expval_joint),
-    }
-    rerouted = {id(old): _reroute(old, *how) for old, how in functions.items()}
-    methods: dict[Any, Any] = {
-        tq.Operator: _operator,
-        tq.AmplitudeEncoder: _encode_amplitudes,
-        tq.MeasureMultipleTimes: measurements.multiple_times,
-        tq.MeasureMultiPauliSum: measurements.one_wire_sums,
-        tq.MeasureMultiQubitPauliSum: measurements.string_sum,
-    }
-    swaps = [(cls, "forward", _reroute(cls.forward, 1, new)) for cls, new in methods.items()]
-    swaps.append((tq.QuantumDevice, "__init__", _init_device))
-    modules = [
-        vars(m) for name, m in list(sys.modules.items()) if name.split(".")[0] == "torchquantum"
+def _list_swaps() -> list[swaps.Swap]:
+    rerouted: list[tuple[Any, int, Any]] = [  # function, the position of its device, replacement
+        (tq.functional.gate_wrapper, 3, _gate),
+        (tq.functional.reset, 0, Recorder.reset),
+        (tq.functional.matrix_exp, 0, Recorder.matrix_exp),
+        (tq.functional.controlled_unitary, 0, Recorder.controlled_unitary),
+        (tq.expval, 0, measurements.expval),
+        (tq.expval_joint_analytical, 0, measurements.expval_joint),
+        (tq.Operator.forward, 1, _operator),
+        (tq.AmplitudeEncoder.forward, 1, _encode_amplitudes),
+        (tq.MeasureMultipleTimes.forward, 1, measurements.multiple_times),
+        (tq.MeasureMultiPauliSum.forward, 1, measurements.one_wire_sums),
+        (tq.MeasureMultiQubitPauliSum.forward, 1, measurements.string_sum),
     ]
-    for namespace in (*modules, tq.functional.func_name_dict, tq.QuantumDevice):
-        items = vars(namespace).items() if isinstance(namespace, type) else namespace.items()
-        swaps += [
-            (namespace, name, rerouted[id(old)]) for name, old in items if id(old) in rerouted
-        ]
+    found: list[swaps.Swap] = [(tq.QuantumDevice, "__init__", _init_device)]
+    for function, position, recorded in rerouted:
+        found += swaps.redirect(function, _reroute(swaps.clone(function), position, recorded))
     # Nine gates look their matrix up in a table that their modules never import.
-    lacking = [m for m in modules if "gate_wrapper" in m and "mat_dict" not in m]
-    return swaps + [(namespace, "mat_dict", tq.functional.mat_dict) for namespace in lacking]
+    modules = {sys.modules[gate.__module__] for gate in tq.functional.func_name_dict.values()}
+    return found + [(module, "mat_dict", tq.functional.mat_dict) for module in modules]
 
 
-def _exchange(swaps: list[tuple[Any, str, Any]]) -> list[tuple[Any, str, Any]]:
-    """Make the swaps and return those that undo them."""
-    undo = []
-    for namespace, name, new in swaps:
-        if isinstance(namespace, type):
-            undo.append((namespace, name, vars(namespace)[name]))
-            setattr(namespace, name, new)
-        else:
-            undo.append((namespace, name, namespace.get(name, _ABSENT)))
-            if new is _ABSENT:
-                del namespace[name]
-            else:
-                namespace[name] = new
-    return undo
-
-
-class _Switch:
-    """Counts the calls in flight: the first one swaps the names and the last one restores them."""
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._swaps = threading.Lock(), 0, _list_swaps()
-
-    def change(self, step: int) -> None:
-        with self._lock:
-            if 0 in (self._users, self._users + step):
-                self._swaps = _exchange(self._swaps)
-            self._users += step
-
-
-_switch = _Switch()
+_switch = swaps.Switch(_list_swaps())
 
 
 @contextmanager
