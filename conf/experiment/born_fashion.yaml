@@ -6,7 +6,7 @@ defaults:
   - _self_
 
 description: >-
-  Fashion-MNIST with every weight ±1, drawn from blocks of four qubits, against independent
+  An image classifier whose weights are all ±1, drawn from blocks of qubits, against independent
   Bernoullis, Markov chains of the same size, a straight-through binary net and a real-valued net.
 
 sizes:
@@ -37,7 +37,7 @@ comparison:
     model.kl_weight: {log: [0.015, 0.06]}
   models:
     Born: {}
-    Markov chains: {overrides: [model.net.weights=markov], baseline: true}
+    Markov: {overrides: [model.net.weights=markov], baseline: true}
     Bernoulli: {overrides: [model.net.weights=bernoulli], baseline: true}
     straight-through:
       overrides: [model.net.weights=straight_through]

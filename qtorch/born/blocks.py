@@ -1,7 +1,7 @@
 """Independent blocks of wires, each given by a table. One state vector is a single block."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,8 @@ from qtorch.born.spins import Spins, all_spins, check_enumerable, safe_log, to_s
 
 class Blocks(Spins):
     """q(w) = Π_B probs[B, w_B], for `probs` (..., blocks, 2**k). Exact, in O(blocks 2**k)."""
+
+    _below: Tensor | None = None  # cumulative probabilities, kept for further draws
 
     def __init__(self, probs: Tensor) -> None:
         self.probs, self.blocks = probs, probs.shape[-2]
@@ -48,7 +50,9 @@ class Blocks(Spins):
         """
         probs, spins = self.probs, all_spins(self.n_wires, self.probs)
         shape = probs.shape if count is None else (count, *probs.shape)
-        kicks = (0.5 * safe_log(probs)).exp() * standard_normal(shape, probs, generator)
+        kicks = (0.5 * safe_log(probs)).exp().to(probs.dtype) * standard_normal(
+            shape, probs, generator
+        )
         return ((kicks + probs * (1 - kicks.sum(-1, keepdim=True))) @ spins).flatten(-2)
 
     def _halves(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -72,15 +76,13 @@ class Blocks(Spins):
             yield band
 
     def _draw(self, count: int, generator: torch.Generator | None) -> Tensor:
+        if self._below is None:
+            self._below = self.probs.flatten(0, -2).contiguous().cumsum(-1, dtype=torch.float64)
         levels = self._uniform(len(self._below), count, generator=generator) * self._below[:, -1:]
         index = torch.searchsorted(self._below, levels, right=True).T.flatten()
         if len(index) < self.probs.shape[-1]:
             return to_spins(index, self.n_wires, self.like.dtype)
         return all_spins(self.n_wires, self.like).index_select(0, index)
-
-    @cached_property
-    def _below(self) -> Tensor:
-        return self.probs.detach().flatten(0, -2).contiguous().cumsum(-1, dtype=torch.float64)
 
     def _log_prob(self, bits: Tensor) -> Tensor:
         places = 1 << torch.arange(self.n_wires - 1, -1, -1, device=bits.device)
@@ -93,5 +95,5 @@ def standard_normal(
     shape: tuple[int, ...], like: Tensor, generator: torch.Generator | None
 ) -> Tensor:
     """Drawn in float32, which is faster and gives one seed the same noise in every precision."""
-    options = {} if generator is None else {"generator": generator}
+    options: dict[str, Any] = {} if generator is None else {"generator": generator}
     return torch.randn(shape, dtype=torch.float32, device=like.device, **options).to(like.dtype)

@@ -18,7 +18,7 @@ class Bernoullis(Posterior):
         self.field = nn.Parameter(jitter * torch.randn(size))
 
     def forward(self, weights: Weights | None = None) -> Blocks:
-        logit = 2 * (weights or {}).get("field", self.field)
+        logit = 2 * self._checked(weights).get("field", self.field)
         return Blocks(torch.stack([logit, -logit], -2).sigmoid().mT)
 
 
@@ -39,7 +39,7 @@ class MarkovChains(Posterior):
         self.weight = nn.Parameter(jitter * torch.randn(2 * n_wires - 1, blocks))
 
     def forward(self, weights: Weights | None = None) -> Blocks:
-        weight = (weights or {}).get("weight", self.weight)
+        weight = self._checked(weights).get("weight", self.weight)
         field, coupling = weight[..., None, None, :].split([self.n_wires, self.n_wires - 1], -4)
         coupling = torch.cat([torch.zeros_like(field[..., :1, :, :, :]), coupling], -4)
         spin = all_spins(1, weight)

@@ -5,6 +5,7 @@ import functools
 import threading
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -14,12 +15,13 @@ from qtorch.born import recording
 from qtorch.born.ansatzes import HardwareEfficientAnsatz, MeanFieldAnsatz
 from qtorch.born.posterior import Weights
 from qtorch.born.recording import GateList
-from qtorch.engine import driver, opaque
+from qtorch.engine import opaque
 from qtorch.engine.program import Settings
 from qtorch.engine.tape import Tape
 from qtorch.layer import QuantumLayer
 
 _swapping = threading.RLock()  # `functional_call` changes the module while it runs
+_known_gates: WeakKeyDictionary[nn.Module, tuple[Any, GateList]] = WeakKeyDictionary()
 
 
 class Copies(QuantumLayer):
@@ -62,18 +64,22 @@ class Copies(QuantumLayer):
         if self._is_ansatz():
             ansatz: Any = self.circuit
             shape = ansatz.n_wires, ansatz.depth, ansatz.axes, ansatz.entangler
+            if _known_gates.get(self, [None])[0] != shape:
+                _known_gates[self] = shape, self._record_one()[0]
             angles = (weights or {}).get("circuit.weight", ansatz.weight).flatten(-3)
-            gates = _ansatz_gates(self.n_wires, *shape)
-            return gates, angles if self.copies > 1 else angles.unsqueeze(-2)
-        found = []
+            return _known_gates[self][1], angles if self.copies > 1 else angles.unsqueeze(-2)
+        found: list[Any] = []
 
-        def record_one() -> Tensor:
-            self._record(None, tape := Tape(self.n_wires, 1, self.settings()))
-            found[:] = recording.split(tape)
+        def angles_of_one() -> Tensor:
+            found[:] = self._record_one()
             return found[1]
 
-        angles = self._each(record_one, weights)
+        angles = self._each(angles_of_one, weights)
         return found[0], angles
+
+    def _record_one(self) -> tuple[GateList, Tensor]:
+        self._record(None, tape := Tape(self.n_wires, 1, self.settings()))
+        return recording.split(tape)
 
     def _is_ansatz(self) -> bool:
         """Then the gates are known, and the angles are the weights in their own order."""
@@ -97,12 +103,3 @@ class Copies(QuantumLayer):
             return torch.vmap(call, randomness="different")(given).unflatten(
                 0, (*batch, self.copies)
             )
-
-
-@functools.lru_cache(maxsize=16)
-def _ansatz_gates(width: int, n_wires: int, depth: int, axes: str, entangler: str) -> GateList:
-    with torch.random.fork_rng([]), torch.device("cpu"), torch.no_grad():
-        ansatz = HardwareEfficientAnsatz(n_wires, depth, axes=axes, entangler=entangler)
-        tape = Tape(width, 1, Settings(torch.float32, ansatz.weight.device))
-        driver.record(ansatz, None, tape)
-        return recording.split(tape)[0]

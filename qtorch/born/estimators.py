@@ -77,7 +77,8 @@ def free_energy(
             cost = cost + penalty(q.enumerate_support())
         if log_ratio is not None or not beta:
             return (q.table() * cost.movedim(0, -1)).sum(-1)
-        log_joint = divergence.log_prior_table(prior, q.size) - cost.movedim(0, -1) / beta
+        log_prior = divergence.log_prior_table(prior, q.size)
+        log_joint = torch.rsub(cost.movedim(0, -1), log_prior, alpha=1 / beta)
         return beta * relative_entropy(q.table(), log_joint)
     if estimator == "moments":
         if not isinstance(q, Blocks) or log_ratio is not None:

@@ -174,8 +174,7 @@ class BornLinear(BornLayer):
     close to the truth above a fan-in of about 50. It costs (block_size + 3) / 2 matrix products.
     """
 
-    _design: Tensor
-    _pairs: Tensor
+    _design: Tensor  # each spin, then each pair's product, for all outcomes of a block
 
     def __init__(
         self,
@@ -189,11 +188,8 @@ class BornLinear(BornLayer):
         template = nn.Linear(in_features, out_features, bias, device="meta")
         super().__init__(template, device, dtype, **options)
         self.in_features, self.out_features = in_features, out_features
-        pairs = torch.tensor(list(combinations(range(self.block_size), 2)), dtype=torch.long)
-        pairs = pairs.view(-1, 2).T.contiguous().to(self.log_scale.device)
-        spins = all_spins(self.block_size, self.log_scale).T
-        self.register_buffer("_pairs", pairs, persistent=False)
-        design = torch.cat([spins, spins[pairs[0]] * spins[pairs[1]]])
+        spins = all_spins(self.block_size, self.log_scale).unbind(1)
+        design = torch.stack([*spins, *(a * b for a, b in combinations(spins, 2))])
         self.register_buffer("_design", design, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -216,21 +212,19 @@ class BornLinear(BornLayer):
         rows = x.reshape(-1, self.in_features)
         if self.idle:
             rows = nn.functional.pad(rows, (0, self.idle))
-        # The wire within the block comes first, so that every product runs over contiguous rows.
-        inputs = rows.unflatten(1, (-1, size)).permute(2, 0, 1).contiguous()
+        # One contiguous matrix per wire of a block, or pair of wires: these stay in the cache.
+        inputs = rows.unflatten(1, (-1, size)).permute(2, 0, 1).contiguous().unbind()
         expectations = self._design @ self.distribution().probs.T
-        expectations = expectations.unflatten(1, (self.out_features, -1))
-        means, products = expectations.split([size, len(expectations) - size])
-        mean = (inputs @ means.mT).sum(0)
-        variance = (inputs.square() @ (1 - means.square()).mT).sum(0)
-        if size > 1:
-            covariance = products - self._pair_products(means)
-            variance = variance.add((self._pair_products(inputs) @ covariance.mT).sum(0), alpha=2)
+        means = expectations.unflatten(1, (self.out_features, -1)).unbind()
+        mean = variance = rows.new_zeros(())
+        for x_j, m_j in zip(inputs, means[:size], strict=True):
+            mean = mean.addmm(x_j, m_j.T)
+            variance = variance.addmm(x_j * x_j, (1 - m_j * m_j).T)
+        for (i, j), product in zip(combinations(range(size), 2), means[size:], strict=True):
+            covariance = product - means[i] * means[j]
+            variance = variance.addmm(inputs[i] * inputs[j], covariance.T, alpha=2)
         shape = *x.shape[:-1], self.out_features
         return mean.reshape(shape), variance.relu().reshape(shape)
-
-    def _pair_products(self, values: Tensor) -> Tensor:
-        return values.index_select(0, self._pairs[0]) * values.index_select(0, self._pairs[1])
 
     def _checked(self, x: Tensor) -> Tensor:
         if x.shape[-1:] != (self.in_features,):

@@ -41,10 +41,17 @@ class Learner(nn.Module):
         raise NotImplementedError
 
     def _nll(self, output: Tensor, y: Tensor) -> Tensor:
-        """The mean over one task's points, up to a constant."""
+        """One task's mean, up to a constant: (points, ..., networks) -> (networks,)."""
         if y.is_floating_point():
-            return (output.reshape(y.shape) - y).square().sum() / (2 * self.sigma**2 * len(y))
-        return -output.log_softmax(-1).gather(-1, y[..., None]).mean()
+            if output.shape[:-1].numel() != y.numel():
+                raise ValueError(
+                    f"the network gives {tuple(output.shape[:-1])} for a task, but y is "
+                    f"{tuple(y.shape)}; real targets need one output each"
+                )
+            error = output.reshape(y.numel(), -1) - y.reshape(-1, 1)
+            return (error * error).sum(0) / (2 * self.sigma**2 * len(y))
+        log_probs = output.log_softmax(-2).flatten(0, -3)
+        return -log_probs.take_along_dim(y.reshape(-1, 1, 1), 1).mean((0, 1))
 
 
 class Hypernetwork(Learner):
@@ -53,6 +60,8 @@ class Hypernetwork(Learner):
     Tasks adapt the posterior. The network's own real parameters and a `prior` that is a module
     are shared by all tasks, and trained by the outer loop. `options` go to `free_energy`.
     """
+
+    _every: Tensor  # all weight vectors, if they are enumerated
 
     def __init__(
         self,
@@ -80,15 +89,15 @@ class Hypernetwork(Learner):
         return {name: p for name, p in self.posterior.named_parameters() if p.requires_grad}
 
     def objective(self, x: Tensor, y: Tensor) -> Objective:
-        def one(w: Tensor, x: Tensor, y: Tensor) -> Tensor:
-            return self._nll(self.network(w, x), y)
+        def of_task(spins: Tensor, x: Tensor, y: Tensor) -> Tensor:
+            return self._nll(torch.vmap(self.network, (0, None), -1)(spins, x), y)
 
         def sampled(spins: Tensor) -> Tensor:
-            return torch.vmap(torch.vmap(one), (0, None, None))(spins, x, y)
+            return torch.vmap(of_task, (1, 0, 0), 1)(spins, x, y)
 
         loss: estimators.Loss | Tensor = sampled
         if self.is_exact:  # the table does not depend on the weights, so all steps share it
-            loss = torch.vmap(torch.vmap(one, (0, None, None)), (None, 0, 0))(self._every, x, y).T
+            loss = torch.vmap(of_task, (None, 0, 0), 1)(self._every, x, y)
         prior = None if self.prior is None else self.prior()
         return lambda weights: estimators.free_energy(
             self.posterior,
@@ -116,10 +125,9 @@ class Hypernetwork(Learner):
         """The NLL of the averaged prediction. It also fits the prior to the posteriors."""
 
         def loss(weights: Weights) -> Tensor:
-            if y.is_floating_point():
-                nll = torch.vmap(self._nll)(self.predict(weights, x), y)
-            else:
-                nll = torch.vmap(self._nll)(safe_log(self.predict(weights, x, logits=True)), y)
+            logits = not y.is_floating_point()
+            mean = self.predict(weights, x, logits)
+            nll = torch.vmap(self._nll)((safe_log(mean) if logits else mean)[..., None], y)[:, 0]
             if self.prior is None:
                 return nll
             fixed = self.posterior({name: weight.detach() for name, weight in weights.items()})
@@ -148,7 +156,7 @@ class LayeredNetwork(Learner):
             return networks.predict(self.model, x, self.samples, logits=logits).mean
         with networks.shared_circuits(), networks.in_mode(self.model, training=True):
             kl = networks.model_kl(self.model)
-            return self._nll(self.model(x), y) + self.kl_weight * kl / len(y)
+            return self._nll(self.model(x)[..., None], y)[0] + self.kl_weight * kl / len(y)
 
     def initialisation(self) -> dict[str, Tensor]:
         return {name: p for name, p in self.named_parameters() if p.requires_grad}

@@ -64,7 +64,7 @@ class BornMachine(Posterior):
     def forward(self, weights: Weights | None = None) -> Spins:
         if self.simulator == "mps":
             return self.replay(*self.record(weights))
-        return Blocks(self.layer(_within_layer(weights)))
+        return Blocks(self.layer(self._within_layer(weights)))
 
     def record(self, weights: Weights | None = None) -> tuple[GateList, Tensor]:
         """The circuit's gates, and their angles (..., blocks, p)."""
@@ -73,7 +73,7 @@ class BornMachine(Posterior):
                 "estimator='shift' samples the ideal circuit, so it cannot have noise= or shots=; "
                 "use estimator='enumerate' or 'score'"
             )
-        return self.layer.record(_within_layer(weights))
+        return self.layer.record(self._within_layer(weights))
 
     def replay(self, gates: GateList, angles: Tensor) -> Spins:
         """The distribution that a recording gives at any angles."""
@@ -81,9 +81,8 @@ class BornMachine(Posterior):
             return MatrixProduct(gates.chain.sites(angles.squeeze(-2)), angles)
         return Blocks(gates.probs(angles))
 
+    def _within_layer(self, weights: Weights | None) -> Weights:
+        return {name.removeprefix("layer."): w for name, w in self._checked(weights).items()}
+
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, simulator={self.simulator!r}"
-
-
-def _within_layer(weights: Weights | None) -> Weights | None:
-    return weights and {name.removeprefix("layer."): value for name, value in weights.items()}

@@ -19,12 +19,17 @@ def adapt(
     They stay differentiable in the initialisation: with `second_order` exactly, and otherwise as
     if the gradients were constants.
     """
-    if torch.is_inference_mode_enabled():
-        raise RuntimeError("adapting takes gradients; use Trainer(inference_mode=False)")
+    if torch.is_inference_mode_enabled():  # as in a Trainer's test, but the steps take gradients
+        with torch.inference_mode(False), torch.no_grad():
+            return adapt(learner, x.clone(), y.clone(), steps, lr)
     if second_order and not learner.is_exact:
         raise ValueError(
             "second-order MAML is biased by sampled inner steps, so it needs a Hypernetwork with "
             "estimator='enumerate'; use 'first_order' or 'reptile'"
+        )
+    if x.dim() < 2 or x.shape[:2] != y.shape[:2] or 0 in x.shape[:2]:
+        raise ValueError(
+            f"x and y must both be (tasks, points, ...), got {tuple(x.shape)} and {tuple(y.shape)}"
         )
     start = _per_task(learner, len(x))
     if second_order:

@@ -101,10 +101,10 @@ def _drawn(layer: BornLayer) -> nn.Module:
     members: dict[str, nn.Module | Tensor] = {"binary": binary}
     graph = fx.Graph()
     node = graph.call_module("binary", (graph.placeholder("x"),))
-    for name, operation in [("scale", torch.mul), ("bias", torch.add)]:
+    for name, operation in [("scale", "mul"), ("bias", "add")]:
         if (values := getattr(layer, name)) is not None:
             per_channel = values.detach().view(-1, *[1] * (len(layer.weight_shape) - 2))
             members[name] = nn.Parameter(per_channel.clone())
-            node = graph.call_function(operation, (node, graph.get_attr(name)))
+            node = graph.call_method(operation, (node, graph.get_attr(name)))
     graph.output(node)
     return fx.GraphModule(members, graph)

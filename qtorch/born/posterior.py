@@ -27,6 +27,21 @@ class Posterior(nn.Module):
         """`weights` replace parameters by name. Their extra leading axes become `batch_shape`."""
         raise NotImplementedError
 
+    def _checked(self, weights: Weights | None) -> Weights:
+        own = dict(self.named_parameters()) if weights else {}
+        for name, value in (weights or {}).items():
+            if name not in own or value.shape[value.dim() - own[name].dim() :] != own[name].shape:
+                shapes = {key: (..., *weight.shape) for key, weight in own.items()}
+                raise ValueError(
+                    f"weights has {name!r} of shape {tuple(value.shape)}, but the parameters are "
+                    + str(shapes).replace("Ellipsis", "...")
+                )
+        return weights or {}
+
+    @property
+    def event_shape(self) -> torch.Size:
+        return torch.Size([self.size])
+
     def sample(
         self, sample_shape: Sequence[int] = (), generator: torch.Generator | None = None
     ) -> Tensor:

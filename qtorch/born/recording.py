@@ -34,9 +34,11 @@ class GateList:
 
     def probs(self, angles: Tensor) -> Tensor:
         """(..., p) -> (..., 2**n_wires), on the engine."""
-        rows = angles.flatten(0, -2).to(torch.promote_types(angles.dtype, torch.float32))
+        if angles.dtype.itemsize < 4:
+            return self.probs(angles.float()).to(angles.dtype)
+        rows = angles.flatten(0, -2)
         inputs = Inputs(rows, rows.new_empty(0), [], None)
-        probs = self._program.run(inputs, Settings(rows.dtype, rows.device)).to(angles.dtype)
+        probs = self._program.run(inputs, Settings(rows.dtype, rows.device))
         return probs if angles.dim() == 2 else probs.unflatten(0, angles.shape[:-1])
 
     @functools.cached_property

@@ -24,10 +24,11 @@ def all_spins(n_wires: int, like: Tensor) -> Tensor:
 
 
 def safe_log(probs: Tensor) -> Tensor:
-    """log(probs + floor), finite at zero up to its second derivative.
+    """log(probs + floor), so that value and derivatives at zero are no NaN.
 
-    The floor is 1e-19 in float32 and 1e-154 in float64.
+    The floor is 1e-19 in float32 and 1e-154 in float64. Half precision gives float32.
     """
+    probs = probs.to(torch.promote_types(probs.dtype, torch.float32))
     return (probs + torch.finfo(probs.dtype).tiny ** 0.5).log_()
 
 

@@ -94,7 +94,7 @@ def test_estimators_agree_with_enumeration(build, options):
             free_energy(machine, loss, **options)
         return
     exact = free_energy(machine, loss, prior, beta=0.3, estimator="enumerate")
-    sampled = free_energy(machine, loss, prior, beta=0.3, samples=30_000, **options)
+    sampled = free_energy(machine, loss, prior, beta=0.3, samples=20_000, **options)
     assert_close(sampled, exact, atol=0.03, rtol=0)
     found, expected = (gradient(value, machine, prior, linear) for value in (sampled, exact))
     assert_close(found, expected, atol=0.04, rtol=0)

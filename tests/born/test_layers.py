@@ -134,6 +134,14 @@ def test_shared_circuits_change_no_gradient():
     assert_close(shared, gradients())
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_keeps_the_kl(dtype):
+    model = small_model()
+    expected = born.model_kl(model)
+    assert_close(born.model_kl(model.to(dtype)), expected, atol=0, rtol=0.02)
+    assert model(torch.randn(2, 1, 4, 4)).dtype == dtype
+
+
 def test_own_generator_leaves_the_global_one_alone():
     layer, x = BornLinear(4, 2, generator=torch.Generator()), torch.randn(3, 4)
     before = torch.get_rng_state()

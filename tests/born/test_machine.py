@@ -205,6 +205,7 @@ def wide():
     ("call", "message"),
     [
         (lambda: wide()().enumerate_support(), "estimator='score'"),
+        (lambda: wide()({"weight": torch.ones(5)}), "layer.circuit.weight"),
         (lambda: wide().pair_moments(), "distance="),
         (lambda: wide().log_prob(torch.ones(4)), r"\(\.\.\., 5000\)"),
         (lambda: wide().log_prob(torch.zeros(5000)), "1 - 2"),

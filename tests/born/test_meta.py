@@ -88,15 +88,28 @@ def test_own_network_and_tasks_in_own_trainer():
     net = born.LayeredNetwork(nn.Sequential(born.BornLinear(8, 2)), kl_weight=0.01, samples=8)
     task = MetaLearning(net, inner_steps=1, inner_lr=0.05, lr=0.15)
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    trainer = lightning.Trainer(
-        accelerator="cpu", max_epochs=1, limit_test_batches=8, inference_mode=False, **quiet
-    )
+    trainer = lightning.Trainer(accelerator="cpu", max_epochs=1, limit_test_batches=8, **quiet)
     before = trainer.test(task, tasks, verbose=False)[0]["test/acc"]
     trainer.fit(task, tasks)
     assert before < 0.7 < 0.8 < trainer.test(task, tasks, verbose=False)[0]["test/acc"]
 
 
-def test_inference_mode_is_refused():
-    learner, (x, y, *_) = one_qubit()
-    with torch.inference_mode(), pytest.raises(RuntimeError, match="inference_mode=False"):
-        born.adapt(learner, x, y, 1, 0.5)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.long])
+def test_prediction_loss_scores_the_average_and_fits_the_prior(dtype):
+    class Logits(nn.Module):
+        def forward(self, w, x):
+            return torch.stack([0 * x, w * x], -1) if dtype == torch.long else w * x
+
+    machine, prior = machine_at([[math.pi / 3]]), machine_at([[math.pi / 2]])
+    learner = born.Hypernetwork(machine, Logits(), prior)
+    x, y = torch.ones(1, 1).double(), torch.ones(1, 1, dtype=dtype)
+    loss = born.meta_loss(learner, (x, y, x, y), "joint", outer="prediction")
+    chance = 0.75 / (1 + math.exp(-1)) + 0.25 / (1 + math.exp(1))
+    assert loss.item() == pytest.approx(-math.log(chance) if dtype == torch.long else 0.5**2 / 2)
+    loss.backward()
+    assert prior.circuit.weight.grad.item() == pytest.approx(0.75 - 0.25)
+
+
+def test_a_task_axis_is_required():
+    with pytest.raises(ValueError, match="tasks, points"):
+        born.adapt(one_qubit()[0], torch.ones(5), torch.ones(5), 1, 0.5)

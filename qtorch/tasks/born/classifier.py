@@ -51,7 +51,7 @@ class BayesianClassifier(Supervised):
     def on_fit_start(self) -> None:
         splits = getattr(getattr(self.trainer, "datamodule", None), "splits", None)
         if not splits:
-            if self.n_train is None:
+            if self.is_bayesian and self.n_train is None:
                 raise ValueError("give the number of training samples as n_train=")
             return
         y = splits["train"][1]

@@ -19,7 +19,7 @@ class MetaLearning(Task):
     """Batches are (support x, support y, query x, query y), each (tasks, points, ...).
 
     Whatever the algorithm, a validation or test task is solved by `inner_steps` steps on its
-    support points and scored on its query points. That takes `Trainer(inference_mode=False)`.
+    support points and scored on its query points.
 
     Args:
         net: a `Hypernetwork`, a `LayeredNetwork`, or any model with Born layers.
