@@ -102,7 +102,7 @@ def test_calibration(tmp_path):
 def test_fashion_study(tmp_path):
     metrics = train(tmp_path, "experiment=pqk_fashion", "model.embeddings=[E1]", QUICK)
     assert metrics["test/acc"] > 0.9
-    assert 1 < metrics["d_projected/E1_n3"] < metrics["d_fidelity/E1_n3"]
+    assert 1 < metrics["mixed_d_projected/E1_n3"] < metrics["mixed_d_fidelity/E1_n3"]
     assert "test/engineered_gain_control_n3" in metrics
 
 

@@ -86,8 +86,11 @@ class _Width:
     def clothes(self, x: Array, y: Array) -> None:
         selection = self._selection(y)
         classical = best(contest.classical_models(selection, x, self.grid))
+        rivals = ClassicalKernels(x)
         for name, circuit in self.circuits.items():
-            tuned = {"classical": classical} | self._quantum(selection, self._embed(circuit, x))
+            points = self._embed(circuit, x)
+            self._measure("clothes", name, rivals, points)
+            tuned = {"classical": classical} | self._quantum(selection, points)
             self.results.contests["clothes", self.width, name] = tuned
 
     def made_labels(self, x: Array) -> None:
@@ -96,22 +99,28 @@ class _Width:
             embedded = self._embed(circuit, x)
             y = quantum_labels(circuit, x.astype(np.float32), seed=self.study.seed)
             self._contest("quantum", name, x, y.numpy(force=True), embedded)
-            if embedded.fidelity is not None:
-                self._measure(rivals, "fidelity", name, embedded.fidelity)
             self._engineer(rivals, name, x, embedded)
         self._engineer(rivals, CONTROL, x, _Embedded(_random_features(x, self.study.seed)))
 
     def _engineer(self, rivals: ClassicalKernels, name: str, x: Array, points: _Embedded) -> None:
-        gram = reference_gram(points.features, self.width)
-        y = labels_attaining(self._measure(rivals, "projected", name, gram), seed=self.study.seed)
+        y = labels_attaining(self._measure("mixed", name, rivals, points), seed=self.study.seed)
         self._contest("engineered", name, x, y, points)
 
-    def _measure(self, rivals: ClassicalKernels, kernel: str, name: str, gram: Array) -> Closest:
-        spectrum = Spectrum(gram)
-        closest = rivals.closest(spectrum)
-        self.results.geometry[f"d {kernel}", self.width, name] = effective_dimension(spectrum)
-        self.results.geometry[f"g {kernel}", self.width, name] = closest.g
-        return closest
+    def _measure(
+        self, images: str, name: str, rivals: ClassicalKernels, points: _Embedded
+    ) -> Closest:
+        """Record d and g, and return the projected kernel's closest rival."""
+        grams = {
+            "fidelity": points.fidelity,
+            "projected": reference_gram(points.features, self.width),
+        }
+        closest, found = {}, self.results.geometry[images]
+        for kernel, gram in grams.items():
+            if gram is not None:
+                closest[kernel] = rivals.closest(spectrum := Spectrum(gram))
+                found[f"d {kernel}", self.width, name] = effective_dimension(spectrum)
+                found[f"g {kernel}", self.width, name] = closest[kernel].g
+        return closest["projected"]
 
     def _contest(self, labels: str, name: str, x: Array, y: Array, points: _Embedded) -> None:
         selection = self._selection(y)

@@ -13,6 +13,7 @@ from qtorch.tasks.kernels.published import PUBLISHED
 Key = tuple[str, int, str]  # quantity or kind of labels, width, embedding
 CONTROL = "control"
 TOLERANCE = 0.25
+IMAGES = {"clothes": "dresses and shirts", "mixed": "all ten classes"}
 TITLES = {
     "clothes": "Dress against shirt, error rate",
     "quantum": "Quantum labels, mean absolute error",
@@ -22,17 +23,14 @@ TITLES = {
 
 class Results:
     def __init__(self) -> None:
-        self.geometry: dict[Key, float] = {}
+        self.geometry: dict[str, dict[Key, float]] = {images: {} for images in IMAGES}
         self.contests: dict[Key, dict[str, Tuned]] = {}
         self.too_large: set[int] = set()  # numbers of wires
 
     def findings(self) -> Findings:
-        findings = Findings(notes=self._geometry_notes())
-        findings.metrics = {
-            f"{quantity.replace(' ', '_')}/{name}_n{width}": value
-            for (quantity, width, name), value in self.geometry.items()
-        }
-        findings.tables["Effective dimension and geometric difference (published)"] = self._rows()
+        findings = Findings()
+        for images in IMAGES:
+            self._add_geometry(findings, images)
         clothes = [tuned for key, tuned in self.contests.items() if key[0] == "clothes"]
         winner = best(tuned[k] for tuned in clothes for k in tuned if k != "classical")
         findings.metrics["val/acc"] = 1 - winner.validation_error
@@ -70,24 +68,25 @@ class Results:
         row["best classical"] = rival.name
         findings.tables.setdefault(f"{TITLES[labels]} (published)", []).append(row)
 
-    def _rows(self) -> list[dict[str, Any]]:
+    def _add_geometry(self, findings: Findings, images: str) -> None:
         cells: dict[tuple[int, str], dict[str, str]] = defaultdict(dict)
-        for key, value in self.geometry.items():
-            cells[key[1:]][key[0]] = _beside_published(value, key)
-        return [{"n": width, "embedding": name} | row for (width, name), row in cells.items()]
-
-    def _geometry_notes(self) -> list[str]:
-        ratios = {key: v / PUBLISHED[key] for key, v in self.geometry.items() if key in PUBLISHED}
-        misses = [
-            f"{quantity} of {name} at n = {width} ({ratio - 1:+.0%})"
-            for (quantity, width, name), ratio in ratios.items()
-            if abs(ratio - 1) > TOLERANCE
+        compared, misses = 0, []
+        for key, value in self.geometry[images].items():
+            quantity, width, name = key
+            findings.metrics[f"{images}_{quantity.replace(' ', '_')}/{name}_n{width}"] = value
+            cells[width, name][quantity] = _beside_published(value, key)
+            compared += key in PUBLISHED
+            if abs(off := value / PUBLISHED.get(key, value) - 1) > TOLERANCE:
+                misses.append(f"{quantity} of {name} at n = {width} ({off:+.0%})")
+        findings.tables[f"d and g on {IMAGES[images]} (published)"] = [
+            {"n": width, "embedding": name} | row for (width, name), row in cells.items()
         ]
-        summary = (
-            f"{len(ratios) - len(misses)} of {len(ratios)} values of d and g lie within "
-            f"{TOLERANCE:.0%} of the published ones. Outside: {', '.join(misses) or 'none'}."
-        )
-        return [summary] if ratios else []
+        if compared:
+            findings.notes.append(
+                f"On {IMAGES[images]}, {compared - len(misses)} of {compared} values of d and g "
+                f"lie within {TOLERANCE:.0%} of the published ones. Outside: "
+                f"{', '.join(misses) or 'none'}."
+            )
 
     def _gain_notes(self, on_clothes: Gap) -> list[str]:
         widest = max(width for _, width, _ in self.contests)
@@ -108,7 +107,7 @@ class Results:
         ]
 
     def _plot(self) -> Figure:
-        figure = Figure(figsize=(11, 3.2), layout="constrained")
+        figure = Figure(figsize=(12, 3.2), layout="constrained")
         widest = max(width for _, width, _ in self.contests)
         for axes, (labels, title) in zip(figure.subplots(1, 3), TITLES.items(), strict=True):
             shown = {k[2]: tuned for k, tuned in self.contests.items() if k[:2] == (labels, widest)}

@@ -1,4 +1,4 @@
-"""Figures of Huang et al., Nature Communications 12, 2631 (2021), from its source data.
+"""Figures of Huang et al., "Power of data in quantum machine learning" (arXiv:2011.01938).
 
 For each quantity and width, the values for E1, E2 and E3. Errors are the best test score over a
 grid, with 600 training points; d and g are on 800 points.
