@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from qtorch.files import write_atomically
 from qtorch.layer import QuantumLayer
@@ -57,12 +58,16 @@ class ShadowModel(nn.Module):
         layer it is sum_j |w_j(x)| * error_j. Operations after it are followed by interval
         arithmetic: linear layers, sums, products, reshaping, softmax and the usual activations.
         """
-        radii = Radii((layer.expectations, layer.errors) for layer in self._layers())
-        with tapes.frozen(self), radii:
-            output = self.model(*inputs)
+        with torch.inference_mode(False), torch.enable_grad():
+            twin = copy.deepcopy(self).eval().requires_grad_(False)
+            inputs = tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), inputs)
+            with Radii(
+                (m.expectations.requires_grad_(), m.errors) for m in twin._layers()
+            ) as radii:
+                output = twin(*inputs)
         if not isinstance(output, Tensor):
             raise TypeError(f"the model must return one tensor, got {type(output).__name__}")
-        return radii.of(output)
+        return radii.of(output).contiguous()
 
     def _layers(self) -> list[ShadowLayer]:
         return [part for part in self.modules() if isinstance(part, ShadowLayer)]

@@ -1,7 +1,8 @@
 """Follow error radii through a model's torch operations: interval arithmetic around each value.
 
 A tensor t has radius r if its true value lies within r of t, entry by entry. Every rule is an upper
-bound, and an operation without a rule is refused.
+bound, and an operation without a rule is refused. Only uncertain tensors require gradients, so
+autograd exposes one that was computed out of sight, as in `vmap` or TorchScript.
 """
 
 from collections.abc import Callable, Iterable
@@ -45,6 +46,8 @@ class Radii(TorchFunctionMode):
         return self._known[id(tensor)][1] if self._has(tensor) else torch.zeros_like(tensor)
 
     def _has(self, value: Any) -> bool:
+        if id(value) not in self._known and isinstance(value, Tensor) and value.requires_grad:
+            raise _refusal("a function transform or compiled code")
         return id(value) in self._known
 
     def __torch_function__(
@@ -52,16 +55,14 @@ class Radii(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
-        if name in SIZES | METADATA or not any(map(self._has, tree_leaves((args, kwargs)))):
+        if name in SIZES | METADATA or not sum(map(self._has, tree_leaves((args, kwargs)))):
             return func(*args, **kwargs)
         # In place, a shrinking function leaves the radii of other views of the tensor valid.
         in_place = kwargs.get("inplace") and not (name == "relu" or name.startswith("dropout"))
-        radii = None if in_place or "out" in kwargs else self._rule(name, func, args, kwargs)
+        with torch.no_grad():
+            radii = None if in_place or "out" in kwargs else self._rule(name, func, args, kwargs)
         if radii is None:
-            raise ValueError(
-                f"the error bound cannot be followed through {name!r}; bound the flipped layer's "
-                "own output instead, by deploying only the part of the model that ends with it"
-            )
+            raise _refusal(repr(name))
         result = func(*args, **kwargs)
         for tensor, radius in zip(tree_leaves(result), tree_leaves(radii), strict=True):
             self._known[id(tensor)] = tensor, radius.expand(tensor.shape)
@@ -116,3 +117,10 @@ def _swing(monotone: Callable[[Tensor], Tensor], value: Tensor, radius: Tensor) 
     centre = monotone(value.clone())
     above, below = monotone(value + radius) - centre, monotone(value - radius) - centre
     return torch.maximum(above.abs(), below.abs())
+
+
+def _refusal(operation: str) -> ValueError:
+    return ValueError(
+        f"the error bound cannot be followed through {operation}; bound the flipped layer's own "
+        "output instead, by deploying only the part of the model that ends with it"
+    )

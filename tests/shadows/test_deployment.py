@@ -62,7 +62,7 @@ def test_bound_of_a_layer_is_the_weighted_sum_of_errors():
 
 
 def _batch_norm():
-    norm = nn.BatchNorm1d(2).eval()
+    norm = nn.BatchNorm1d(2).eval().requires_grad_(False)
     nn.init.constant_(norm.weight, -3.0)
     return lambda y, x: norm(y)
 
@@ -103,12 +103,23 @@ def test_bound_through_later_operations(function):
         lambda y, x: x * y.sum().item(),
         lambda y, x: y.to(torch.int64),
         lambda y, x: x.clamp(min=y),
+        lambda y, x: torch.vmap(torch.tanh)(y),
+        lambda y, x: y + torch.vmap(torch.tanh)(y),
     ],
 )
 def test_bound_refuses_what_it_cannot_follow(function):
     deployed = deploy(Then(function), 300)
     with pytest.raises(ValueError, match="cannot be followed through"):
         deployed.error_bound(torch.randn(3, 2))
+
+
+def test_bound_of_a_layer_used_twice_in_inference_mode():
+    layer = flipped(2, 2)
+    with torch.inference_mode():
+        deployed, x = deploy(nn.Sequential(layer, layer), 2000), torch.randn(9, 2)
+        bound = deployed.error_bound(x)
+    assert ((deployed(x) - layer(layer(x.clone()))).abs() < bound).all()
+    assert not deployed(x).requires_grad
 
 
 def test_stacked_layers_share_the_risk():
