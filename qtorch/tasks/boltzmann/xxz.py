@@ -20,7 +20,7 @@ class XXZStudy(Study):
     """Pre-train, run SGD with shot noise to `epsilon`, then finish on exact moments by L-BFGS.
 
     The target is exp(H) / Z for H = `presets.xxz(n_wires, j, delta, h)`. Nothing is held out, as
-    the target is known in full: `val/` and `test/` metrics are the same figures.
+    the target is known in full: `val/solves` and `test/solves` are the same figure.
     """
 
     def __init__(
@@ -84,11 +84,8 @@ class XXZStudy(Study):
             solves = prepared.solves + solves
         outcome = "reached" if noisy.converged else "stopped before it reached"
         return Findings(
-            metrics={
-                f"{split}/{name}": float(value)
-                for split in (("val", "test") if test else ("val",))
-                for name, value in figures.items()
-            },
+            metrics={"val/solves": figures["solves"]}
+            | {f"test/{name}": value for name, value in figures.items() if test},
             curves={"Relative entropy": _curve(solves, entropies)},
             notes=[
                 f"SGD {outcome} moment error {self.epsilon:g} after {noisy.steps:,} steps of size "
