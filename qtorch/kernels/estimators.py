@@ -63,7 +63,7 @@ class _Embedded(BaseEstimator):
         self.scale, self.pairs, self.device = scale, pairs, device
 
     def _fit_circuit(self, x: Matrix) -> nn.Module:
-        usual: int = min(x.shape[1], DEFAULT_WIDTH)
+        usual: Any = min(x.shape[1], DEFAULT_WIDTH)
         if isinstance(self.embedding, nn.Module):
             usual = getattr(self.embedding, "n_features", x.shape[1])
         self.reduction_ = Reduction(usual if self.width is None else self.width).fit(x)

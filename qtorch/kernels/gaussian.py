@@ -15,8 +15,9 @@ def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     """(..., m, d), (..., n, d) -> (..., m, n). Unlike `torch.cdist`, it is smooth at distance 0."""
     centre = b.detach().mean(-2, keepdim=True)  # close points lose fewer digits
     a, b = a - centre, b - centre
-    distances = (-2 * a) @ b.mT
-    return distances + a.square().sum(-1).unsqueeze(-1) + b.square().sum(-1).unsqueeze(-2)
+    a_norm, b_norm = (rows.square().sum(-1, keepdim=True) for rows in (a, b))
+    left = torch.cat([-2 * a, a_norm, torch.ones_like(a_norm)], -1)
+    return left @ torch.cat([b, torch.ones_like(b_norm), b_norm], -1).mT  # one pass over the result
 
 
 def unit_gamma(features: Tensor, n_inputs: int) -> float:

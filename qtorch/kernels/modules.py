@@ -75,7 +75,8 @@ class ProjectedKernel(QuantumKernel):
         return self
 
     def _compare(self, a: Tensor, b: Tensor) -> Tensor:
-        return (-self.log_gamma.exp() * squared_distances(a, b)).exp()
+        root = (self.log_gamma / 2).exp()
+        return squared_distances(root * a, root * b).neg_().exp_()
 
 
 class FidelityKernel(QuantumKernel):

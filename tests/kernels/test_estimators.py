@@ -36,7 +36,7 @@ def e1_fidelity(x):
     [
         ProjectedTransformer("E1"),
         QuantumNystroem("E1"),
-        QuantumKernelClassifier("E2"),
+        QuantumKernelClassifier(),
         QuantumKernelRegressor("E1", kernel="fidelity"),
     ],
     ids=lambda estimator: type(estimator).__name__,
