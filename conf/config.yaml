@@ -15,7 +15,8 @@ seed: 0
 test: true # false leaves the test split untouched, as in tuning
 objective: val/loss # picks the best epoch and the best trial
 metric: ${facts.metric} # decides a comparison
-maximise: [acc, auroc, bleu, chrf, valid] # for every other metric, less is better
+maximise: [acc, auroc, bleu, chrf, valid] # name a metric of your own here or below
+minimise: []
 facts: {} # filled in from the data before the model is built
 
 comparison: # read by -m

@@ -47,7 +47,7 @@ def _captured(method: Callable[..., Any]) -> Callable[..., Any]:
             torch.complex128,
         )
         settings = Settings(torch.float64 if is_double else torch.float32, torch.device("cpu"))
-        with hooks.rerouted(settings), driver.forgetting_devices(self):
+        with hooks.rerouted(settings), driver.forgetting_devices(self, keep_own=True):
             return method(self, *args, **kwargs)
 
     @functools.wraps(method)

@@ -205,6 +205,49 @@ def test_measurements_that_torchquantum_gets_wrong():
     assert probe(tq.MeasureMultiPauliSum(weighted)).item() == pytest.approx(0.75)
 
 
+def test_device_kept_between_methods_and_gates_with_empty_params():
+    class TwoSteps(tq.QuantumModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = tq.Op2QAllLayer(tq.CNOT, 2, has_params=True, trainable=True)
+
+        def prepare(self, angle):
+            self.q_device = tq.QuantumDevice(2)
+            self.q_device.ry(0, angle)
+            self.layer(self.q_device)
+
+        def forward(self):
+            return tq.MeasureAll(tq.PauliZ)(self.q_device)
+
+    fast = accelerate(TwoSteps())
+    for angle in torch.randn(2, requires_grad=True):
+        fast.prepare(angle)
+        assert_close(fast(), angle.cos().expand(1, 2))
+    assert list(copy.deepcopy(fast).state_dict()) == list(TwoSteps().state_dict())
+
+
+def test_recurrent_circuit_is_not_rerun_from_its_start():
+    def recurrent(qdev):
+        return torch.cat([qdev.ry(0, 0.1) or tq.expval(qdev, 0, tq.PauliZ()) for _ in range(20)])
+
+    with mock.patch.object(adjoint, "run", wraps=adjoint.run) as engine:
+        assert_close(accelerate(Probe())(recurrent)[:, 0], (0.1 * torch.arange(1, 21)).cos())
+    assert max(len(call.args[0].angles) for call in engine.call_args_list) <= 3
+
+
+def test_held_device_may_be_reset():
+    class Resetting(Quanvolution):
+        def forward(self):
+            self.q_device.reset_states(1)
+            self.q_device.x(0)
+            tqf.reset(self.q_device, 0)
+            return self.measure(self.q_device)
+
+    fast = accelerate(Resetting())
+    for model in (fast, fast, copy.deepcopy(fast)):
+        assert_close(model(), torch.ones(1, 2))
+
+
 def test_op_history_is_torchquantums():
     def history(_):
         qdev = tq.QuantumDevice(2, bsz=2, record_op=True)

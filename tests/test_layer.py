@@ -202,3 +202,23 @@ def test_input_that_would_be_ignored_is_refused():
         QuantumLayer(circuits.MeanField(2), 2)(torch.ones(2))
     with pytest.raises(ValueError, match="accelerate"):
         QuantumLayer(OwnDevice(), 2)(torch.ones(2))
+
+
+def test_half_ported_model_is_refused():
+    class Ported(tq.QuantumModule):
+        def __init__(self, observable, uses_own_device=False):
+            super().__init__()
+            self.measure, self.own = tq.MeasureAll(observable), tq.QuantumDevice(1)
+            self.uses_own_device = uses_own_device
+
+        def forward(self, qdev, x):
+            qdev.ry(0, x[:, 0])
+            (self.own if self.uses_own_device else qdev).rz(0, 0.3)
+            return self.measure(qdev)
+
+    x = torch.randn(3, 1)
+    assert_close(QuantumLayer(Ported(tq.PauliZ), 1)(x), x.cos())
+    with pytest.raises(ValueError, match="returns something other than Z"):
+        QuantumLayer(Ported(tq.PauliX), 1)(x)
+    with pytest.raises(ValueError, match="a device that it holds"):
+        QuantumLayer(Ported(tq.PauliZ, uses_own_device=True), 1)(x)

@@ -4,6 +4,7 @@ target: ??? # the column to predict
 task: auto # or classification, regression
 drop: [] # columns to leave out
 decimal: null # "." or ","; by default read off the numbers
+keep_case: null # whether labels such as Aa and AA differ; asked for only if both are common
 encoding: utf-8-sig
 val_fraction: 0.15
 test_fraction: 0.2

@@ -22,20 +22,24 @@ class Exported(NamedTuple):
 def to_qiskit(layer: QuantumLayer, x: Tensor | None = None) -> Exported:
     """Export the layer, without its noise and shots, for inputs like x (..., d).
 
-    If all angles are affine in x, the circuit's parameter `x[k]` is feature k, and it serves any
-    input. Otherwise its parameters `angle[k]` are what the circuit computes from x.
+    If every angle that depends on x is `a * x[:, k] + b` with plain numbers a and b, the parameter
+    `x[k]` is feature k. Otherwise the parameters `angle[k]` are what the circuit computes from x.
     """
     from qtorch.engine.qiskit.export import to_circuit, to_observables
 
     rows = None if x is None else x.reshape(-1, x.shape[-1])
     count = 1 if rows is None else len(rows)
-    # With a single row, an input could not be told from a weight.
-    program, inputs = layer.resolve(rows if rows is None or count > 1 else rows.repeat(2, 1))
+    if rows is not None:  # with a single row, an input could not be told from a weight
+        dtype = layer._placement(rows)[0] if rows.is_floating_point() else rows.dtype
+        rows = rows.to(dtype).repeat(1 if count > 1 else 2, 1)
+    program, inputs = layer.resolve(rows)
     if count > 1 and any(t is not None and len(t) > 1 for t in (*inputs.matrices, inputs.initial)):
         raise ValueError("the initial state or a matrix depends on x; export one sample at a time")
     values = inputs.per_sample[: None if rows is None else count]
-    is_input = rows is not None and torch.equal(
-        values, rows.to(values.device).real.to(values.dtype)
+    # Only a trace that resolved every angle to a feature hands x itself to the kernels.
+    is_input = rows is not None and (values.data_ptr(), values.stride()) == (
+        rows.data_ptr(),
+        rows.stride(),
     )
     circuit, columns = to_circuit(program, inputs, name="x" if is_input else "angle")
     observables = []
@@ -59,6 +63,8 @@ def to_qasm(layer: QuantumLayer, x: Tensor | None = None) -> str:
 
     circuit = transpile(exported.circuit, basis_gates=_QASM_GATES.split(), optimization_level=0)
     lines = [qasm3.dumps(circuit).rstrip()]
+    if any(parameter.name.startswith("angle") for parameter in circuit.parameters):
+        lines.append("// the inputs are angles computed from the features, not the features")
     for index, observable in enumerate(exported.observables):
         terms = [
             f"{weight.real:+} " + (" ".join(map("{}{}".format, paulis, qubits)) or "I")

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from qtorch.data.reading import plain
 
-MISSING = {"", "nan", "n/a", "#n/a", "null", "?"}
+MISSING = {"", "na", "nan", "n/a", "#n/a", "null", "?"}
 _EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 and 1.234 read both ways
 
 
@@ -30,14 +30,16 @@ def _refuse(column: pd.Series, bad: pd.Series, problem: str) -> None:
         raise ValueError(f"row {row}, column {column.name!r}: {str(column[row])!r} {problem}")
 
 
-def find_decimal_mark(frame: pd.DataFrame) -> str:
-    """The mark that the table's unambiguous numbers use most; a point if nothing says otherwise."""
+def find_decimal_mark(frame: pd.DataFrame, default: str | None = None) -> str:
+    """The mark that the table's unambiguous numbers use most, else `default`, else a point."""
     columns = [_texts(column) for _, column in frame.items() if not _is_stored_as_number(column)]
     votes = {".": 0, ",": 0}
     for texts in columns:
         point, comma = (texts.str.fullmatch(_pattern(mark)) for mark in votes)
         votes["."] += int((point & ~comma).sum())
         votes[","] += int((comma & ~point).sum())
+    if default and not any(votes.values()):
+        return default
     for texts in columns if not any(votes.values()) else []:
         unclear = texts.str.fullmatch(_EITHER) & texts.str.contains(",")
         _refuse(texts, unclear, "could have a decimal or a thousands comma; set data.decimal")
@@ -49,7 +51,7 @@ def holds_numbers(column: pd.Series) -> bool:
     if _is_stored_as_number(column):
         return True
     texts = _texts(column)
-    filled = texts[~texts.map(plain).isin(MISSING)]
+    filled = texts[~texts.map(plain).isin(MISSING | {"none", "-"})]
     either = f"[$€£]? ?(?:{_pattern('.')}|{_pattern(',')}) ?[%$€£]?"
     return bool(filled.str.fullmatch(either).mean() >= 0.5)
 
@@ -70,16 +72,29 @@ def numbers(column: pd.Series, decimal: str) -> NDArray[np.float64]:
     return values.to_numpy()
 
 
-def levels_of(column: pd.Series) -> list[str]:
-    """The distinct labels, each in its most common spelling."""
+def levels_of(column: pd.Series, keep_case: bool | None = None) -> list[str]:
+    """The distinct labels. Unless case is kept, other spellings count as the most common one."""
     texts = _texts(column)
     _refuse(texts, texts.map(plain).isin(MISSING), "is missing; fill it in or delete the row")
-    spellings = {plain(text): text for text in texts.value_counts().index[::-1]}
+    counts = texts.value_counts()
+    spellings: dict[str, str] = {}
+    for text, count in counts.items():
+        usual = spellings.setdefault(text if keep_case else plain(text), text)
+        is_code = len(set(plain(text))) == 1  # such as the genotypes AA and Aa; a word is safe
+        if keep_case is None and is_code and usual != text and count >= max(3, counts[usual] / 4):
+            raise ValueError(
+                f"row {(texts == text).idxmax()}, column {column.name!r}: both {usual!r} and "
+                f"{text!r} are common; set data.keep_case to true if they differ, else to false"
+            )
     return [spellings[key] for key in sorted(spellings)]
 
 
 def codes(column: pd.Series, levels: list[str]) -> NDArray[np.int64]:
-    """Each cell's place in `levels`."""
-    found = _texts(column).map(plain).map({plain(level): k for k, level in enumerate(levels)})
+    """Each cell's place in `levels`, by its exact spelling or else by an unambiguous plain one."""
+    texts, forms = _texts(column), list(map(plain, levels))
+    loose = {form: k for k, form in enumerate(forms) if forms.count(form) == 1}
+    found = texts.map({level: k for k, level in enumerate(levels)}).fillna(
+        texts.map(plain).map(loose)
+    )
     _refuse(column, found.isna(), f"is none of the known labels {levels[:20]}")
     return found.to_numpy(np.int64)

@@ -92,7 +92,7 @@ def _read_text(path: Path, wanted: Sequence[str], encoding: str) -> pd.DataFrame
         rows[number] = (row + [""] * len(header))[: len(header)]
     frame = pd.DataFrame(list(rows.values()), list(rows), range(len(header)), dtype=object)
     for place, name in enumerate(header):
-        if not name and not _is_blank_or_row_count(frame[place].tolist()):
+        if not name and not counts_rows(frame[place].tolist()):
             raise ValueError(
                 f"{path}: column {place + 1} has values but no name; name or delete it"
             )
@@ -100,7 +100,8 @@ def _read_text(path: Path, wanted: Sequence[str], encoding: str) -> pd.DataFrame
     return frame[named].set_axis([header[place] for place in named], axis=1)
 
 
-def _is_blank_or_row_count(cells: list[str]) -> bool:
+def counts_rows(cells: list[str]) -> bool:
+    """Whether the cells are blank, or just number the rows."""
     counts = ([str(first + k) for k in range(len(cells))] for first in (0, 1))
     return not any(cells) or cells in counts
 
@@ -120,7 +121,8 @@ def _find_header(path: Path, lines: list[str], wanted: Sequence[str]) -> tuple[i
 
     def fitness(candidate: tuple[int, str, list[str]]) -> tuple[int, int]:
         names = [plain(cell) for cell in candidate[2] if cell.strip()]
-        return sum(plain(name) in names for name in wanted), len(names)
+        words = [name for name in names if any(map(str.isalpha, name))]
+        return sum(plain(name) in names for name in wanted), len(words)
 
     number, separator, _ = max(candidates, key=fitness)
     return number, separator

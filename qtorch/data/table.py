@@ -1,6 +1,7 @@
 """The user's own table as a data module."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,12 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from qtorch.data import columns
-from qtorch.data.reading import read_table
+from qtorch.data.reading import counts_rows, plain, read_table
 from qtorch.data.splits import Splits, Tensors, split_rows
 
 MAX_NUMERIC_CLASSES = 20
 MAX_LEVELS = 100
+ROW_ID = r"id$|index|^row|^(no|nr|#|number)$|^unnamed"
 
 
 class Table(Splits):
@@ -33,6 +35,7 @@ class Table(Splits):
         task: str = "auto",
         drop: Sequence[str] = (),
         decimal: str | None = None,
+        keep_case: bool | None = None,
         encoding: str = "utf-8-sig",
         val_fraction: float = 0.15,
         test_fraction: float = 0.2,
@@ -47,16 +50,18 @@ class Table(Splits):
             raise ValueError(f"decimal must be '.' or ',', got {decimal!r}")
         self.path, self.target, self.task = Path(path).expanduser(), str(target), task
         self.drop = [drop] if isinstance(drop, str) else list(map(str, drop))
-        self.decimal, self.encoding = decimal, encoding
+        self.decimal, self.keep_case, self.encoding = decimal, keep_case, encoding
         self.fractions, self.split_seed = (val_fraction, test_fraction), split_seed
         self.schema: dict[str, Any] = {}  # all that is needed to encode new rows
 
     def load(self) -> dict[str, Tensors]:
         frame, decimal = self._read(self.path, [self.target], self.drop)
         features = {
-            str(name): None if columns.holds_numbers(column) else _feature_levels(column)
+            str(name): None
+            if columns.holds_numbers(column)
+            else _feature_levels(column, self.keep_case)
             for name, column in frame.items()
-            if name != self.target and not column.astype(str).eq("").all()
+            if name != self.target and not _is_empty_or_row_id(column)
         }
         if not features:
             raise ValueError(f"{self.path} has no column besides the target; check its separator")
@@ -71,7 +76,7 @@ class Table(Splits):
         )
         scaler = StandardScaler().fit(x[rows["train"]])
         schema |= {"mean": scaler.mean_.tolist(), "scale": scaler.scale_.tolist(), "digest": digest}
-        self.load_state_dict(schema)
+        self.load_state_dict(schema | {"decimal": decimal})
         scaled = self._scaled(x)
         return {name: (scaled[r], y[r]) for name, r in rows.items()}
 
@@ -111,7 +116,7 @@ class Table(Splits):
         self, path: Path, wanted: list[str], drop: Sequence[str] = ()
     ) -> tuple[pd.DataFrame, str]:
         frame = read_table(path, [*wanted, *drop], self.encoding).drop(columns=list(drop))
-        return frame, self.decimal or columns.find_decimal_mark(frame)
+        return frame, self.decimal or columns.find_decimal_mark(frame, self.schema.get("decimal"))
 
     def _scaled(self, x: np.ndarray) -> Tensor:
         return torch.from_numpy((x - self.schema["mean"]) / self.schema["scale"]).float()
@@ -127,7 +132,7 @@ class Table(Splits):
                 return None
             classes = (values.astype(int) if whole else values).tolist()
         else:
-            classes = columns.levels_of(column)
+            classes = columns.levels_of(column, self.keep_case)
         if not 2 <= len(classes) <= len(column) // 2:
             raise ValueError(
                 f"column {column.name!r} has {len(classes)} class(es) in {len(column)} rows; "
@@ -136,8 +141,14 @@ class Table(Splits):
         return classes
 
 
-def _feature_levels(column: pd.Series) -> list[str]:
-    levels = columns.levels_of(column)
+def _is_empty_or_row_id(column: pd.Series) -> bool:
+    """In a file sorted by class, a row's number would give its label away."""
+    cells = column.astype(str).tolist()
+    return not any(cells) or (bool(re.search(ROW_ID, plain(column.name))) and counts_rows(cells))
+
+
+def _feature_levels(column: pd.Series, keep_case: bool | None) -> list[str]:
+    levels = columns.levels_of(column, keep_case)
     if len(levels) > min(MAX_LEVELS, len(column) // 2):
         raise ValueError(
             f"column {column.name!r} has {len(levels)} different texts such as {levels[0]!r}, too "

@@ -13,21 +13,29 @@ from qtorch.engine.program import Settings
 from qtorch.engine.recorder import Recorder
 from qtorch.engine.tape import Tape
 
+_HINT = "for a whole model with its own device, use qtorch.accelerate"
+
 
 def record(circuit: nn.Module, x: Tensor | None, tape: Tape) -> None:
     if sys.modules.get("torchquantum"):
         from qtorch.engine.tq import hooks
 
         device: Recorder = hooks.QuantumRecorder(tape)
+        held = [(m, m.states) for m in circuit.modules() if type(m) is hooks.tq.QuantumDevice]
         with hooks.rerouted():
             result = _call(circuit, device, x)
+        if any(other.states is not states for other, states in held):
+            raise ValueError(
+                f"{type(circuit).__name__} applied gates to a device that it holds; {_HINT}"
+            )
     else:
         result = _call(circuit, Recorder(tape), x)
     if isinstance(result, Tensor) and not tape.entries and tape.initial is None:
         raise ValueError(
             f"{type(circuit).__name__} returned a tensor but applied no gate to the device it was "
-            "given; for a model that makes its own device, use qtorch.accelerate"
+            f"given; {_HINT}"
         )
+    tape.returned = result if isinstance(result, Tensor) and tape.was_read else None
 
 
 def run_on_torchquantum(
@@ -65,11 +73,15 @@ def _call(circuit: nn.Module, device: Any, x: Tensor | None) -> Any:
     if x is not None and not takes_input(circuit):
         raise TypeError(
             f"{type(circuit).__name__}.forward takes no input; call the layer without x, or put "
-            "an encoding first with qtorch.circuits.Chain"
+            f"an encoding first with qtorch.circuits.Chain; {_HINT}"
         )
     try:
         with forgetting_devices(circuit):
             return circuit(device) if x is None else circuit(device, x)
+    except AttributeError as error:
+        if error.obj is device or "Recorder' object" in str(error):
+            error.add_note(f"The circuit's first argument is the device; {_HINT}.")
+        raise
     except IndexError as error:
         if x is None or "out of bounds" not in str(error):
             raise
@@ -80,16 +92,17 @@ def _call(circuit: nn.Module, device: Any, x: Tensor | None) -> Any:
 
 
 @contextmanager
-def forgetting_devices(model: nn.Module) -> Iterator[None]:
+def forgetting_devices(model: nn.Module, keep_own: bool = False) -> Iterator[None]:
     """Undo TorchQuantum's habit of keeping the device and the call's angles in its modules.
 
-    They would add keys to `state_dict`, and break `deepcopy` and pickling.
+    They would add keys to `state_dict`, and break `deepcopy` and pickling. With `keep_own`, the
+    user's modules keep a recorder, as a plain attribute.
     """
     bare = [
         (module, name, list(vars(module)))
         for module in model.modules()
         for name in ("q_device", "params")
-        if vars(module).get(name, True) is None
+        if isinstance(vars(module).get(name, True), Recorder | None)
         and ("has_params" if name == "params" else "static_mode") in vars(module)
     ]
     try:
@@ -97,8 +110,14 @@ def forgetting_devices(model: nn.Module) -> Iterator[None]:
     finally:
         for module, name, order in bare:
             if vars(module).get(name, True) is not None:
+                value, is_own = (
+                    getattr(module, name),
+                    not module.__module__.startswith("torchquantum"),
+                )
                 delattr(module, name)
                 attributes = vars(module)
-                attributes[name] = None
+                attributes[name] = (
+                    value if keep_own and is_own and isinstance(value, Recorder) else None
+                )
                 for key in filter(attributes.__contains__, order):  # snapshots see the order
                     attributes[key] = attributes.pop(key)

@@ -43,7 +43,7 @@ class Layout:
         for (shape, per_sample), members in self._groups.items():
             group = [tensors[index] for index in members]
             if settings.device.type != "cpu":  # constants made in a circuit start on the CPU
-                group = [tensor.to(settings.device) for tensor in group]
+                group = [tensor.to(settings.device, settings.dtype) for tensor in group]
             piece = group[0] if len(group) == 1 else torch.stack(group, dim=int(per_sample))
             if piece.dim() != 1 + per_sample:
                 piece = piece.flatten(int(per_sample)) if shape else piece.unsqueeze(-1)

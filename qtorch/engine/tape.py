@@ -22,7 +22,7 @@ from qtorch.engine.program import Inputs, Program, Settings, Step, compile_progr
 from qtorch.engine.segment import Readout
 from qtorch.engine.transforms import under_transform
 
-MAX_WIRES_TO_COLLAPSE = 24
+MAX_WIRES_TO_COLLAPSE = 20
 
 
 class Entry(NamedTuple):
@@ -39,6 +39,8 @@ class Tape:
 
     def __init__(self, n_wires: int, batch: int, settings: Settings) -> None:
         self.n_wires, self.settings = n_wires, settings
+        self.returned: Tensor | None = None  # what the circuit gave back after reading the state
+        self.was_read = False
         self.restart(batch)
 
     def restart(self, batch: int, initial: Tensor | None = None) -> None:
@@ -70,7 +72,7 @@ class Tape:
         source = None
         if params is None and n_angles:
             raise ValueError(f"{name} takes {n_angles} angle(s); pass them as params=")
-        if params is not None and not n_angles:
+        if params is not None and not n_angles and torch.as_tensor(params).numel():
             raise ValueError(f"{name} takes no angles, but got params; leave them out")
         if isinstance(params, int | float) and n_angles == 1:
             self.numbers.append(float(params))
@@ -112,10 +114,10 @@ class Tape:
                 "the circuit reads the state or measures as it runs, which cannot be combined with "
                 "shots, noise, gradient='shift', an estimator or export; leave that to the layer"
             )
-        repeated = 0 < self._last_read == len(self.entries) and not self.n_discarded
+        repeated = self._last_read and not self.n_discarded
         if repeated and self.n_wires <= MAX_WIRES_TO_COLLAPSE:
             self.collapse()  # later readouts start from the state
-        self._last_read = len(self.entries)
+        self._last_read, self.was_read = len(self.entries), True
         return self.run(readout)
 
     def run(self, readout: Readout) -> Tensor:
@@ -125,7 +127,21 @@ class Tape:
         )
         tensors = [*self.tensors, torch.tensor(self.numbers, dtype=torch.float64)]
         inputs = Inputs(*layout.gather(tensors, self.settings), self.matrices, self.initial)
-        return execute(program, inputs, self.batch, self.n_discarded, self.settings)
+        output = execute(program, inputs, self.batch, self.n_discarded, self.settings)
+        is_default = readout == tuple(((wire, "Z"),) for wire in range(self.n_wires))
+        if self.returned is not None and is_default and not under_transform():
+            same_size = self.returned.numel() == output.numel() and not self.returned.is_complex()
+            if not (
+                same_size
+                and output.allclose(
+                    self.returned.to(output).reshape_as(output), atol=1e-4, equal_nan=True
+                )
+            ):
+                raise ValueError(
+                    "the circuit returns something other than Z on each wire, which a layer would "
+                    "ignore; leave measuring to measure=, or use qtorch.accelerate"
+                )
+        return output
 
     def collapse(self) -> Tensor:
         """Replace the gates by the state (batch, 2**n) that they lead to, and return it."""

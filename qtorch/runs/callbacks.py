@@ -72,11 +72,15 @@ class History(Checkpoint):
         self.seconds = 0.0
 
     def on_train_epoch_start(self, trainer: Trainer, task: LightningModule) -> None:
-        self._started = time.perf_counter()
+        self._started, self._validated = time.perf_counter(), False
+
+    def on_validation_end(self, trainer: Trainer, task: LightningModule) -> None:
+        self._validated = True
 
     def on_train_epoch_end(self, trainer: Trainer, task: LightningModule) -> None:
         self.seconds += time.perf_counter() - self._started
-        self.epochs.append({name: float(v) for name, v in trainer.callback_metrics.items()})
+        fresh = [n for n in trainer.callback_metrics if self._validated or not n.startswith("val")]
+        self.epochs.append({name: float(trainer.callback_metrics[name]) for name in fresh})
 
     def state_dict(self) -> dict[str, Any]:
         return {"epochs": self.epochs, "seconds": self.seconds}

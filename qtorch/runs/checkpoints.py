@@ -7,17 +7,20 @@ import functools
 import importlib
 import io
 import pickle
+import random
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning import LightningDataModule, seed_everything
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import nn
 
+from qtorch.circuits import from_qasm
 from qtorch.files import write_atomically
 
 FORMAT = 1
@@ -26,8 +29,16 @@ Config = dict[str, Any]
 
 
 def save(path: Path, content: dict[str, Any], config: Config) -> None:
+    stored = content.get("hyper_parameters", {})  # live modules would not load, and need not
+    content = content | {"hyper_parameters": {k: v for k, v in stored.items() if _is_plain(v)}}
     torch.save(content | {"qtorch": {"format": FORMAT, "config": config}}, file := io.BytesIO())
     write_atomically(path, file.getvalue())
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (list, tuple, dict):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return type(value) in (bool, int, float, str, type(None))
 
 
 def read(path: str | Path) -> dict[str, Any]:
@@ -89,6 +100,23 @@ def _locate(name: str) -> Any:
         raise ValueError(f"_target_ {name!r} does not exist: {error}") from error
 
 
+def build_data(node: Config) -> Any:
+    """Data that draw their own split draw the same one in every run, or test rows would leak."""
+    if not node:
+        return None
+    data = _with_fixed_seed(build, node)
+    for name in ("prepare_data", "setup"):
+        setattr(data, name, functools.partial(_with_fixed_seed, getattr(data, name)))
+    return data
+
+
+def _with_fixed_seed(function: Any, *args: Any, **kwargs: Any) -> Any:
+    with isolate_rng(include_cuda=False):
+        for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+            seed(0)
+        return function(*args, **kwargs)
+
+
 def build_task(config: Config) -> Any:
     """Seeded, so that layers which draw their structure draw the same one again."""
     seed_everything(config["seed"], verbose=False)
@@ -98,16 +126,16 @@ def build_task(config: Config) -> Any:
 def load(path: str | Path, trust: Sequence[str] = ()) -> tuple[Any, Any]:
     """The trained model, in eval mode, and its data module, which has read no file yet.
 
-    The checkpoint may name only modules and data modules of qtorch, torch.nn, TorchQuantum and
-    the packages in `trust`.
+    The checkpoint may name only modules and data modules of qtorch, torch.nn, TorchQuantum, and
+    anything in the packages in `trust`.
     """
     content = read(path)
     config = content["qtorch"]["config"]
-    _check_targets([config["model"], config["data"]], (*TRUSTED, *trust))
+    _check_targets([config["model"], config["data"]], trust)
     with isolate_rng():
         task = build_task(config)
     task.load_state_dict(content["state_dict"])
-    data = build(config["data"]) if config["data"] else None
+    data = build_data(config["data"])
     if data is not None and (state := content.get(type(data).__qualname__)):
         data.load_state_dict(state)
     return task.eval(), data
@@ -116,14 +144,17 @@ def load(path: str | Path, trust: Sequence[str] = ()) -> tuple[Any, Any]:
 def _check_targets(node: Any, trusted: Sequence[str]) -> None:
     if isinstance(node, dict) and "_target_" in node:
         name = str(node["_target_"])
-        if not _within(name, trusted):
+        if not _within(name, (*TRUSTED, *trusted)):
             raise ValueError(
                 f"the checkpoint asks to build {name!r}; if that code is yours, allow it with "
                 f"--trust {name.partition('.')[0]}"
             )
         target = _locate(name)
+        home = str(getattr(target, "__module__", None))
         is_module = isinstance(target, type) and issubclass(target, nn.Module | LightningDataModule)
-        if not (is_module and _within(target.__module__, trusted)):
+        if not (
+            _within(home, trusted) or target is from_qasm or (is_module and _within(home, TRUSTED))
+        ):
             raise ValueError(f"the checkpoint asks to call {name!r}, which is not a module class")
     if isinstance(node, dict | list | tuple):
         for child in node.values() if isinstance(node, dict) else node:

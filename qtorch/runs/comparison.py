@@ -15,6 +15,7 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.utils import JobStatus
+from hydra.errors import ConfigCompositionException
 from omegaconf import DictConfig
 
 from qtorch.files import write_atomically
@@ -42,7 +43,8 @@ def compare(master: DictConfig, arguments: list[str], launcher: Any, validate: A
         config, _ = job.prepare(master)
         index_file = root / report.INDEX
         index = _plan(config, arguments)
-        validate([_merge(model["overrides"], arguments) for model in index["models"]])
+        _check_arguments(index["models"], arguments, validate)
+        direction(config["metric"], config)
         with folders.claim(root, config):
             if index_file.exists():
                 index = folders.read_versioned(index_file)
@@ -58,6 +60,21 @@ def compare(master: DictConfig, arguments: list[str], launcher: Any, validate: A
     runs = [RunFolder(root / name) for model in index["models"] for name in model["runs"]]
     if failed := sum(not run.finished for run in runs):
         sys.exit(f"error: {failed} of {len(runs)} runs failed; the report says why")
+
+
+def _check_arguments(models: list[dict[str, Any]], arguments: list[str], validate: Any) -> None:
+    """An override of a key that only some models have applies to those. All others are typos."""
+    for model in models:
+        model["skipped"] = []
+        while True:
+            try:
+                validate([_overrides(model, {}, arguments)])
+                break
+            except ConfigCompositionException as error:
+                lacking = [a for a in arguments if f"Could not override '{_key(a)}'" in str(error)]
+                model["skipped"] += lacking
+                if not lacking or all(lacking[0] in other.get("skipped", ()) for other in models):
+                    raise
 
 
 def _key(override: str) -> str:
@@ -127,7 +144,8 @@ def _plan(config: Config, arguments: list[str]) -> dict[str, Any]:
 
 def _overrides(model: dict[str, Any], point: search.Point, arguments: list[str]) -> list[str]:
     settings = [_setting(key, value) for key, value in point.items()]
-    return _merge(["trainer.enable_progress_bar=false"], model["overrides"], settings, arguments)
+    own = [argument for argument in arguments if argument not in model.get("skipped", ())]
+    return _merge(["trainer.enable_progress_bar=false"], model["overrides"], settings, own)
 
 
 def _tune(
@@ -135,6 +153,8 @@ def _tune(
 ) -> None:
     """A choice, once made, stands: the final runs depend on it."""
     undecided = [model for model in models if model["chosen"] is None]
+    objective = config["objective"]
+    pick = max if undecided and direction(objective, config) == "max" else min
     shortened = [
         o for o in config["comparison"]["trial_overrides"] if _key(o) not in map(_key, arguments)
     ]
@@ -146,8 +166,6 @@ def _tune(
             for name, point in model["trials"].items()
         }
     )
-    objective = config["objective"]
-    pick = max if direction(objective, config) == "max" else min
     for model in undecided:
         runs = {name: RunFolder(root / name) for name in model["trials"]}
         scores = {name: run.metrics()[objective] for name, run in runs.items() if run.finished}

@@ -49,7 +49,7 @@ def fit(
     findings = Findings()
     if config["test"] and hasattr(task, "findings"):
         with torch.no_grad():
-            findings = task.eval().findings(data)  # type: ignore[operator]
+            findings = task.to(trainer.strategy.root_device).eval().findings(data)  # type: ignore[operator]
     findings.metrics = metrics | {"seconds": history.seconds} | findings.metrics
     findings.curves = history.curves([config["objective"], config["metric"]]) | findings.curves
     return findings

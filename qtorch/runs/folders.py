@@ -67,7 +67,7 @@ def _differences(old: Any, new: Any, key: str = "") -> list[str]:
     if key in ("logger", "trainer.enable_progress_bar"):
         return []
     if not (isinstance(old, dict) and isinstance(new, dict)):
-        return [] if old == new else [key]
+        return [] if old == new or (old is None and new == []) else [key]
     names = dict.fromkeys([*old, *new])
     return [
         found

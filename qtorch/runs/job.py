@@ -26,8 +26,7 @@ def prepare(config: DictConfig) -> tuple[Config, Any]:
         config.pop("hydra", None)
         if "path" in config.data and config.data.path is not None:
             config.data.path = str(Path(config.data.path).expanduser().resolve())
-        node = _resolved(config.data)
-        data = checkpoints.build(node) if node else None
+        data = checkpoints.build_data(_resolved(config.data))
         if data is not None:
             data.prepare_data()
             data.setup("fit")

@@ -1,6 +1,7 @@
 """Search spaces: a Latin hypercube over ranges given in YAML.
 
 A range is `{log: [low, high]}`, `{linear: [low, high]}` or `{values: [...]}`.
+Whole-number bounds give whole numbers.
 """
 
 from typing import Any
@@ -26,6 +27,10 @@ def sample(space: Space, n_trials: int) -> list[Point]:
 
 def _value(key: str, options: dict[str, list[Any]], share: float) -> Any:
     match options:
+        case {"linear": [int(low), int(high)]} if high == low + 1:
+            raise ValueError(
+                f"the range of {key} holds two whole numbers; write [{low}.0, {high}.0]"
+            )
         case {"values": [_, *_] as values}:
             return values[round(share * (len(values) - 1))]
         case {"log": [low, high]} if 0 < low < high:

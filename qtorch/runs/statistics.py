@@ -1,11 +1,17 @@
 """95% intervals and verdicts."""
 
+import re
 from math import hypot, inf, isfinite, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
+
+_KNOWN = {
+    "maximise": "acc accuracy auc auroc f1 precision recall r2 bleu chrf valid".split(),
+    "minimise": "loss nll mse rmse mae error ece tvd excess free_energy solves".split(),
+}
 
 
 class Estimate(NamedTuple):
@@ -39,11 +45,20 @@ def paired_difference(by_seed: ArrayLike, by_sample: ArrayLike | None = None) ->
 
 
 def direction(metric: str, config: dict[str, Any]) -> str:
-    """Whether more ("max") or less ("min") of a metric is better."""
-    return "max" if metric.rpartition("/")[2] in config["maximise"] else "min"
+    """Whether more ("max") or less ("min") of a metric is better. A guess could pick the worst."""
+    name = re.sub(r"^(.*/|val_|test_)", "", metric)
+    for known in (config, _KNOWN):
+        for key in ("maximise", "minimise"):
+            if name in known.get(key, ()):
+                return key[:3]
+    raise ValueError(
+        f"is more or less of {metric} better? Add maximise=[{name}] or minimise=[{name}]"
+    )
 
 
 def verdict(difference: Estimate, better: str) -> str:
-    if not abs(difference.mean) > difference.margin:
+    if not (isfinite(difference.mean) and isfinite(difference.margin)):
+        return "not finite"
+    if abs(difference.mean) <= difference.margin:
         return "no measurable difference"
     return "better" if (difference.mean > 0) == (better == "max") else "worse"

@@ -122,6 +122,7 @@ class Summary:
             "better": "{model} is better than {against}",
             "worse": "{model} is worse than {against}",
             "no measurable difference": "no measurable difference between {model} and {against}",
+            "not finite": "{model} and {against} cannot be compared, as a value is not finite",
             "too few runs": "too few runs to compare {model} with {against}",
         }
         return [

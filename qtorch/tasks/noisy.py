@@ -31,7 +31,8 @@ class NoisySupervised(Supervised):
     ) -> None:
         super().__init__(net, **options)
         self.noise, self.shots, self.train_noisy = noise, shots, train_noisy
-        self.shot_counts, self.strengths = shot_counts, strengths
+        self.shot_counts = shot_counts
+        self.strengths = [s for s in strengths if s * max(noise.values(), default=0) <= 1]
         self.train()
 
     def train(self, mode: bool = True) -> "NoisySupervised":

@@ -33,7 +33,7 @@ class Supervised(Task):
         self.net, self.target_mean, self.target_scale = net, target_mean, target_scale
 
     def forward(self, x: Tensor) -> Tensor:
-        output = self.net(x)
+        output = self.net(x.to(self.dtype) if x.is_floating_point() else x)
         if (self.target_mean, self.target_scale) == (0.0, 1.0):
             return output
         return self.target_mean + self.target_scale * output.double()  # the mean may dwarf the rest
@@ -80,12 +80,14 @@ def _plot_predictions(output: Tensor, y: Tensor) -> Figure:
     figure = Figure(figsize=(4, 3.4), layout="constrained")
     axes = figure.subplots()
     if y.is_floating_point():
-        axes.scatter(y.flatten(), output.flatten(), s=8, alpha=0.6)
+        axes.scatter(y.flatten().numpy(), output.flatten().numpy(), s=8, alpha=0.6)
         axes.axline((float(y.mean()),) * 2, slope=1, color="grey", linewidth=1)
     else:
         n_classes = output.shape[1]
         counts = torch.bincount(y * n_classes + output.argmax(1), minlength=n_classes**2)
-        image = axes.imshow(counts.view(n_classes, n_classes).T, cmap="Blues", origin="lower")
+        image = axes.imshow(
+            counts.view(n_classes, -1).T.numpy(), cmap="Blues", vmin=0, origin="lower"
+        )
         figure.colorbar(image, label="samples")
         axes.locator_params(integer=True)
     axes.set(xlabel="true", ylabel="predicted")

@@ -57,6 +57,8 @@ def test_parameters_are_the_features_only_if_angles_are_affine():
     ]:
         layer = QuantumLayer(oracle.Script(lambda q, x, w, f=angle: q.ry(0, f(x))), 1)
         exported = circuits.to_qiskit(layer, x)
+        at_zero = circuits.to_qiskit(layer, 0 * x)
+        assert at_zero.circuit.parameters[0].name == name
         assert [parameter.name for parameter in exported.circuit.parameters] == [name]
         np.testing.assert_allclose(estimate(exported)[:, 0], angle(x).cos(), atol=1e-6)
 

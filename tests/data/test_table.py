@@ -41,6 +41,7 @@ VARIANTS = {
     "trailing separators": TEXT.replace("\n", ",,\n"),
     "full-width letters and a full stop": TEXT.replace("yes", "\uff59es.", 1),
     "empty column": CLEAN.assign(remarks="").to_csv(index=False),
+    "named row numbers": CLEAN.to_csv(index_label="Id"),
     "row numbers": CLEAN.to_csv(),
 }
 
@@ -68,6 +69,18 @@ def test_scaler_sees_only_the_training_split(tmp_path):
     assert found["test"][1].tolist().count(1) == 3
 
 
+def test_new_rows_are_read_like_the_training_file(tmp_path):
+    frame = CLEAN[["price", "label"]].assign(gene=["AA", "Aa", "aa"] * 10)
+    path = saved(tmp_path, frame.to_csv(index=False, sep=";", decimal=","))
+    table = Table(path, "label", keep_case=True)
+    table.setup()
+    rows = table.read_inputs(saved(tmp_path, "price;gene\n1.500;Aa\n", "new.csv"))
+    unscaled = rows.double() * torch.tensor(table.schema["scale"]) + torch.tensor(
+        table.schema["mean"]
+    )
+    assert_close(unscaled.float(), torch.tensor([[1500.0, 0, 1, 0]]), atol=1e-3, rtol=0)
+
+
 def with_cell(row, column, value):
     frame = CLEAN.astype(object)
     frame.loc[row, column] = value
@@ -82,6 +95,8 @@ def with_cell(row, column, value):
         (with_cell(4, "width", "0,5"), "row 7, column 'width': '0,5' is not a number"),
         (with_cell(4, "width", "1e999"), "row 7, column 'width'.*not finite"),
         (with_cell(0, "label", "N/A"), "row 3, column 'label'.*is missing"),
+        (with_cell(0, "label", "NA"), "row 3, column 'label'.*is missing"),
+        (CLEAN.assign(gene=["AA", "Aa", "aa"] * 10).to_csv(), "'gene'.*data.keep_case"),
         (TEXT.replace('"dark, blue"', "dark, blue"), "row 4: 5 cells under a header of 4"),
         (TEXT.replace("label", "class"), r"no column 'label'; its columns are \['width'"),
         (TEXT.replace("price", "Width"), "two columns named 'width'"),

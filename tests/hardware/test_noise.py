@@ -113,6 +113,17 @@ def test_recomputing_in_chunks_changes_nothing(monkeypatch):
     assert_close(torch.autograd.grad(layer(x).sum(), x)[0], torch.zeros(5, 3))
 
 
+def test_trained_strength_stays_a_probability():
+    noise = Noise(nn.Parameter(torch.tensor(0.01)))
+    layer = QuantumLayer(circuits.AngleEncoding(1), 1, noise=noise)
+    optimizer = torch.optim.Adam(layer.parameters(), 0.01, maximize=True)
+    for _ in range(5):
+        output = layer(torch.zeros(1))
+        output.backward()
+        optimizer.step()
+    assert output.item() == 1
+
+
 def test_wide_circuits():
     x = torch.randn(2, 40)
     separable = QuantumLayer(circuits.AngleEncoding(40), 40, noise=Noise(amplitude_damping=0.25))

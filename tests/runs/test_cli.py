@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 from qtorch.runs import cli
 from tests.experiments import command, train
+from tests.runs.user_code import Reshuffled
 
 ROOT = Path(__file__).parents[2]
 EXPERIMENTS = sorted(path.stem for path in (cli.CONFIG_DIR / "experiment").glob("*.yaml"))
@@ -87,6 +88,24 @@ def test_users_own_experiment_and_circuit(tmp_path, capsys):
     capsys.readouterr()
     command("evaluate", checkpoint, "--trust", "tests")
     assert json.loads(capsys.readouterr().out)["test/acc"] == pytest.approx(metrics["test/acc"])
+
+
+def test_users_module_with_live_arguments_and_its_own_random_split(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "mine.yaml").write_text("_target_: tests.runs.user_code.Reshuffled")
+    options = ["--config-dir", tmp_path, "data=mine", QUICK, "trainer.precision=64-true"]
+    options.append("model._target_=tests.runs.user_code.SavesEverything")
+    Reshuffled.drawn.clear()
+    for seed in (0, 1):
+        train(tmp_path / str(seed), *options, f"seed={seed}")
+    assert len(Reshuffled.drawn) > 2 > len(set(Reshuffled.drawn))
+
+
+def test_override_reaches_the_models_that_have_its_key(tmp_path):
+    options = ["-m", QUICK, "comparison.trials=0", "comparison.seeds=1"]
+    train(tmp_path, *options, "model.net.measure=z")
+    assert "measure: z" in (tmp_path / "1-hybrid" / "seed0" / "config.yaml").read_text()
+    assert (tmp_path / "results.csv").read_text().count('"finished"') == 3
 
 
 def test_two_processes_match_one(tmp_path):

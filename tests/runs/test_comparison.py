@@ -8,7 +8,7 @@ import yaml
 from scipy import stats
 
 from qtorch.runs import search
-from qtorch.runs.statistics import Estimate, estimate, paired_difference, verdict
+from qtorch.runs.statistics import Estimate, direction, estimate, paired_difference, verdict
 from qtorch.tasks import Curve, Findings, Study
 from tests.experiments import command, train
 
@@ -124,6 +124,14 @@ def test_one_lucky_test_sample_is_no_verdict():
     by_seed, by_sample = [0.01] * 3, [1.0] + [0.0] * 99
     assert verdict(paired_difference(by_seed, by_sample), "max") == "no measurable difference"
     assert [verdict(Estimate(0.2, 0.1), d) for d in ("max", "min")] == ["better", "worse"]
+
+
+def test_direction_of_a_metric_is_never_guessed():
+    assert [direction(name, {}) for name in ("val_accuracy", "val/loss")] == ["max", "min"]
+    assert direction("val/regret", {"minimise": ["regret"]}) == "min"
+    with pytest.raises(ValueError, match=r"maximise=\[regret\]"):
+        direction("val/regret", {})
+    assert verdict(paired_difference([np.inf, 0]), "min") == "not finite"
 
 
 def test_search_covers_each_range_with_its_ends():

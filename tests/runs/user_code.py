@@ -2,11 +2,13 @@
 
 import os
 import signal
+from typing import ClassVar
 
 import torch
 from lightning import Callback
 from torch import nn
 
+from qtorch.data import Digits
 from qtorch.tasks import Supervised
 
 
@@ -36,6 +38,20 @@ class Troubled(Supervised):
         if kind == "KILL_WHILE_SAVING":
             os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
         return loss * torch.nan if kind == "nan" else loss
+
+
+class SavesEverything(Supervised):
+    def __init__(self, net, **options):
+        super().__init__(net, **options)
+        self.hparams["net"] = net
+
+
+class Reshuffled(Digits):
+    drawn: ClassVar = []
+
+    def setup(self, stage=None):
+        self.drawn.append(torch.rand(()).item())
+        super().setup(stage)
 
 
 class SaveGradients(Callback):

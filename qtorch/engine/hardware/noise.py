@@ -21,7 +21,7 @@ class Noise(nn.Module):
             up to 10 interacting wires, or whenever trajectories cannot serve.
         trajectories: how many to average per sample.
 
-    A probability given as a scalar `nn.Parameter` is trained with the layer.
+    A probability given as a scalar `nn.Parameter` is trained with the layer, within [0, 1].
     """
 
     def __init__(
@@ -42,15 +42,16 @@ class Noise(nn.Module):
         self.depolarizing, self.dephasing = depolarizing, dephasing
         self.amplitude_damping, self.readout = amplitude_damping, readout
         self.method, self.trajectories = method, trajectories
-        self.check()
+        self.check(project=False)
 
-    def check(self) -> None:
+    def check(self, project: bool = True) -> None:
+        """With `project`, first undo an optimiser's step across the edge of [0, 1]."""
         for name in CHANNELS:
             value = getattr(self, name)
             if isinstance(value, Tensor):
                 if not isinstance(value, nn.Parameter) or value.dim():
                     raise TypeError(f"{name} must be a number or a scalar nn.Parameter")
-                value = value.item()
+                value = (value.data.clamp_(0, 1) if project else value).item()
             if not 0 <= value <= 1:
                 raise ValueError(f"{name} is a probability and must lie in [0, 1], got {value}")
 

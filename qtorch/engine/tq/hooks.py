@@ -46,6 +46,10 @@ class QuantumRecorder(Recorder, tq.QuantumDevice):
     def __setattr__(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)  # `states` is a property here, not a buffer
 
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        """Copies leave the tape behind. A device that a model was built with is made afresh."""
+        return (tq.QuantumDevice, (self.n_wires,)) if self._buffers else (type(None), ())
+
     def __repr__(self) -> str:
         return f"QuantumRecorder(n_wires={self.n_wires})"
 
@@ -82,6 +86,8 @@ class _Scope:
     def give_back(self) -> None:
         """Devices that outlive the call become TorchQuantum's again, holding their final state."""
         states = []
+        # A mixed state fits no TorchQuantum device, so after a reset it stays a recorder.
+        self.borrowed = [device for device in self.borrowed if not device.tape.n_discarded]
         try:
             states = [device.states.to(torch.complex64) for device in self.borrowed]
         finally:
