@@ -11,7 +11,7 @@ description: >-
 
 sizes:
   default: {epochs: 14, trial_epochs: 2}
-  full: {epochs: 40, trial_epochs: 10}
+  full: {epochs: 42, trial_epochs: 10}
 
 data:
   batch_size: 512
@@ -21,7 +21,7 @@ model:
 
 trainer:
   max_epochs: ${sizes.${budget.name}.epochs}
-  check_val_every_n_epoch: 2
+  check_val_every_n_epoch: 7 # validating a posterior runs 64 networks
 
 # Ranges for the nets that have no posterior.
 point_estimate:
@@ -33,17 +33,17 @@ comparison:
   trial_overrides: ["trainer.max_epochs=${sizes.${budget.name}.trial_epochs}"]
   columns: [test/acc, test/nll, test/ece, test/auroc]
   space:
-    model.lr: {log: [0.03, 0.24]}
-    model.kl_weight: {log: [0.015, 0.06]}
+    model.lr: {log: [0.04, 0.2]}
+    model.kl_weight: {log: [0.02, 0.06]}
   models:
     Born: {}
     Markov: {overrides: [model.net.weights=markov], baseline: true}
     Bernoulli: {overrides: [model.net.weights=bernoulli], baseline: true}
     straight-through:
-      overrides: [model.net.weights=straight_through]
+      overrides: [model.net.weights=straight_through, trainer.check_val_every_n_epoch=1]
       space: ${point_estimate}
       baseline: true
     real-valued:
-      overrides: [model.net.weights=real]
+      overrides: [model.net.weights=real, trainer.check_val_every_n_epoch=1]
       space: ${point_estimate}
       baseline: true

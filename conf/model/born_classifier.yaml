@@ -2,7 +2,7 @@ _target_: qtorch.tasks.born.classifier.BayesianClassifier
 lr: 0.08
 weight_decay: 0.0
 kl_weight: 0.03
-samples: 32 # networks averaged in a prediction
+samples: 64 # networks averaged in a prediction
 held_out: [] # classes that a twin network never sees
 twin_steps: 200
 net:
