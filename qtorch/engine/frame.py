@@ -105,7 +105,10 @@ def to_blocks(operations: Iterable[Operation], frame: Frame, keep_phase: bool) -
         if isinstance(operation, Cnot):
             frame.cnot(operation.control, operation.target)
             continue
-        for block in _without_few_controls(_in_frame(operation, frame)):
+        whole = _in_frame(operation, frame)
+        # The phase that completes a Toffoli gate is cheaper on the quarter of the rows that it has.
+        completes = len(whole.controls) > 1 and blocks and blocks[-1].controls == whole.controls
+        for block in [whole] if completes else _without_few_controls(whole):
             if not global_phase.absorb(block):
                 _fuse(blocks, block)
     return [block for block in blocks + [global_phase] * keep_phase if block.rotations]

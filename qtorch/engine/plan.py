@@ -78,8 +78,12 @@ class Shear:
     def __init__(self, pairs: set[int], n_wires: int, wanted_bits: int) -> None:
         rng = random.Random(0)
         for n_bits in range(wanted_bits, -1, -1):
-            for _ in range(32):
-                self.shifts = [rng.getrandbits(n_wires - n_bits) << n_bits for _ in range(n_bits)]
+            high = range(n_bits, n_wires)
+            for attempt in range(48):  # sparse shifts first: they leave most controls lane-free
+                weight = min(1 + attempt // 8, len(high))
+                self.shifts = [
+                    sum(1 << bit for bit in rng.sample(high, weight)) for _ in range(n_bits)
+                ]
                 if not any(self.pair(low) in pairs for low in range(1, 1 << n_bits)):
                     return
 

@@ -3,9 +3,10 @@ training step (forward, and gradients of inputs and weights) or inference, in fl
 
 qtorch runs each circuit as a user would, through `QuantumLayer` or `accelerate`. The peers get the
 resolved gate list and ready-made angles, and their outputs must agree with qtorch's.
-TensorCircuit-NG runs under `jax.jit` with no bridge to torch, and is left out above 450 gates,
-where compiling takes minutes. Qulacs runs where the batch is at most 32 and the readout is Paulis,
-and differentiates only their sum.
+TensorCircuit-NG runs under `jax.jit` with no bridge to torch. Each case takes it up to minutes to
+compile, so it runs only up to 6 wires and 450 gates; in the `layer` suite it is still the fastest
+peer at 8 wires, so ratios near that width are optimistic. Qulacs runs where the batch is at most 32
+and the readout is Paulis, and differentiates only their sum.
 """
 
 from collections.abc import Callable
@@ -21,7 +22,7 @@ from qtorch import QuantumLayer, accelerate, circuits
 from scripts.benchmarks import _peers
 from scripts.benchmarks.harness import Case, Step
 
-MAX_GATES_FOR_JAX = 450
+MAX_WIRES_FOR_JAX, MAX_GATES_FOR_JAX = 6, 450
 
 
 class Repeated(nn.Module):
@@ -154,7 +155,7 @@ def _case(name: str, n_wires: int, batch: int, readout: str, mode: str, device: 
     model = accelerate(Whole(layer.circuit, n_wires)) if "accelerate" in mode else layer
     program, inputs = layer.resolve(x)
     peers = {"FlagQuantum": _peers.flagquantum}
-    if len(program.steps) <= MAX_GATES_FOR_JAX:
+    if n_wires <= MAX_WIRES_FOR_JAX and len(program.steps) <= MAX_GATES_FOR_JAX:
         peers["TensorCircuit-NG"] = _peers.tensorcircuit
     if batch <= 32 and readout != "probs" and name != "amplitudes" and device == "cpu":
         peers["Qulacs"] = _peers.qulacs

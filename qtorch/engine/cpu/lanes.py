@@ -1,7 +1,4 @@
-"""A Numba value type for a SIMD vector of 8 floats, with the few operations kernels need.
-
-Numba's disk cache does not notice edits to this file: after one, touch the files that use it.
-"""
+"""A Numba value type for a SIMD vector of 8 floats, with the few operations kernels need."""
 
 import operator
 from collections.abc import Callable
@@ -147,6 +144,14 @@ def shuffle(_: Any, value: Any, mask: Any) -> Any:
 def parity(_: Any, mask: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
         return builder.and_(builder.ctpop(args[0]), args[0].type(1))
+
+    return types.intp(types.intp), emit
+
+
+@intrinsic
+def trailing_zeros(_: Any, number: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(1))
 
     return types.intp(types.intp), emit
 

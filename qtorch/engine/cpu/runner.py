@@ -4,16 +4,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from qtorch.engine.cpu import kernels, threads, transfer
 from qtorch.engine.cpu.buffers import Buffers
+from qtorch.engine.cpu.compiling import Array
 from qtorch.engine.cpu.lanes import LANE_BITS, LANES
+from qtorch.engine.cpu.rows import Job
 from qtorch.engine.plan import Plan, Tables, make_plan
 from qtorch.engine.segment import Segment
-
-Array = NDArray[Any]
 
 TILE_BITS = 12  # float32 tiles of the state and its adjoint fill a 512 KiB second-level cache
 MIN_TILE_BITS = 7
@@ -44,7 +43,7 @@ class CpuRun:
         n_blocks, tile_rows = len(segment.blocks), plan.tables.offsets.shape[1]
         workers, parts = _divide(groups, rows, n_blocks + len(segment.terms))
         psi = self.buffers.take((groups, rows, 2, LANES), dtype, zero=True)
-        self.job = kernels.Job(
+        self.job = Job(
             psi=psi,
             adjoint=psi,  # psi stands in for what only the backward pass needs
             cos=np.cos(half, out=cos),
@@ -55,7 +54,7 @@ class CpuRun:
             tiles=self.buffers.take((workers, 3 * tile_rows, 2, LANES), dtype, zero=False),
             quaternions=np.empty((workers, n_blocks, 4, LANES), dtype),
             torques=np.zeros((workers, n_blocks, 3, LANES)),
-            integers=np.empty((workers, max(64, tile_rows)), np.int64),
+            integers=np.empty((workers, max(128, tile_rows)), np.int64),
             n_shared=n_shared,
             n_own=n_own,
             sample_bits=self.sample_bits,
@@ -124,7 +123,7 @@ class CpuRun:
         transfer.move_amplitudes(self.job.psi, target, samples, addresses, self.sample_bits, mode)
 
 
-def _launch(serial: Any, threaded: Any, tables: Tables, job: kernels.Job, *stages: int) -> None:
+def _launch(serial: Any, threaded: Any, tables: Tables, job: Job, *stages: int) -> None:
     threads.share(
         job.workers,
         lambda worker: serial(tables, job, worker, *stages),

@@ -3,16 +3,12 @@
 They index flat memory, which spares every access the test for a negative index.
 """
 
-from typing import Any
-
 import numba
-from numpy.typing import NDArray
 
-from qtorch.engine.cpu.kernels import inline, kernel
+from qtorch.engine.cpu.compiling import Array, inline, kernel
 from qtorch.engine.cpu.lanes import LANE_BITS, LANES, peek, poke, store
 from qtorch.engine.plan import Table
 
-Array = NDArray[Any]
 READ_STATE, WRITE_STATE, READ_PROBS, SEED_PROBS = range(4)
 
 

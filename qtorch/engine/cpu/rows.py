@@ -1,0 +1,98 @@
+"""What the kernels share: the job, and arithmetic on rows.
+
+A state is an array (groups, rows, 2, LANES): real and imaginary parts of one row lie together.
+A lane's number holds `sample_bits` bits of the sample's index and, above them, the lowest bits of
+the amplitude's address.
+"""
+
+from typing import Any, NamedTuple
+
+from qtorch.engine.cpu.compiling import Array, inline
+from qtorch.engine.cpu.lanes import LANES, load, parity, select, shuffle, store
+from qtorch.engine.plan import Table
+
+Vector = Any  # a `Lanes` value
+Pair = tuple[Vector, Vector]  # real and imaginary part
+ALL_LANES = (1 << LANES) - 1
+
+
+class Job(NamedTuple):
+    psi: Array
+    adjoint: Array  # like psi, or one state per worker
+    cos: Array  # of half angles, (rows, LANES): shared angles, then each group's own
+    sin: Array
+    readings: Array  # (parts, groups, outputs, LANES): expectations, or their cotangents
+    shared_gradients: Array  # (workers, shared angles, LANES)
+    own_gradients: Array  # (parts, groups, per-sample angles, LANES)
+    tiles: Array  # scratch, (workers, 3 * rows per tile, 2, LANES): psi, adjoint, phases
+    quaternions: Array  # scratch, (workers, blocks, 4, LANES)
+    torques: Array  # scratch, (workers, blocks, 3, LANES)
+    integers: Table  # scratch, (workers, at least 128 and rows per tile)
+    n_shared: int
+    n_own: int
+    sample_bits: int
+    workers: int
+    parts: int  # 1 if a worker has whole groups, else all workers share each state
+
+
+@inline()
+def get(state: Array, row: int) -> Pair:
+    return load(state, 2 * row), load(state, 2 * row + 1)
+
+
+@inline()
+def put(state: Array, row: int, value: Pair) -> None:
+    store(state, 2 * row, value[0])
+    store(state, 2 * row + 1, value[1])
+
+
+@inline()
+def shuffled(value: Pair, address: int, sample_bits: int) -> Pair:
+    """Undo the address's lane bits, so that lane 0 holds the address itself."""
+    mask = address << sample_bits & LANES - 1
+    return (shuffle(value[0], mask), shuffle(value[1], mask)) if mask else value
+
+
+@inline()
+def where(lanes: int, new: Pair, old: Pair) -> Pair:
+    return select(lanes, new[0], old[0]), select(lanes, new[1], old[1])
+
+
+@inline()
+def times(a: Pair, b: Pair) -> Pair:
+    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+
+
+@inline()
+def dot(a: Pair, b: Pair) -> Vector:
+    """Re(conj(a) b)."""
+    return a[0] * b[0] + a[1] * b[1]
+
+
+@inline()
+def cross(a: Pair, b: Pair) -> Vector:
+    """Im(conj(a) b)."""
+    return a[0] * b[1] - a[1] * b[0]
+
+
+@inline()
+def odd_lanes(mask: int, base: int, sample_bits: int) -> int:
+    """Bit l is the parity of `mask` with lane l's address in the row at `base`."""
+    low = mask << sample_bits
+    lanes = 0xAA * (low & 1) ^ 0xCC * (low >> 1 & 1) ^ 0xF0 * (low >> 2 & 1)
+    return lanes ^ -parity(mask & base)
+
+
+@inline()
+def negate(lanes: int, value: Vector) -> Vector:
+    return select(lanes, value * -1.0, value)
+
+
+@inline()
+def share(count: int, part: int, parts: int) -> range:
+    return range(count * part // parts, count * (part + 1) // parts)
+
+
+@inline()
+def adjoint_slot(job: Job, worker: int, group: int) -> int:
+    return group if len(job.adjoint) == len(job.psi) else worker
