@@ -99,6 +99,94 @@ comparison:
     Transformer equal parameters, 3 qubits:
       <<: *transformer
       overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=transformer, model.net.width=parameters]
+    HMM 128:
+      <<: *hmm
+      budget: full
+      overrides: [model=outcome_baseline, model.net.kind=hmm, model.net.width=128]
+    LSTM 128:
+      <<: *lstm
+      budget: full
+      overrides: [model=outcome_baseline, model.net.kind=lstm, model.net.width=128]
+    GRU 128:
+      <<: *gru
+      budget: full
+      overrides: [model=outcome_baseline, model.net.kind=gru, model.net.width=128]
+    orthogonal 128:
+      <<: *orthogonal
+      budget: full
+      overrides: [model=outcome_baseline, model.net.kind=orthogonal, model.net.width=128]
+    Transformer 128:
+      <<: *transformer
+      budget: full
+      overrides: [model=outcome_baseline, model.net.kind=transformer, model.net.width=128]
+    quantum, 4 qubits:
+      family: quantum
+      budget: full
+      overrides: [data=pauli_4, model=quantum_rnn]
+    enhanced HMM 2, 4 qubits:
+      family: enhanced HMM
+      budget: full
+      overrides: [data=pauli_4, model=enhanced_hmm, model.net.n_states=2]
+    HMM 128, 3 qubits:
+      <<: *hmm
+      budget: full
+      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=hmm, model.net.width=128]
+    HMM equal memory, 4 qubits:
+      <<: *hmm
+      budget: full
+      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=hmm, model.net.width=memory]
+    HMM 128, 4 qubits:
+      <<: *hmm
+      budget: full
+      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=hmm, model.net.width=128]
+    LSTM 128, 3 qubits:
+      <<: *lstm
+      budget: full
+      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=lstm, model.net.width=128]
+    LSTM equal memory, 4 qubits:
+      <<: *lstm
+      budget: full
+      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=lstm, model.net.width=memory]
+    LSTM 128, 4 qubits:
+      <<: *lstm
+      budget: full
+      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=lstm, model.net.width=128]
+    GRU 128, 3 qubits:
+      <<: *gru
+      budget: full
+      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=gru, model.net.width=128]
+    GRU equal memory, 4 qubits:
+      <<: *gru
+      budget: full
+      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=gru, model.net.width=memory]
+    GRU 128, 4 qubits:
+      <<: *gru
+      budget: full
+      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=gru, model.net.width=128]
+    orthogonal 128, 3 qubits:
+      <<: *orthogonal
+      budget: full
+      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=orthogonal, model.net.width=128]
+    orthogonal equal memory, 4 qubits:
+      <<: *orthogonal
+      budget: full
+      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=orthogonal, model.net.width=memory]
+    orthogonal 128, 4 qubits:
+      <<: *orthogonal
+      budget: full
+      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=orthogonal, model.net.width=128]
+    Transformer 128, 3 qubits:
+      <<: *transformer
+      budget: full
+      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=transformer, model.net.width=128]
+    Transformer equal parameters, 4 qubits:
+      <<: *transformer
+      budget: full
+      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=transformer, model.net.width=parameters]
+    Transformer 128, 4 qubits:
+      <<: *transformer
+      budget: full
+      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=transformer, model.net.width=128]
   pairs: # those whose models are absent are skipped
     - ["quantum", "TorchQuantum circuit"]
     - ["quantum", "enhanced HMM 2"]
@@ -136,3 +224,8 @@ comparison:
     - ["quantum, 3 qubits", "Transformer 128, 3 qubits"]
     - ["quantum, 4 qubits", "Transformer equal parameters, 4 qubits"]
     - ["quantum, 4 qubits", "Transformer 128, 4 qubits"]
+    - ["quantum", "HMM 128"]
+    - ["quantum", "LSTM 128"]
+    - ["quantum", "GRU 128"]
+    - ["quantum", "orthogonal 128"]
+    - ["quantum", "Transformer 128"]

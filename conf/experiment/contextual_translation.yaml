@@ -36,3 +36,77 @@ comparison:
     GRU: {overrides: [model.net.kind=gru], baseline: true}
     orthogonal: {overrides: [model.net.kind=orthogonal], baseline: true}
     Transformer: {overrides: [model.net.kind=transformer], baseline: true}
+    contextual 10:
+      family: contextual
+      budget: full
+      overrides: [model.net.kind=contextual, model.net.width=10]
+    Gaussian 10:
+      family: Gaussian
+      baseline: true
+      budget: full
+      overrides: [model.net.kind=gaussian, model.net.width=10]
+    LSTM 10:
+      family: LSTM
+      baseline: true
+      budget: full
+      overrides: [model.net.kind=lstm, model.net.width=10]
+    GRU 10:
+      family: GRU
+      baseline: true
+      budget: full
+      overrides: [model.net.kind=gru, model.net.width=10]
+    orthogonal 10:
+      family: orthogonal
+      baseline: true
+      budget: full
+      overrides: [model.net.kind=orthogonal, model.net.width=10]
+    Transformer 10:
+      family: Transformer
+      baseline: true
+      budget: full
+      overrides: [model.net.kind=transformer, model.net.width=10]
+    contextual 18:
+      family: contextual
+      budget: full
+      overrides: [model.net.kind=contextual, model.net.width=18]
+    Gaussian 18:
+      family: Gaussian
+      baseline: true
+      budget: full
+      overrides: [model.net.kind=gaussian, model.net.width=18]
+    LSTM 18:
+      family: LSTM
+      baseline: true
+      budget: full
+      overrides: [model.net.kind=lstm, model.net.width=18]
+    GRU 18:
+      family: GRU
+      baseline: true
+      budget: full
+      overrides: [model.net.kind=gru, model.net.width=18]
+    orthogonal 18:
+      family: orthogonal
+      baseline: true
+      budget: full
+      overrides: [model.net.kind=orthogonal, model.net.width=18]
+    Transformer 18:
+      family: Transformer
+      baseline: true
+      budget: full
+      overrides: [model.net.kind=transformer, model.net.width=18]
+  pairs: # those whose models are absent are skipped
+    - [contextual 10, Gaussian 10]
+    - [contextual 10, LSTM 10]
+    - [contextual 10, GRU 10]
+    - [contextual 10, orthogonal 10]
+    - [contextual 10, Transformer 10]
+    - [contextual 18, Gaussian 18]
+    - [contextual 18, LSTM 18]
+    - [contextual 18, GRU 18]
+    - [contextual 18, orthogonal 18]
+    - [contextual 18, Transformer 18]
+    - [contextual, Gaussian]
+    - [contextual, LSTM]
+    - [contextual, GRU]
+    - [contextual, orthogonal]
+    - [contextual, Transformer]

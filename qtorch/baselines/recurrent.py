@@ -23,7 +23,7 @@ class OrthogonalRNN(nn.Module):
         super().__init__()
         self.hidden_size = self.memory = hidden_size
         self.inject = nn.Linear(input_size, hidden_size, bias=False)
-        self.rotate = orthogonal(nn.Linear(hidden_size, hidden_size, bias=False))
+        self.rotate: Any = orthogonal(nn.Linear(hidden_size, hidden_size, bias=False))
         self.bias = nn.Parameter(torch.zeros(hidden_size))
 
     def forward(

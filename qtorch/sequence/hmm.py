@@ -62,7 +62,8 @@ class MarkovModel(nn.Module):
         """Outcomes for the inputs x or, if the model takes none, of the shape x."""
         given = isinstance(x, Sequences)
         self._check_conditioning(given)
-        inputs: Any = x if given else self.start.new_zeros(tuple(x), dtype=torch.int64)
+        inputs: Any = x
+        inputs = inputs if given else self.start.new_zeros(tuple(inputs), dtype=torch.int64)
         layout = Layout("x", inputs, 0, True, lengths)
         tokens = layout.tokens(self.n_tables)
         following = nn.functional.pad(layout.blank(tokens, -1)[:, 1:], (0, 1), value=-1)

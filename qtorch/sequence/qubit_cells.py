@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from qtorch.circuits.parts import Device
+from qtorch.layer import QuantumLayer
 from qtorch.sequence.distributions import unit_vectors
 from qtorch.sequence.recurrent import Cell, last_steps
 from qtorch.sequence.scans import chains
@@ -61,51 +63,41 @@ class MeasuredCell(QubitCell):
         )
 
 
+class _Load(nn.Module):
+    def forward(self, qdev: Device, x: Tensor) -> None:
+        qdev.set_states(x)
+
+
 class ExpectationCell(QubitCell):
     """Real features in, the Bloch vector of each memory qubit out."""
 
     def __init__(self, unitary: nn.Module, n_wires: int, kind: str) -> None:
         super().__init__(unitary, n_wires, is_pure=kind == "projective")
         self.hidden_size = 3 * n_wires
+        self.bloch = QuantumLayer(_Load(), n_wires, "bloch")
 
     def forward(self, x: Tensor, lengths: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Rounding moves the norm a little at each step, so results are divided by it."""
         if self.is_pure:
-            psi = self.unitary.evolve(x, torch.complex(*state.chunk(2, 1)))
-            states = torch.cat([psi.real, psi.imag], -1)
-            return self.bloch_vectors(states), last_steps(states, lengths)
+            states = self.unitary.evolve(x, torch.complex(*state.chunk(2, 1)))
+            norms = torch.view_as_real(states).square().sum((2, 3))[..., None]
+            last = last_steps(states, lengths)
+            final = torch.cat([last.real, last.imag], 1) * last_steps(norms, lengths).rsqrt()
+            return self.bloch(states).flatten(2) / norms, final
         columns = self.unitary.columns(x.flatten(0, 1), self.dim)
         kraus = columns.unflatten(1, (-1, self.dim)).unflatten(0, x.shape[:2])
         rho, steps = chains.to_hermitian(state, self.dim), []
         for operators in kraus.unbind(1):
             steps.append(rho := apply_kraus(operators, rho))
         states = chains.from_hermitian(torch.stack(steps, 1))
-        states = states / states[..., :: self.dim + 1].sum(-1, keepdim=True)  # rounding adds up
-        paulis = chains.from_hermitian(self._paulis(states))  # Tr(rho P) is their dot product
-        return states @ paulis.T, last_steps(states, lengths)
-
-    def _bits(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        """For each wire and basis state: the state with that bit flipped, and the bit's sign."""
-        index = torch.arange(self.dim, device=like.device)
-        masks = 1 << torch.arange(self.n_wires - 1, -1, -1, device=like.device)[:, None]
-        return index ^ masks, 1 - 2 * (index & masks > 0).to(like.dtype)
+        states = states / states[..., :: self.dim + 1].sum(-1, keepdim=True)
+        return states @ self._paulis(states).T, last_steps(states, lengths)
 
     def _paulis(self, like: Tensor) -> Tensor:
-        flipped, signs = self._bits(like)
-        x = torch.eye(self.dim, dtype=like.dtype, device=like.device)[flipped]
-        zero = torch.zeros_like(x)
-        real = torch.stack([x, zero, signs.diag_embed()], 1)
-        imaginary = torch.stack([zero, -signs[..., None] * x, zero], 1)
-        return torch.complex(real, imaginary).flatten(0, 1)
-
-    def bloch_vectors(self, states: Tensor) -> Tensor:
-        flipped, signs = self._bits(states)
-        # With time and batch last, every operation below runs over long contiguous rows.
-        real, imaginary = states.flatten(0, 1).T.contiguous().chunk(2)
-        weights = real * real + imaginary * imaginary
-        features = []
-        for partner, sign, z in zip(flipped, signs, signs @ weights, strict=True):
-            other_real = real.index_select(0, partner)
-            x = (real * other_real + imaginary * imaginary.index_select(0, partner)).sum(0)
-            features += [x, -2 * sign @ (imaginary * other_real), z]
-        bloch = torch.stack(features) / weights.sum(0)  # rounding adds up
-        return bloch.T.unflatten(0, states.shape[:2])
+        """X, Y and Z of each wire, stored as states are: Tr(rho P) is then a dot product."""
+        index = torch.arange(self.dim, device=like.device)
+        masks = 1 << torch.arange(self.n_wires - 1, -1, -1, device=like.device)[:, None]
+        signs = 1 - 2 * (index & masks > 0).to(like.dtype)
+        flips = torch.eye(self.dim, dtype=like.dtype, device=like.device)[index ^ masks]
+        paulis = torch.stack([flips, -signs[..., None] * flips, signs.diag_embed()], 1)
+        return paulis.reshape(3 * self.n_wires, -1)

@@ -51,7 +51,8 @@ class Recurrent(nn.Module):
     ) -> tuple[Any, Tensor]:
         """The last layer's output at every step, zero past `lengths`, and the final state."""
         layout = Layout("x", x, 1, self.batch_first, lengths)
-        rows, finals = layout.rows, []
+        rows = layout.rows
+        finals: list[Tensor] = []
         if rows.shape[-1] != self.input_size or not rows.is_floating_point():
             raise ValueError(
                 f"x must have {self.input_size} real features per step, got {rows.shape[-1]} of "

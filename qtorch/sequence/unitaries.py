@@ -1,7 +1,7 @@
 """Unitaries that depend on a token or on real features: free ones, and those of a circuit.
 
 Each gives `columns(x, count)`, the first columns of U(x) as (rows, 2**n_wires, count).
-Those for real features also give `evolve(x, psi)`, the states after the steps of x (batch, time, d).
+Those for real features also give `evolve(x, psi)`: psi after each step of x (batch, time, d).
 """
 
 import inspect
@@ -60,7 +60,8 @@ class FreePhases(nn.Module):
 
     def evolve(self, x: Tensor, psi: Tensor) -> Tensor:
         before, after = exp_unitary(self.generator).mT
-        between, states = after @ before, []
+        between = after @ before
+        states: list[Tensor] = []
         for phases in self._phases(x).unbind(1):
             states.append((states[-1] @ between if states else psi @ before) * phases)
         return torch.stack(states, 1) @ after

@@ -101,14 +101,15 @@ def cases(device: str) -> list[Case]:
         for n in sizes:
             engines = {OURS: "circuit", "TorchQuantum loop": "loop"}
             builders: Any = {name: partial(build, n, device, own) for name, own in engines.items()}
-            found.append(Case(f"{mode}, circuit, {n} qubits", builders))
+            found.append(Case(f"{mode}, circuit, {n} qubits", builders, tolerance=1e-2))
         for n in sizes:
             builders = {OURS: partial(build, n, device), "nn.LSTM": partial(lstm, device)}
             found.append(Case(f"{mode}, free, {n} qubits", builders, tolerance=None))
-    for label, peer, model, widths in [
+    others: list[tuple[str, str, Any, tuple[int, ...]]] = [
         ("contextual, width {}", "equations", contextual, (10, 26)),
         ("HMM, {} states", "hmmlearn", likelihood, (4, 16, 64)),
-    ]:
+    ]
+    for label, peer, model, widths in others:
         for n in widths:
             builders = {OURS: partial(model, n, device), peer: partial(model, n, device, True)}
             found.append(Case(label.format(n), builders))

@@ -73,7 +73,8 @@ class SymbolSequences(Splits):
     ) -> None:
         super().__init__(batch_size, seed)
         check_choice("name", name, SETS)
-        self.name, self.fractions, self.split_seed = name, (val_fraction, test_fraction), split_seed
+        self.name: str = name
+        self.fractions, self.split_seed = (val_fraction, test_fraction), split_seed
 
     def load(self) -> dict[str, Tensors]:
         (read, symbols, length), folder = SETS[self.name], downloads.data_root() / self.name

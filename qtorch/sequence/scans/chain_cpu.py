@@ -104,7 +104,7 @@ def _backward(job: Job, row: int, worker: int) -> None:
                 store(d_matrix, at, load(d_matrix, at) + load(d_moved, block) * old[index])
 
 
-@partial(kernel, **workers.OPTIONS)
+@workers.serial_kernel
 def _serial(job: Job, worker: int) -> None:
     batch = len(job.keys)
     for row in range(worker * batch // job.workers, (worker + 1) * batch // job.workers):

@@ -191,7 +191,7 @@ def _unstep_readout(job: Job, scratch: Array, old: Array) -> None:
     add_product(d_graph, y, transposed(x), n, w, n)
 
 
-@partial(kernel, **workers.OPTIONS)
+@workers.serial_kernel
 def _forward(job: Job, worker: int) -> None:
     scratch, size = job.scratch[worker], job.start.shape[1]
     for group in range(worker, len(job.rows), job.workers):
@@ -210,7 +210,7 @@ def _forward(job: Job, worker: int) -> None:
                         job.end[job.rows[group, lane], k] = new[k, lane]
 
 
-@partial(kernel, **workers.OPTIONS)
+@workers.serial_kernel
 def _backward(job: Job, worker: int) -> None:
     scratch, size, d = job.scratch[worker], job.start.shape[1], job.features.shape[2]
     d_state, d_features = _slot(scratch, D_STATE, 1), _slot(scratch, FEATURES, 1)

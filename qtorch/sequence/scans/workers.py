@@ -5,10 +5,15 @@ from functools import partial
 from typing import Any
 
 from qtorch.engine.cpu import threads
+from qtorch.engine.cpu.kernels import kernel
 
 # Kernels allocate nothing, so they need no reference counts, which threads would fight over.
 OPTIONS: dict[str, Any] = {"_nrt": False, "fastmath": {"reassoc"}, "error_model": "numpy"}
 MIN_WORK = 1 << 19  # products per worker below which another thread does not pay
+
+
+def serial_kernel(function: Callable[..., None]) -> Any:
+    return kernel(function, **OPTIONS)
 
 
 def count(parts: int, products: int) -> int:
