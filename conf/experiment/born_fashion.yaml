@@ -21,7 +21,7 @@ model:
 
 trainer:
   max_epochs: ${sizes.${budget.name}.epochs}
-  check_val_every_n_epoch: 7 # validating a posterior runs 64 networks
+  check_val_every_n_epoch: ${.max_epochs} # once, since validating a posterior runs 64 networks
 
 # Ranges for the nets that have no posterior.
 point_estimate:

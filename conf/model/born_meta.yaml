@@ -3,7 +3,7 @@ algorithm: first_order # or maml, reptile, joint, per_task
 outer: prediction # or free_energy
 inner_steps: 5
 inner_lr: 0.15
-lr: 0.03
+lr: 0.08
 keep_history: true
 net:
   _target_: qtorch.born.Hypernetwork
