@@ -3,7 +3,6 @@
 import operator
 import threading
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from qtorch.engine import driver, memory, opaque, structure
 from qtorch.engine.hardware.device import Device
 from qtorch.engine.hardware.noise import Noise
 from qtorch.engine.measurement import Measure, Measurement
+from qtorch.engine.precision import full_precision
 from qtorch.engine.program import Inputs, Program, Settings
 from qtorch.engine.tape import Tape
 from qtorch.engine.trace import TraceCache
@@ -117,7 +117,7 @@ class QuantumLayer(nn.Module):
         if x is not None and (not isinstance(x, Tensor) or x.dim() == 0):
             got = "a scalar" if isinstance(x, Tensor) else type(x).__name__
             raise TypeError(f"x must be a tensor of shape (..., features), got {got}")
-        dtype, device = self._placement(x)
+        dtype, device = self.placement(x)
         if torch.compiler.is_compiling():
             shape = [*(() if x is None else x.shape[:-1]), *self.output_shape]
             if self._measurement.readout == "state":
@@ -125,7 +125,7 @@ class QuantumLayer(nn.Module):
             return opaque.call(self, self._handle, x, shape, dtype)
         settings = self._settings(dtype, device, self._device_model())
         rows = None if x is None else _as_rows(x, dtype)
-        with _full_precision(device):
+        with full_precision(device):
             output = self.combine(self._read(rows, settings))
         if output.dtype != dtype and not output.is_complex():
             output = output.to(dtype)
@@ -142,14 +142,14 @@ class QuantumLayer(nn.Module):
 
     def unitary(self, x: Tensor | None = None) -> Tensor:
         """The circuit's matrix, (..., 2**n, 2**n) for x of shape (..., d). Differentiable."""
-        settings, size = self._settings(*self._placement(x)), 1 << self.n_wires
+        settings, size = self._settings(*self.placement(x)), 1 << self.n_wires
         rows = None if x is None else _as_rows(x, settings.dtype)
         count = 1 if rows is None else rows.shape[0]
         memory.require_states(3 * count * size, self.n_wires, settings.dtype, settings.device)
         basis = torch.eye(size, dtype=settings.dtype, device=settings.device).repeat(count, 1)
         tape = Tape(self.n_wires, count * size, settings)
         tape.restart(count * size, basis)
-        with _full_precision(settings.device):
+        with full_precision(settings.device):
             self._record(None if rows is None else rows.repeat_interleave(size, 0), tape)
             if tape.initial is not basis:
                 raise ValueError("the circuit sets or reads the state, so it has no unitary")
@@ -167,15 +167,21 @@ class QuantumLayer(nn.Module):
         def stop(program: Program, inputs: Inputs, settings: Settings) -> Tensor:
             raise _Resolved(program, inputs)
 
-        dtype, device = self._placement(x)
+        dtype, device = self.placement(x)
         rows, readout = None if x is None else _as_rows(x, dtype), self._measurement.readout
         try:
-            with _recording, torch.no_grad(), _full_precision(device):
+            with _recording, torch.no_grad(), full_precision(device):
                 settings = self._settings(dtype, device, stop)
                 TraceCache().record(self.circuit, rows, self.n_wires, readout, settings)
         except _Resolved as resolved:
             return resolved.args
         raise AssertionError("the circuit was not run")
+
+    def tape(self, x: Tensor | None = None) -> Tape:
+        # The engine's record of the gates for rows x (batch, d), for the method packages.
+        settings = self._settings(*self.placement(x))
+        self._record(x, tape := Tape(self.n_wires, 1 if x is None else x.shape[0], settings))
+        return tape
 
     def _device_model(self) -> Device | None:
         """Check the options, which may be reassigned at any time. None means an ideal simulator."""
@@ -215,7 +221,7 @@ class QuantumLayer(nn.Module):
             shots and int(shots), noise, shifts, self.generator, estimator, self.pass_manager
         )
 
-    def _placement(self, x: Tensor | None) -> tuple[torch.dtype, torch.device]:
+    def placement(self, x: Tensor | None) -> tuple[torch.dtype, torch.device]:
         """The weights' dtype and device. A circuit without weights also follows its input."""
         for weight in self.circuit.parameters():
             if weight.is_floating_point():
@@ -288,9 +294,3 @@ def _as_rows(x: Tensor, dtype: torch.dtype) -> Tensor:
     if x.dim() != 2:
         x = x.reshape(x.shape[:-1].numel(), x.shape[-1])
     return x if x.shape[0] else torch.cat([x, x.new_ones(1, x.shape[1])])
-
-
-def _full_precision(device: torch.device) -> Any:
-    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
-        return torch.autocast(device.type, enabled=False)
-    return nullcontext()

@@ -8,6 +8,7 @@ description: >-
   All Pauli expectations of an unknown state, from copies measured singly or in pairs.
 
 metric: test/two_copies_worst-case
+minimise: [two_copies_worst-case]
 
 comparison:
   models:

@@ -8,6 +8,7 @@ description: >-
   How often the audit says "possible" on twenty classical data sets, and on engineered ones.
 
 metric: test/possible_on_classical
+minimise: [possible_on_classical]
 
 comparison:
   seeds: 1

@@ -17,7 +17,6 @@ from qtorch.born.posterior import Weights
 from qtorch.born.recording import GateList
 from qtorch.engine import opaque
 from qtorch.engine.program import Settings
-from qtorch.engine.tape import Tape
 from qtorch.layer import QuantumLayer
 
 _swapping = threading.RLock()  # `functional_call` changes the module while it runs
@@ -57,7 +56,7 @@ class Copies(QuantumLayer):
         return self._each(super().forward, weights)
 
     def settings(self) -> Settings:
-        return self._settings(*self._placement(None))
+        return self._settings(*self.placement(None))
 
     def record(self, weights: Weights | None = None) -> tuple[GateList, Tensor]:
         """The gates, and their angles (..., copies, p)."""
@@ -78,8 +77,7 @@ class Copies(QuantumLayer):
         return found[0], angles
 
     def _record_one(self) -> tuple[GateList, Tensor]:
-        self._record(None, tape := Tape(self.n_wires, 1, self.settings()))
-        return recording.split(tape)
+        return recording.split(self.tape())
 
     def _is_ansatz(self) -> bool:
         """Then the gates are known, and the angles are the weights in their own order."""

@@ -16,6 +16,7 @@ from qtorch.born.machine import BornMachine
 from qtorch.born.posterior import Posterior
 from qtorch.born.spins import all_spins
 from qtorch.circuits import parts
+from qtorch.engine.precision import full_precision
 
 MAX_BLOCK_SIZE = 12
 LAYER_JITTER = 1.0
@@ -193,7 +194,7 @@ class BornLinear(BornLayer):
         self.register_buffer("_design", design, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, enabled=False):
+        with full_precision(x.device):
             if not self.training:
                 return self._affine(self._checked(x) @ self.sample_weight().T)
             mean, variance = self._moments(x)
@@ -202,7 +203,7 @@ class BornLinear(BornLayer):
 
     def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The exact mean and variance of the output over the weights, each (..., out_features)."""
-        with torch.autocast(x.device.type, enabled=False):
+        with full_precision(x.device):
             mean, variance = self._moments(x)
         return self._affine(mean), variance * self.scale.square()
 
@@ -291,7 +292,7 @@ class BornConv2d(BornLayer):
                 f"x has images of {x.shape[-2]} by {x.shape[-1]}, but the kernel spans {spans[0]} "
                 f"by {spans[1]}; add padding or use a smaller kernel"
             )
-        with torch.autocast(x.device.type, enabled=False):
+        with full_precision(x.device):
             if self.training:
                 weight = self._as_weight(self.distribution().relaxed_sample(None, self.generator))
             else:

@@ -30,7 +30,7 @@ def to_qiskit(layer: QuantumLayer, x: Tensor | None = None) -> Exported:
     rows = None if x is None else x.reshape(-1, x.shape[-1])
     count = 1 if rows is None else len(rows)
     if rows is not None:  # with a single row, an input could not be told from a weight
-        dtype = layer._placement(rows)[0] if rows.is_floating_point() else rows.dtype
+        dtype = layer.placement(rows)[0] if rows.is_floating_point() else rows.dtype
         rows = rows.to(dtype).repeat(1 if count > 1 else 2, 1)
     program, inputs = layer.resolve(rows)
     if count > 1 and any(t is not None and len(t) > 1 for t in (*inputs.matrices, inputs.initial)):

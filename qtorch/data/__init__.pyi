@@ -1,4 +1,11 @@
+from .components import FashionComponents as FashionComponents
+from .cube_roots import CubeRoots as CubeRoots
 from .images import Digits as Digits
 from .images import FashionMNIST as FashionMNIST
+from .retina import Retina as Retina
+from .sequences.pairs import SentencePairs as SentencePairs
+from .sequences.paulis import PauliRecords as PauliRecords
+from .sequences.symbols import SymbolSequences as SymbolSequences
+from .sine_tasks import SineTasks as SineTasks
 from .splits import Splits as Splits
 from .table import Table as Table

@@ -190,6 +190,3 @@ def independent_groups(
             groups.append([])
         groups[-1] += component
     return [sorted(group) or [0] for group in groups]
-
-
-_independent_groups = independent_groups

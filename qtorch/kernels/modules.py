@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.engine import memory
+from qtorch.engine.precision import full_precision
 from qtorch.kernels.embeddings import wires_of
 from qtorch.kernels.features import ProjectedFeatures
 from qtorch.kernels.gaussian import squared_distances, unit_gamma
@@ -37,7 +38,7 @@ class QuantumKernel(nn.Module):
         b = a if b is None else b
         if not torch.compiler.is_compiling():
             require_gram(a.shape[:-1].numel(), b.shape[-2], a.dtype, a.device)
-        with torch.autocast(a.device.type, enabled=False):
+        with full_precision(a.device):
             return self._compare(a, b)
 
     def forward(self, x: Tensor, other: Tensor | None = None) -> Tensor:
@@ -93,7 +94,7 @@ class FidelityKernel(QuantumKernel):
         return self.layer(x)
 
     def transform(self, x: Rows, progress: bool = True) -> Tensor:
-        dtype, device = self.layer._placement(None)
+        dtype, device = self.layer.placement(None)
         dtype = torch.float64 if str(x.dtype).endswith("float64") and self._follows_x() else dtype
         held = len(x) + 2 * min(len(x), rows_per_step(self.layer))
         try:

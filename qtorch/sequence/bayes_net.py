@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import check_positive
+from qtorch.engine.precision import full_precision
 from qtorch.sequence.batches import check_range
 from qtorch.sequence.distributions import logits_of, near_identity, offsets_of, unit_vectors
 from qtorch.sequence.elimination import Factor, log_magnitude
@@ -63,7 +64,7 @@ class Network(nn.Module):
             node: check_range(f"the values of node {node}", own, 0, self.n_values[node] - 1)
             for node, own in zip(self.visible, rows.unbind(1), strict=True)
         }
-        with torch.autocast(values.device.type, enabled=False):
+        with full_precision(values.device):
             return self._log_marginal(seen, rows.shape[0]).reshape(values.shape[:-1])
 
     def log_prob(self, values: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import check_positive
+from qtorch.engine.precision import full_precision
 from qtorch.sequence.batches import Layout, Lengths, Sequences
 from qtorch.sequence.distributions import logits_of, near_identity, offsets_of, unit_vectors
 from qtorch.sequence.limits import require_numbers
@@ -34,7 +35,7 @@ class MarkovModel(nn.Module):
         keys = layout.tokens(self.n_outcomes)
         if x is not None:
             keys = keys + self.n_outcomes * layout.matching_tokens("x", x, self.n_tables)
-        with torch.autocast(keys.device.type, enabled=False):
+        with full_precision(keys.device):
             chain, firsts = self._dynamics()
             state = firsts.index_select(0, keys[:, 0])
             weight = chain.weight(state).clamp(min=chain.floor)
@@ -69,7 +70,7 @@ class MarkovModel(nn.Module):
         following = nn.functional.pad(layout.blank(tokens, -1)[:, 1:], (0, 1), value=-1)
         rows = torch.arange(layout.batch, device=tokens.device)
         state, outcomes = None, []
-        with torch.autocast(tokens.device.type, enabled=False):
+        with full_precision(tokens.device):
             chain, firsts = self._dynamics()
             for token, upcoming in zip(tokens.unbind(1), following.unbind(1), strict=True):
                 keys = [token * self.n_outcomes + y for y in range(self.n_outcomes)]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import check_choice, check_positive
+from qtorch.engine.precision import full_precision
 from qtorch.sequence.batches import Layout, Lengths, Sequences
 from qtorch.sequence.qubit_cells import ExpectationCell, MeasuredCell, QubitCell
 from qtorch.sequence.recurrent import Recurrent
@@ -123,7 +124,7 @@ class QuantumRNN(Recurrent):
         """Sampled outcomes, laid out like x, and the state that they leave."""
         cell, layout = self._measured(), Layout("x", x, 0, self.batch_first, lengths)
         tokens = layout.blank(layout.tokens(self.input_size), -1)
-        with torch.autocast(tokens.device.type, enabled=False):
+        with full_precision(tokens.device):
             start = self._starts(state, layout)[0]
             outcomes, final = cell.chain().sample(tokens, self.n_outcomes, start, generator)
         return layout.restore(outcomes), self._stack([final], layout)
@@ -151,7 +152,7 @@ class QuantumRNN(Recurrent):
         cell, layout = self._measured(), Layout("x", x, 0, self.batch_first, lengths)
         keys = layout.tokens(self.input_size) * self.n_outcomes
         keys = keys + layout.matching_tokens("outcomes", outcomes, self.n_outcomes)
-        with torch.autocast(keys.device.type, enabled=False):
+        with full_precision(keys.device):
             start = self._starts(state, layout)[0]
             weights, final = cell.chain().scan(layout.blank(keys, -1), start)
         return layout, weights.log(), self._stack([final], layout)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import check_positive
+from qtorch.engine.precision import full_precision
 from qtorch.sequence.batches import Layout, Lengths, Sequences
 
 
@@ -58,7 +59,7 @@ class Recurrent(nn.Module):
                 f"x must have {self.input_size} real features per step, got {rows.shape[-1]} of "
                 f"{rows.dtype}; embed tokens first"
             )
-        with torch.autocast(rows.device.type, enabled=False):
+        with full_precision(rows.device):
             for cell, start in zip(self.cells, self._starts(state, layout), strict=True):
                 rows = self.drop(layout.blank(rows)) if finals else rows.to(start.dtype)
                 rows, final = cell(rows, layout.lengths, start)

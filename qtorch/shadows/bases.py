@@ -6,7 +6,7 @@ from itertools import combinations, product
 import numpy as np
 
 from qtorch.circuits.parts import check_positive
-from qtorch.engine.cpu.kernels import kernel
+from qtorch.engine.cpu.compiling import kernel
 from qtorch.engine.paulis import Observable
 from qtorch.shadows import bounds
 from qtorch.shadows.counting import LETTERS, Array

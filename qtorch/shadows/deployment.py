@@ -27,7 +27,7 @@ class ShadowLayer(nn.Module):
 
     def __init__(self, layer: FlippedLayer, estimates: Estimates) -> None:
         super().__init__()
-        dtype, device = layer.quantum._placement(None)
+        dtype, device = layer.quantum.placement(None)
         self.weighting, self.uncovered = layer.weighting, estimates.uncovered
         self.register_buffer("expectations", estimates.values.to(device, dtype))
         self.register_buffer("errors", estimates.errors.to(device, dtype))

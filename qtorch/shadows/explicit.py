@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from qtorch.circuits.parts import check_positive
 from qtorch.engine import opaque
 from qtorch.engine.paulis import Observable
-from qtorch.layer import QuantumLayer, _full_precision
+from qtorch.engine.precision import full_precision
+from qtorch.layer import QuantumLayer
 from qtorch.shadows import bounds
 
 MAX_WIRES = 12  # the observable is diagonalised as a dense matrix
@@ -84,7 +85,7 @@ class ExactFlip(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
-            dtype = self.ansatz._placement(x)[0]
+            dtype = self.ansatz.placement(x)[0]
             return opaque.call(self, self._handle, x, [*x.shape[:-1], 1], dtype)
         positive, negative = self._outcome_chances(x)
         return self.trace_norm * (positive - negative)
@@ -106,7 +107,7 @@ class ExactFlip(nn.Module):
 
     def _outcome_chances(self, x: Tensor) -> tuple[Tensor, Tensor]:
         encoded = self.encoding(x)
-        with _full_precision(encoded.device):
+        with full_precision(encoded.device):
             chances, bits, states = self.ensemble()
             overlaps = encoded.to(states.dtype) @ states.mH
             joint = chances * (overlaps.real.square() + overlaps.imag.square())

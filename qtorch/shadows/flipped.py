@@ -80,7 +80,7 @@ class FlippedLayer(nn.Module):
     def weight_norm(self, x: Tensor) -> Tensor:
         """|w(x)|_1, shape (..., out). It multiplies a record's error: penalise it in training."""
         sizes = [sum(terms.values()) for terms in bounds.absolute(self.observables)]
-        dtype, device = self.quantum._placement(None)
+        dtype, device = self.quantum.placement(None)
         return self.weighting.norm(x, torch.tensor(sizes, dtype=dtype, device=device))
 
     def snapshots_needed(

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from qtorch.engine.cpu import threads
-from qtorch.engine.cpu.kernels import kernel
+from qtorch.engine.cpu.compiling import kernel
 from qtorch.shadows.counting import Array
 
 BLOCK = 1 << 10  # terms summed in the state's precision before they join a float64 total

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from qtorch.layer import _full_precision
+from qtorch.engine.precision import full_precision
 from qtorch.shadows.weighting import check_input
 
 MAX_SYSTEM = 1 << 14  # unknowns or samples, whichever are fewer, of a least-squares fit
@@ -50,7 +50,7 @@ class FourierSeries(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = check_input(x, self.first.shape[1], self.weight.dtype)
-        with _full_precision(x.device):
+        with full_precision(x.device):
             partial = (_cas(x, self.first) @ self.weight.flatten(1)).unflatten(
                 -1, self.weight.shape[1:]
             )

@@ -217,7 +217,7 @@ def _frequencies(
         reached = np.cumprod([2 * degree + 1 for degree in degrees])
         cut = 1 + int(np.argmin(reached + size / reached * (1 + math.prod(output_shape) / 2)))
         halves = [_box(degrees[part]) @ directions[part] for part in (slice(cut), slice(cut, None))]
-    dtype, device = layer._placement(None)
+    dtype, device = layer.placement(None)
     first, second = (torch.tensor(half, dtype=dtype, device=device) for half in halves)
     return first, second
 

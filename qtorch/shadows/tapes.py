@@ -29,11 +29,8 @@ def frozen(module: nn.Module) -> Iterator[None]:
 
 def record(circuit: nn.Module, n_wires: int, x: Tensor | None = None) -> Tape:
     """The gates that the circuit applies in eval mode."""
-    layer = QuantumLayer(circuit, n_wires)
-    tape = Tape(n_wires, 1 if x is None else len(x), layer._settings(*layer._placement(x)))
     with frozen(circuit):
-        layer._record(x, tape)
-    return tape
+        return QuantumLayer(circuit, n_wires).tape(x)
 
 
 def with_arguments(tape: Tape) -> Iterator[tuple[Any, str | None, Any]]:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from qtorch.layer import _full_precision
+from qtorch.engine.precision import full_precision
 
 
 class Weighting(nn.Module):
@@ -25,7 +25,7 @@ class Weighting(nn.Module):
 
     def forward(self, x: Tensor, expectations: Tensor) -> Tensor:
         x = check_input(x, self.in_features, expectations.dtype)
-        with _full_precision(x.device):
+        with full_precision(x.device):
             if self.scale is not None:
                 matrix = self.scale[:, None] * expectations.view(self.out_features, -1)
                 return nn.functional.linear(x, matrix, self.bias)

@@ -1,6 +1,16 @@
+from .boltzmann.spikes import SpikeStudy as SpikeStudy
+from .boltzmann.xxz import XXZStudy as XXZStudy
+from .born.classifier import BayesianClassifier as BayesianClassifier
+from .born.meta import MetaLearning as MetaLearning
 from .findings import Curve as Curve
 from .findings import Findings as Findings
 from .findings import Study as Study
 from .hybrid import Hybrid as Hybrid
+from .kernels.audit import Audit as Audit
+from .kernels.head import ProjectedNetwork as ProjectedNetwork
 from .noisy import NoisySupervised as NoisySupervised
+from .sequence.measurement import MeasurementTask as MeasurementTask
+from .sequence.translation import TranslationTask as TranslationTask
+from .shadows.flipped import FlippedTask as FlippedTask
 from .supervised import Supervised as Supervised
+from .training import Task as Task

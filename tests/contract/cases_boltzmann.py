@@ -48,10 +48,3 @@ CASES = [
         (3,),
     )
 ]
-
-EXEMPTIONS = {
-    ("boltzmann-*-expectations", "wrong_width"): "it takes no input",
-    ("boltzmann-*-log_prob", "wrong_width"): "x is not the bits; tests/boltzmann checks those",
-    ("boltzmann-lanczos-*", "second_derivatives"): "Lanczos differentiates log_prob once only",
-    ("boltzmann-lanczos-*", "function_transforms"): "Lanczos stops when its values say so",
-}

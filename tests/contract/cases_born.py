@@ -42,10 +42,3 @@ CASES = [
     Case("born-random-eval", _sampling, (5,)),
     Case("born-random-conv", lambda: BornConv2d(2, 2, 2), (2, 2, 2)),
 ]
-ROW_NOISE = "each row of a batch gets its own noise; born-moments checks the rest of the call"
-EXEMPTIONS = {
-    ("born-random-*", "threads"): "threads take their turns at torch's generator in any order",
-    ("born-random-linear", "batch_shapes"): ROW_NOISE,
-    ("born-random-linear", "function_transforms"): ROW_NOISE,
-    ("born-random-linear", "ddp"): ROW_NOISE,
-}

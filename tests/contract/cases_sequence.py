@@ -76,4 +76,3 @@ CASES = [
         "sequence-enhanced-net", lambda: Signs(BasisEnhancedBayesNet([[], [0], [0]], 2, [0])), (2,)
     ),
 ]
-EXEMPTIONS = {("sequence-enhanced-hmm", "wrong_width"): "sequences may have any length"}

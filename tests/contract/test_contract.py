@@ -28,8 +28,6 @@ MODULES = [
     for path in sorted(Path(__file__).parent.glob(os.environ.get("CASES", "cases_*") + ".py"))
 ]
 CASES = [case for module in MODULES for case in module.CASES]
-for module in MODULES:
-    EXEMPTIONS.update(getattr(module, "EXEMPTIONS", {}))
 CLOSE = {"atol": 2e-5, "rtol": 1e-4}
 
 

@@ -10,6 +10,7 @@ import torch
 from torch.testing import assert_close
 
 from qtorch.runs import cli
+from qtorch.runs.statistics import direction
 from tests.experiments import command, train
 from tests.runs.user_code import Reshuffled
 
@@ -44,7 +45,9 @@ def test_noisy_experiment_plots_accuracy_against_shots_and_noise(tmp_path):
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_every_compared_model_and_range_names_real_keys(name):
     with hydra.initialize_config_dir(str(cli.CONFIG_DIR), version_base="1.3"):
-        comparison = hydra.compose("config", [f"experiment={name}"]).comparison
+        base = hydra.compose("config", [f"experiment={name}", "+facts.metric=test/acc"])
+        assert {direction(base.metric, base), direction(base.objective, base)} <= {"max", "min"}
+        comparison = base.comparison
         for model in filter(None, comparison.models.values()):
             space = dict(comparison.space) | dict(model.get("space", {}))
             keys = [f"{key}=1" for key, options in space.items() if options]

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from qtorch.boltzmann.terms import Array
-from qtorch.engine.cpu.kernels import kernel
+from qtorch.engine.cpu.compiling import kernel
 from qtorch.engine.cpu.lanes import LANES, load, parity, store, zeros
 
 WIDTH = 4 * LANES

@@ -16,6 +16,7 @@ from qtorch.boltzmann.solvers.krylov import Krylov
 from qtorch.boltzmann.terms import PauliTerms
 from qtorch.circuits.parts import check_positive
 from qtorch.engine import memory
+from qtorch.engine.precision import full_precision
 
 MAX_WIRES = 26
 RESERVED_BLOCKS = 14  # the most that are alive at once, and room for a share of the basis
@@ -23,12 +24,12 @@ SKETCH_TOLERANCE = 1e-2  # any orthonormal sketch leaves the estimate unbiased
 BASIS_STATE_TOLERANCE = 1e-10  # a rare string has little overlap with the dominant eigenvectors
 
 
-def _full_precision(method: Callable[..., Any]) -> Callable[..., Any]:
+def _in_full_precision(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def without_autocast(
         self: Any, terms: PauliTerms, theta: Tensor, *rest: Any, **named: Any
     ) -> Any:
-        with torch.autocast(theta.device.type, enabled=False):
+        with full_precision(theta.device):
             return method(self, terms, theta, *rest, **named)
 
     return without_autocast
@@ -83,7 +84,7 @@ class LanczosSolver(GibbsSolver):
         return -(-self.n_vectors // WIDTH)
 
     @torch.no_grad()
-    @_full_precision
+    @_in_full_precision
     def estimate(self, terms: PauliTerms, theta: Tensor, observables: PauliTerms) -> GibbsEstimate:
         hamiltonian = BlockOperator.hamiltonian(terms, theta)
         readout = BlockOperator.readout(observables, hamiltonian.lifted)
@@ -108,7 +109,7 @@ class LanczosSolver(GibbsSolver):
         )
 
     @torch.no_grad()
-    @_full_precision
+    @_in_full_precision
     def probabilities(self, terms: PauliTerms, theta: Tensor) -> Tensor:
         hamiltonian = BlockOperator.hamiltonian(terms, theta)
         logs = theta.new_tensor(-torch.inf)

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import pad
 
-from qtorch.engine.cpu.kernels import Array, kernel
+from qtorch.engine.cpu.compiling import Array, kernel
 from qtorch.engine.cpu.lanes import LANES, load, store, zeros
 from qtorch.sequence.scans import workers
 from qtorch.sequence.scans.chains import check_sizes

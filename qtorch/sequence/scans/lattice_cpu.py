@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from qtorch.engine.cpu.kernels import Array, kernel
+from qtorch.engine.cpu.compiling import Array, kernel
 from qtorch.engine.cpu.lanes import LANES
 from qtorch.sequence.scans import workers
 from qtorch.sequence.scans.lattice import Inputs

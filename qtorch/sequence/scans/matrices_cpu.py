@@ -11,7 +11,7 @@ from typing import Any
 import numba
 from numba.extending import overload
 
-from qtorch.engine.cpu.kernels import Array
+from qtorch.engine.cpu.compiling import Array
 from qtorch.engine.cpu.lanes import LANES, load, store, zeros
 from qtorch.sequence.scans.workers import OPTIONS
 
