@@ -3,7 +3,7 @@
 import functools
 import operator
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from qtorch.circuits import parts
 # A number, ("x", k), ("weight", k), or (function, operands...).
 Expression = float | tuple[Any, ...]
 Instruction = tuple[str, list[int], Any]  # gate, wires, its expressions or its matrix
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: dict[str, Any] = {
     "Add": lambda *terms: functools.reduce(operator.add, terms),
     "Mul": lambda *factors: functools.reduce(operator.mul, factors),
     "Pow": operator.pow,

@@ -121,7 +121,7 @@ def _without_few_controls(block: Block) -> list[Block]:
     """
     if block.sign or not 1 <= len(block.controls) <= 2:
         return [block]
-    terms = [(block.sign, block.rotations[0][1])]
+    terms: list[tuple[int, Angle]] = [(block.sign, block.rotations[0][1])]
     for mask in block.controls:
         terms = [t for sign, a in terms for t in ((sign, a * 0.5), (sign ^ mask, a * -0.5))]
     return [Block(0, sign, (), [(Z, angle)]) for sign, angle in terms]

@@ -29,7 +29,7 @@ class PauliSums:
 
     def __init__(self, observables: Sequence[Observable], n_wires: int) -> None:
         columns: dict[PauliString, int] = {}
-        entries = []  # string, observable, weight
+        entries: list[tuple[int, int, float]] = []  # string, observable, weight
         self.n_observables = len(observables)
         for index, observable in enumerate(observables):
             terms = observable if isinstance(observable, Mapping) else {observable: 1.0}

@@ -91,7 +91,8 @@ class Program:
         """Programs that share no wire and each hold whole strings, and their outputs' order."""
         if not self._separable:
             return [self], []
-        parts, places = [], []
+        parts: list[Program] = []
+        places: list[int] = []
         for width, gates, strings in _separate(self._gates, self._strings, 3, whole_strings=True):
             own = [k for k, s in enumerate(strings) if s or not (parts or self._strings[k])]
             parts.append(Program(width, tuple(gates), tuple(strings[k] for k in own), True))

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from qtorch.runs.statistics import Estimate, estimate
 
+COLOURS = [colormaps["tab20"](k) for k in (*range(0, 20, 2), *range(1, 20, 2))]
 LINE_STYLES = ("-", "--", ":", "-.")
 
 
@@ -27,7 +29,10 @@ def draw_curves(curves: Mapping[str, Sequence[Mapping[str, Any]]]) -> Figure:
         for index, line in enumerate(seeds[0]["lines"]):
             values = np.array([seed["lines"][line][: len(x)] for seed in seeds], dtype=float)
             label = ", ".join(filter(None, [model, line]))
-            style = {"color": f"C{number}", "linestyle": LINE_STYLES[index % len(LINE_STYLES)]}
+            style = {
+                "color": COLOURS[number % len(COLOURS)],
+                "linestyle": LINE_STYLES[index % len(LINE_STYLES)],
+            }
             _band(axes, x, list(map(estimate, values.T)), label, style if len(curves) > 1 else {})
     return _finish(axes)
 

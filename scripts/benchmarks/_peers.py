@@ -138,8 +138,9 @@ def qulacs(program: Program, inputs: Inputs, train: bool) -> Step:
         else:
             rotate(list(gate.wires), paulis[1:], gate.angles[0])
     total, terms = ql.Observable(n_wires), []
+    assert not isinstance(program.readout, str)
     for string in program.readout:
-        text = " ".join(f"{letter} {n_wires - 1 - wire}" for wire, letter in string)  # type: ignore[str-unpack]
+        text = " ".join(f"{letter} {n_wires - 1 - wire}" for wire, letter in string)
         total.add_operator(1.0, text)
         terms.append(ql.PauliOperator(text, 1.0))
     rows = evaluate_angles(

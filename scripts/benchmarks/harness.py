@@ -6,7 +6,7 @@ A suite is a module of this package with a docstring and `cases(device) -> list[
 import platform
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ SECONDS_PER_CONTENDER = 0.5
 @dataclass
 class Case:
     name: str
-    contenders: dict[str, Callable[[], Step]]  # builders, starting with "qtorch"
+    contenders: Mapping[str, Callable[[], Step]]  # builders, starting with "qtorch"
     tolerance: float | None = 1e-3  # times max(largest entry, 0.1); None if results must differ
     factors: dict[str, float] = field(default_factory=dict)  # for a peer that ran 1 / factor of it
     finish: Callable[[np.ndarray], np.ndarray] = np.asarray  # untimed, on a peer's results
