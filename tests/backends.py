@@ -1,5 +1,6 @@
 """Ways to run a layer, as context managers that yield (backend argument, device)."""
 
+import threading
 from contextlib import contextmanager
 from unittest import mock
 
@@ -9,6 +10,7 @@ import torch
 from qtorch.engine import adjoint
 
 ENGINES = ["numba", "triton", "torch"]
+_interpreter = threading.Lock()
 
 
 @contextmanager
@@ -22,5 +24,12 @@ def engine(name):
         pytest.importorskip("triton")
         from qtorch.engine.gpu.runner import GpuRun
 
-        with mock.patch.object(adjoint, "runner_for", return_value=GpuRun):
+        class OneAtATime(GpuRun):
+            """The interpreter patches Triton's globals, so it cannot run in two threads."""
+
+            def forward(self, initial):
+                with _interpreter:
+                    return super().forward(initial)
+
+        with mock.patch.object(adjoint, "runner_for", return_value=OneAtATime):
             yield "auto", "cpu"
