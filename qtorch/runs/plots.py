@@ -80,6 +80,9 @@ def _band(
 
 
 def _finish(axes: Axes) -> Figure:
+    low, high = axes.get_xlim()
+    if axes.get_xscale() == "log" and high > 10 * low:
+        axes.tick_params("x", which="minor", labelbottom=False)  # they would overlap
     if any(not str(line.get_label()).startswith("_") for line in axes.lines):
         axes.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     return axes.figure  # type: ignore[return-value]
