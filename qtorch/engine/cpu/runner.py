@@ -138,8 +138,9 @@ def _plan_for(segment: Segment, batch: int) -> Plan:
         lane_bits = max(0, LANE_BITS + 1 - (batch & -batch).bit_length())
     tile_bits = TILE_BITS
     if segment.n_wires - lane_bits > TILE_BITS:
-        # Four tiles or more for each thread share the work out, and keep its scratch space small.
-        share = (batch << segment.n_wires) // (4 * LANES * threads.available())
+        # Several tiles for each thread share the work out, and keep its scratch space small.
+        tiles = 4 if segment.terms else 8  # a dense output leaves less room
+        share = (batch << segment.n_wires) // (tiles * LANES * threads.available())
         tile_bits = min(TILE_BITS, max(MIN_TILE_BITS, share.bit_length() - 1))
     key = "cpu", lane_bits, tile_bits
     if key not in segment.plans:
