@@ -198,15 +198,8 @@ class QuantumLayer(nn.Module):
             )
         if not isinstance(noise, Noise | None):
             raise TypeError(f"noise must be a qtorch.Noise or None, got {type(noise).__name__}")
-        asked = (
-            "shots"
-            if shots
-            else "noise"
-            if noise
-            else "an estimator"
-            if estimator
-            else "gradient='shift'"
-        )
+        options = {"shots": shots, "noise": noise, "an estimator": estimator}
+        asked = next((name for name, value in options.items() if value), "gradient='shift'")
         if self._measurement.readout == "state":
             raise ValueError(
                 f"measure='state' cannot be used with {asked}; measure 'probs' or Paulis"

@@ -128,20 +128,22 @@ class Tape:
         tensors = [*self.tensors, torch.tensor(self.numbers, dtype=torch.float64)]
         inputs = Inputs(*layout.gather(tensors, self.settings), self.matrices, self.initial)
         output = execute(program, inputs, self.batch, self.n_discarded, self.settings)
-        is_default = readout == tuple(((wire, "Z"),) for wire in range(self.n_wires))
-        if self.returned is not None and is_default and not under_transform():
-            same_size = self.returned.numel() == output.numel() and not self.returned.is_complex()
-            if not (
-                same_size
-                and output.allclose(
-                    self.returned.to(output).reshape_as(output), atol=1e-4, equal_nan=True
-                )
-            ):
-                raise ValueError(
-                    "the circuit returns something other than Z on each wire, which a layer would "
-                    "ignore; leave measuring to measure=, or use qtorch.accelerate"
-                )
+        if self.returned is not None and not under_transform():
+            self._check_returned(self.returned, output, readout)
         return output
+
+    def _check_returned(self, returned: Tensor, output: Tensor, readout: Readout) -> None:
+        """Under the default readout, a circuit's own measurement must be the layer's."""
+        if readout != tuple(((wire, "Z"),) for wire in range(self.n_wires)):
+            return
+        comparable = returned.numel() == output.numel() and not returned.is_complex()
+        if not comparable or not output.allclose(
+            returned.to(output).reshape_as(output), atol=1e-4, equal_nan=True
+        ):
+            raise ValueError(
+                "the circuit returns something other than Z on each wire, which a layer would "
+                "ignore; leave measuring to measure=, or use qtorch.accelerate"
+            )
 
     def collapse(self) -> Tensor:
         """Replace the gates by the state (batch, 2**n) that they lead to, and return it."""
