@@ -22,7 +22,7 @@ from qtorch.files import write_atomically
 from qtorch.runs import folders, job, report, search
 from qtorch.runs.errors import explain, plain_errors
 from qtorch.runs.folders import Config, RunFolder
-from qtorch.runs.statistics import direction
+from qtorch.tasks.statistics import direction
 
 TUNING_SEED = 1_000_000  # added to `seed`, so that no final run repeats a trial's luck
 Launch = Callable[[dict[str, list[str]]], None]  # overrides by folder

@@ -16,8 +16,8 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from qtorch.runs import callbacks, checkpoints
 from qtorch.runs.folders import Config, RunFolder
-from qtorch.runs.statistics import direction
 from qtorch.tasks.findings import Findings
+from qtorch.tasks.statistics import direction
 
 # Lightning's own fast_dev_run would also switch off checkpoints and logs.
 _QUICK = {"max_epochs": 1, "min_epochs": None, "max_steps": -1, "check_val_every_n_epoch": 1}

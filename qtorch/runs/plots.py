@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from qtorch.runs.statistics import Estimate, estimate
+from qtorch.tasks.statistics import Estimate, estimate
 
 COLOURS = [colormaps["tab20"](k) for k in (*range(0, 20, 2), *range(1, 20, 2))]
 LINE_STYLES = ("-", "--", ":", "-.")

@@ -15,8 +15,8 @@ from qtorch.files import write_atomically
 from qtorch.runs import folders, plots
 from qtorch.runs.folders import RunFolder
 from qtorch.runs.spreadsheet import to_csv
-from qtorch.runs.statistics import Estimate
 from qtorch.runs.summary import Row, Summary
+from qtorch.tasks.statistics import Estimate
 
 INDEX = "comparison.json"
 

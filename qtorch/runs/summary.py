@@ -9,7 +9,7 @@ import numpy as np
 
 from qtorch.runs import search
 from qtorch.runs.folders import Config, RunFolder
-from qtorch.runs.statistics import Estimate, direction, estimate, paired_difference, verdict
+from qtorch.tasks.statistics import Estimate, direction, estimate, paired_difference, verdict
 
 Row = dict[str, Any]
 

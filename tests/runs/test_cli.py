@@ -10,7 +10,7 @@ import torch
 from torch.testing import assert_close
 
 from qtorch.runs import cli
-from qtorch.runs.statistics import direction
+from qtorch.tasks.statistics import direction
 from tests.experiments import command, train
 from tests.runs.user_code import Reshuffled
 

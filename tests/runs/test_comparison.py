@@ -8,8 +8,8 @@ import yaml
 from scipy import stats
 
 from qtorch.runs import search
-from qtorch.runs.statistics import Estimate, direction, estimate, paired_difference, verdict
 from qtorch.tasks import Curve, Findings, Study
+from qtorch.tasks.statistics import Estimate, direction, estimate, paired_difference, verdict
 from tests.experiments import command, train
 
 NAME = '=HYPERLINK("x")<script>$a^$'
