@@ -18,16 +18,26 @@ def available(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] + cached
 
 
-def require_states(count: int, n_wires: int, dtype: torch.dtype, device: torch.device) -> None:
-    """Raise before anything is allocated if `count` states do not fit."""
-    needed = count * state_bytes(n_wires, dtype)
-    if needed > SMALL and needed > (free := available(device)):
-        size = f"{needed / 2**30:,.1f} GiB" if needed < 1 << 70 else f"2**{n_wires} amplitudes each"
-        raise MemoryError(
-            f"{count} state(s) of {n_wires} wires need {size}, but {device} has "
-            f"{free / 2**30:.1f} GiB free; use fewer entangled wires, float32, or a smaller batch "
-            "if you read 'probs' or 'state'"
+def require_bytes(n_bytes: int, device: torch.device, what: str, advice: str) -> None:
+    """Raise before anything is allocated if `what` does not fit."""
+    if n_bytes > SMALL and n_bytes > (free := available(device)):
+        size = (
+            f"{n_bytes / 2**30:,.1f} GiB"
+            if n_bytes < 1 << 70
+            else f"over 2**{int(n_bytes).bit_length() - 1} bytes"
         )
+        raise MemoryError(
+            f"{what} would take {size}, but {device} has {free / 2**30:.1f} GiB free; {advice}"
+        )
+
+
+def require_states(count: int, n_wires: int, dtype: torch.dtype, device: torch.device) -> None:
+    require_bytes(
+        count * state_bytes(n_wires, dtype),
+        device,
+        f"{count} state(s) of {n_wires} wires",
+        "use fewer entangled wires, float32, or a smaller batch if you read 'probs' or 'state'",
+    )
 
 
 def chunk_size(batch: int, bytes_per_sample: int, device: torch.device, budget: int | None) -> int:

@@ -24,19 +24,21 @@ suite = importlib.import_module(f"scripts.benchmarks.{options.suite}")
 cases = [case for case in suite.cases(options.device) if options.only in case.name]
 for case in cases:
     harness.measure(case, options.device, options.skip)
-table = harness.table(cases)
+table = harness.table(cases) if cases else ""
 print(table)
 if not (options.only or options.skip):  # a partial run does not replace the page
     name = f"{options.suite}-{options.device}"
     options.out.mkdir(parents=True, exist_ok=True)
-    harness.plot(cases).savefig(options.out / f"{name}.png", dpi=110)
-    extra = f"\n{suite.extra(options.device)}\n" if hasattr(suite, "extra") else ""
-    print(extra)
-    command = f"scripts/benchmark {options.suite} --device {options.device}"
-    (options.out / f"{name}.md").write_text(
-        f"# Benchmark: {options.suite}\n\n{suite.__doc__}\n"
-        f"Median milliseconds from `{command}` on "
-        f"{harness.hardware(options.device)}, with torch {torch.__version__.partition('+')[0]}.\n\n"
-        f"{table}\n\n![The table as a plot]({name}.png)\n{extra}",
-        encoding="utf-8",
-    )
+    page = [
+        f"# Benchmark: {options.suite}",
+        f"{suite.__doc__}\n{'Median milliseconds from' if cases else 'From'} "
+        f"`scripts/benchmark {options.suite} --device {options.device}` on "
+        f"{harness.hardware(options.device)}, with torch {torch.__version__.partition('+')[0]}.",
+    ]
+    if cases:
+        harness.plot(cases).savefig(options.out / f"{name}.png", dpi=110)
+        page += [table, f"![The table as a plot]({name}.png)"]
+    if hasattr(suite, "extra"):
+        page.append(suite.extra(options.device))
+        print(page[-1])
+    (options.out / f"{name}.md").write_text("\n\n".join(page) + "\n", encoding="utf-8")
