@@ -14,11 +14,11 @@ from qtorch.boltzmann.solvers import dense
 from qtorch.boltzmann.solvers.choice import choose_solver
 from qtorch.boltzmann.solvers.interface import GibbsEstimate, GibbsSolver
 from qtorch.boltzmann.targets import Target, check_binary, is_binary, moments_of, pack_bits
-from qtorch.boltzmann.terms import PauliTerms, check_wires, count_wires, strings_of
+from qtorch.boltzmann.terms import PauliTerms, check_wires
 from qtorch.circuits.parts import check_choice
 from qtorch.engine import opaque
-from qtorch.engine.adjoint import under_transform
-from qtorch.engine.paulis import Observable
+from qtorch.engine.paulis import Observable, count_wires, strings_of
+from qtorch.engine.transforms import under_transform
 from qtorch.shadows import ClassicalShadow
 
 FORMAT = 1  # of the terms in a state_dict

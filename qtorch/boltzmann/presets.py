@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations, islice
 from math import isqrt
 
-from qtorch.boltzmann.terms import check_wires, spell
+from qtorch.boltzmann.terms import check_wires
 from qtorch.circuits.parts import check_positive
-from qtorch.engine.paulis import Observable
+from qtorch.engine.paulis import Observable, spell
 
 Edge = tuple[int, int]
 

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from qtorch.boltzmann import presets
 from qtorch.boltzmann.targets import moments_of
-from qtorch.boltzmann.terms import PauliTerms, strings_of
+from qtorch.boltzmann.terms import PauliTerms
+from qtorch.engine.paulis import strings_of
 
 PURITY = 1 - 1e-6  # a pure marginal would need infinite couplings
 

@@ -14,9 +14,9 @@ from torch import Tensor
 from qtorch.boltzmann.solvers import dense
 from qtorch.boltzmann.solvers.choice import choose_solver
 from qtorch.boltzmann.solvers.interface import GibbsSolver
-from qtorch.boltzmann.terms import PauliTerms, check_wires, strings_of
+from qtorch.boltzmann.terms import PauliTerms, check_wires
 from qtorch.circuits.parts import check_choice
-from qtorch.engine.paulis import Observable
+from qtorch.engine.paulis import Observable, norm_bound, strings_of
 from qtorch.shadows import ClassicalShadow
 
 ROUNDING = 1e-5  # by which a float32 state may miss its constraints
@@ -75,9 +75,14 @@ def moments_of(target: Target | ClassicalShadow, terms: PauliTerms) -> Moments:
 
 
 def _from_shadow(shadow: ClassicalShadow, terms: PauliTerms) -> Moments:
-    """Random bases match a string of weight k in one snapshot out of 3**k."""
-    weights = np.bitwise_count(terms.flips | terms.signs)
-    errors = torch.from_numpy(np.minimum(1, 3.0**weights / len(shadow)) ** 0.5)
+    """A mean of m signs has a variance of at most 1 / m."""
+    matches = shadow.matches(terms.strings)
+    if not matches.all():
+        raise ValueError(
+            f"no snapshot measured {terms.strings[matches.argmin()]}; take more, or in bases from "
+            "derandomised_bases(machine.terms, n_snapshots), or leave the term out"
+        )
+    errors = matches.double().rsqrt()
     return Moments(shadow.expectations(terms.observables), terms.gather_errors(errors))
 
 
@@ -271,7 +276,7 @@ class Measured(Target):
         self._given: dict[frozenset[tuple[str, float]], tuple[float, float]] = {}
         rows = zip(terms.observables, values.tolist(), errors.expand(count).tolist(), strict=True)
         for observable, value, error in rows:
-            bound = sum(map(abs, strings_of(observable).values()))
+            bound = norm_bound(observable)
             if not 0 <= error < np.inf:
                 raise ValueError(f"the error of {observable} must be finite and >= 0, got {error}")
             if not abs(value) <= bound * (1 + ROUNDING) + 5 * error:

@@ -1,6 +1,6 @@
 """Pauli strings and sums as bit masks: no term is ever stored as a matrix."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from qtorch.circuits.parts import check_positive
 from qtorch.engine.frame import Frame
-from qtorch.engine.paulis import Observable, PauliSums
+from qtorch.engine.paulis import Observable, PauliSums, count_wires, spell, strings_of
 
 Array = NDArray[Any]
 MAX_WIRES = 62  # masks are int64
@@ -21,37 +21,6 @@ def check_wires(n_wires: int) -> None:
     check_positive(n_wires=n_wires)
     if n_wires > MAX_WIRES:
         raise ValueError(f"n_wires must be at most {MAX_WIRES}, got {n_wires}")
-
-
-def spell(letters: Mapping[int, str], n_wires: int) -> str:
-    return "".join(letters.get(wire, "I") for wire in range(n_wires))
-
-
-def strings_of(observable: Observable) -> dict[str, float]:
-    """The observable as upper-case strings and their weights."""
-    weights: dict[str, float] = {}
-    for text, weight in [(observable, 1.0)] if isinstance(observable, str) else observable.items():
-        weights[text.upper()] = weights.get(text.upper(), 0.0) + float(weight)
-    return weights
-
-
-def count_wires(observables: Sequence[Observable]) -> int:
-    """The length of the first Pauli string."""
-    _check_list(observables)
-    first = observables[0]
-    text = first if isinstance(first, str) else next(iter(first), None)
-    if not isinstance(text, str) or not text:
-        raise ValueError(f"the term {first!r} must hold a Pauli string such as 'ZIX'")
-    return len(text)
-
-
-def _check_list(observables: Sequence[Observable]) -> None:
-    wanted = "give a list of Pauli strings ('ZIX') and sums ({'ZZI': 0.5, 'IXX': -1.0})"
-    if isinstance(observables, str) or not isinstance(observables, Sequence) or not observables:
-        raise ValueError(f"{wanted}, got {observables!r}")
-    for observable in observables:
-        if not isinstance(observable, str | Mapping):
-            raise ValueError(f"{wanted}, got the entry {observable!r}")
 
 
 def sign_table(masks: Array, n_bits: int) -> Array:
@@ -84,7 +53,6 @@ class PauliTerms:
     """
 
     def __init__(self, observables: Sequence[Observable], n_wires: int | None = None) -> None:
-        _check_list(observables)
         self.n_wires = count_wires(observables) if n_wires is None else n_wires
         check_wires(self.n_wires)
         parsed, frame = PauliSums(observables, self.n_wires).strings, Frame(self.n_wires)

@@ -1,19 +1,19 @@
 """`ProjectedFeatures`: a circuit's reduced states as a feature vector."""
 
 from collections.abc import Sequence
-from itertools import combinations, pairwise, product
+from itertools import combinations, pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from qtorch.circuits import AmplitudeEncoding, parts
+from qtorch.engine.paulis import MATRICES, strings_on
 from qtorch.kernels.embeddings import wires_of
 from qtorch.kernels.streaming import Rows, stream
 from qtorch.layer import QuantumLayer
 
 Pairs = str | Sequence[Sequence[int]]
-_PAULIS = [[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]]
 
 
 class ProjectedFeatures(nn.Module):
@@ -43,11 +43,8 @@ class ProjectedFeatures(nn.Module):
         super().__init__()
         self.n_wires = n_wires = wires_of(circuit, n_wires)
         self.pairs = _checked_pairs(pairs, n_wires)
-        self.paulis = [
-            "".join(dict(zip(wires, letters, strict=True)).get(w, "I") for w in range(n_wires))
-            for wires in [*combinations(range(n_wires), 1), *self.pairs]
-            for letters in product("XYZ", repeat=len(wires))
-        ]
+        groups = [*combinations(range(n_wires), 1), *self.pairs]
+        self.paulis = [string for wires in groups for string in strings_on(wires, n_wires)]
         self.out_features = len(self.paulis)
         measure = self.paulis if self.pairs else "bloch"
         self.snapshots, self.generator = snapshots, layer_options.get("generator")
@@ -64,13 +61,11 @@ class ProjectedFeatures(nn.Module):
         return output.flatten(x.dim() - 1) if self.snapshots is None else self._estimate(output)
 
     def _estimate(self, states: Tensor) -> Tensor:
-        from qtorch.shadows import ClassicalShadow  # it loads Numba
+        from qtorch.shadows.record import estimate_states  # it loads Numba
 
-        estimates = states.real.new_empty(states.shape[:-1].numel(), self.out_features)
-        for row, state in enumerate(states.detach().reshape(-1, states.shape[-1])):
-            shadow = ClassicalShadow.from_state(state, self.snapshots, generator=self.generator)
-            estimates[row] = shadow.estimate(self.paulis, warn=False).values
-        estimates = estimates.reshape(*states.shape[:-1], self.out_features)
+        rows = states.detach().reshape(-1, states.shape[-1])
+        estimates = estimate_states(rows, self.snapshots, self.paulis, self.generator)  # type: ignore[arg-type]
+        estimates = estimates.to(states.real).reshape(*states.shape[:-1], self.out_features)
         if not states.requires_grad:
             return estimates
         exact = self.exact(states)
@@ -85,7 +80,7 @@ class ProjectedFeatures(nn.Module):
 
     def density_matrices(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The states that features describe: (..., n_wires, 2, 2) and (..., len(pairs), 4, 4)."""
-        paulis = torch.tensor(_PAULIS, dtype=features.dtype.to_complex(), device=features.device)
+        paulis = features.new_tensor([*MATRICES.values()], dtype=features.dtype.to_complex())
         bloch, joint = features.to(paulis.dtype).tensor_split([3 * self.n_wires], -1)
         singles = nn.functional.pad(bloch.unflatten(-1, (self.n_wires, 3)), (1, 0), value=1)
         first, second = (singles[..., [pair[k] for pair in self.pairs], :] for k in range(2))

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from qtorch.circuits import Chain
 from qtorch.circuits.parts import Device
+from qtorch.engine.paulis import spell
 from qtorch.kernels.embeddings import heisenberg_sweeps, wires_of
 from qtorch.kernels.gaussian import Matrix, gaussian_grams
 from qtorch.kernels.geometry import ClassicalKernels, Closest
@@ -64,5 +65,5 @@ def quantum_labels(
     n_wires = wires_of(circuit, n_wires)
     device = next(iter([*circuit.parameters(), *circuit.buffers(), torch.as_tensor(x[:0])])).device
     evolved = Chain(circuit, _RandomChain(n_wires, seed))
-    layer = QuantumLayer(evolved, n_wires, ["Z".ljust(n_wires, "I")]).to(device)
+    layer = QuantumLayer(evolved, n_wires, [spell({0: "Z"}, n_wires)]).to(device)
     return stream(layer, layer, x, progress=False)[:, 0]

@@ -11,7 +11,7 @@ from qtorch.engine.precision import full_precision
 from qtorch.kernels.embeddings import wires_of
 from qtorch.kernels.features import ProjectedFeatures
 from qtorch.kernels.gaussian import squared_distances, unit_gamma
-from qtorch.kernels.streaming import Rows, rows_per_step, stream
+from qtorch.kernels.streaming import Rows, rows_for, rows_per_step, stream
 from qtorch.layer import QuantumLayer
 
 GRAM_COPIES = 4  # matrices alive while a Gram matrix is computed
@@ -94,21 +94,15 @@ class FidelityKernel(QuantumKernel):
         return self.layer(x)
 
     def transform(self, x: Rows, progress: bool = True) -> Tensor:
-        dtype, device = self.layer.placement(None)
-        dtype = torch.float64 if str(x.dtype).endswith("float64") and self._follows_x() else dtype
+        dtype, device = self.layer.placement(rows_for(self.layer, x[:0]))
         held = len(x) + 2 * min(len(x), rows_per_step(self.layer))
-        try:
-            memory.require_states(held, self.layer.n_wires, dtype, device)
-        except MemoryError as error:
-            raise MemoryError(
-                f"the fidelity kernel holds the states of all {len(x)} points: {error}. The "
-                "projected kernel holds none"
-            ) from None
+        memory.require_bytes(
+            held * memory.state_bytes(self.layer.n_wires, dtype),
+            device,
+            f"the fidelity kernel holds the states of all {len(x)} points, which",
+            "the projected kernel holds none",
+        )
         return stream(self.layer, self.layer, x, progress)
-
-    def _follows_x(self) -> bool:
-        """A circuit without weights runs in the precision of its input."""
-        return next(self.parameters(), None) is None
 
     def _compare(self, a: Tensor, b: Tensor) -> Tensor:
         overlaps = a @ b.mH
@@ -116,12 +110,12 @@ class FidelityKernel(QuantumKernel):
 
 
 def require_gram(rows: int, columns: int, dtype: torch.dtype, device: torch.device) -> None:
-    needed = GRAM_COPIES * rows * columns * dtype.to_real().itemsize
-    if needed > memory.SMALL and needed > (free := memory.available(device)):
-        raise MemoryError(
-            f"a {rows} x {columns} Gram matrix needs {needed / 2**30:,.1f} GiB, but {device} has "
-            f"{free / 2**30:.1f} GiB free; use QuantumNystroem with a linear model"
-        )
+    memory.require_bytes(
+        GRAM_COPIES * rows * columns * dtype.to_real().itemsize,
+        device,
+        f"a {rows} x {columns} Gram matrix",
+        "use QuantumNystroem with a linear model",
+    )
 
 
 def _log_gamma(gamma: float) -> float:

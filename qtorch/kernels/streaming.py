@@ -21,6 +21,12 @@ def rows_per_step(layer: QuantumLayer) -> int:
     return min(max(fitting, MIN_ROWS), MAX_ROWS)
 
 
+def rows_for(layer: QuantumLayer, x: Rows) -> Tensor:
+    """x as a tensor on the layer's device."""
+    rows = x if isinstance(x, Tensor) else torch.from_numpy(np.array(x))
+    return rows.to(layer.placement(None)[1])
+
+
 @torch.no_grad()
 def stream(
     function: Callable[[Tensor], Tensor], layer: QuantumLayer, x: Rows, progress: bool
@@ -28,18 +34,22 @@ def stream(
     """`function(x)` on the layer's device. Only the result and one step's rows are held."""
     if x.ndim != 2:
         raise ValueError(f"x must have shape (rows, features), got {tuple(x.shape)}")
-    device = next(iter([*layer.parameters(), *layer.buffers()])).device
-    step, output = rows_per_step(layer), None
+    step = rows_per_step(layer)
+
+    def run(start: int) -> Tensor:
+        require_finite(rows := rows_for(layer, x[start : start + step]), start)
+        return function(rows)
+
+    if len(x) <= step:
+        return run(0)
     with tqdm(total=len(x), unit="row", delay=PROGRESS_DELAY, disable=not progress) as bar:
-        for start in range(0, max(len(x), 1), step):
-            rows = x[start : start + step]
-            rows = rows if isinstance(rows, Tensor) else torch.from_numpy(np.array(rows))
-            require_finite(rows, start)
-            part = function(rows.to(device))
-            output = part.new_empty(len(x), *part.shape[1:]) if output is None else output
+        for start in range(0, len(x), step):
+            part = run(start)
+            if not start:
+                output = part.new_empty(len(x), *part.shape[1:])
             output[start : start + step] = part
-            bar.update(len(rows))
-    return output  # type: ignore[return-value]
+            bar.update(len(part))
+    return output
 
 
 def require_finite(rows: Tensor, first_row: int = 0) -> None:

@@ -1,14 +1,13 @@
 """Which Pauli strings to measure, and in which bases."""
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations, product
+from itertools import combinations
 
 import numpy as np
 
 from qtorch.circuits.parts import check_positive
 from qtorch.engine.cpu.compiling import kernel
-from qtorch.engine.paulis import Observable
-from qtorch.shadows import bounds
+from qtorch.engine.paulis import Observable, PauliSums, strings_on
 from qtorch.shadows.counting import LETTERS, Array
 
 URGENCY = 0.45  # a string loses exp(-URGENCY) of its pull with each snapshot that covers it
@@ -17,9 +16,7 @@ URGENCY = 0.45  # a string loses exp(-URGENCY) of its pull with each snapshot th
 def strings_by_weight(n_wires: int, max_weight: int) -> Iterator[str]:
     for weight in range(1, min(max_weight, n_wires) + 1):
         for wires in combinations(range(n_wires), weight):
-            for letters in product(LETTERS, repeat=weight):
-                placed = dict(zip(wires, letters, strict=True))
-                yield "".join(placed.get(wire, "I") for wire in range(n_wires))
+            yield from strings_on(wires, n_wires)
 
 
 def local_paulis(n_wires: int, max_weight: int = 2) -> list[str]:
@@ -37,8 +34,9 @@ def derandomised_bases(observables: Sequence[Observable], n_snapshots: int) -> A
     bases match one of weight k once in 3**k. Costs O(snapshots * letters of all strings).
     """
     check_positive(n_snapshots=n_snapshots)
-    strings = [string for string in bounds.parse(observables).strings if string]
-    bases = np.empty((n_snapshots, bounds.width(observables)), np.uint8)
+    sums = PauliSums(observables)
+    strings = [string for string in sums.strings if string]
+    bases = np.empty((n_snapshots, sums.n_wires), np.uint8)
     uses = sorted(
         (wire, owner, LETTERS.index(letter))
         for owner, string in enumerate(strings)

@@ -5,13 +5,13 @@ A string of weight k matches a snapshot in random bases with probability 3**-k.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import betaincinv
 
 from qtorch.circuits.parts import check_choice
-from qtorch.engine.paulis import Observable, PauliSums
+from qtorch.engine.paulis import Observable, PauliSums, norm_bound
 from qtorch.shadows.counting import Array
 
 ESTIMATORS = ("matched", "mean", "median")
@@ -53,29 +53,6 @@ def median_error(variances: Array, n_snapshots: int, exponent: float) -> Array:
     return np.sqrt(MEDIAN_CONSTANT * variances / size) if size else np.full_like(variances, np.inf)
 
 
-def parse(observables: Sequence[Observable], n_wires: int | None = None) -> PauliSums:
-    """Without `n_wires`, the first string's length counts."""
-    if isinstance(observables, str) or not isinstance(observables, Sequence) or not observables:
-        raise ValueError(
-            "observables must be a list of Pauli strings and sums such as "
-            f"['ZI', {{'XX': 0.5, 'YY': 0.5}}], got {observables!r}"
-        )
-    return PauliSums(observables, n_wires or width(observables))
-
-
-def width(observables: Sequence[Observable]) -> int:
-    first = observables[0]
-    return len(str(next(iter(first), "") if isinstance(first, Mapping) else first))
-
-
-def absolute(observables: Sequence[Observable]) -> list[dict[str, float]]:
-    """The sums with their weights' signs dropped, which is how errors add up."""
-    return [
-        {text: abs(weight) for text, weight in o.items()} if isinstance(o, Mapping) else {o: 1.0}
-        for o in observables
-    ]
-
-
 def snapshots_needed(
     observables: Sequence[Observable],
     error: float,
@@ -93,9 +70,9 @@ def snapshots_needed(
     """
     check_choice("estimator", estimator, ESTIMATORS)
     check_error(error)
-    strings = parse(observables).strings
+    strings = PauliSums(observables).strings
     exponent, variance = log_odds(len(strings), confidence), 3.0 ** max(map(len, strings))
-    norm = max(sum(terms.values()) for terms in absolute(observables))
+    norm = max(map(norm_bound, observables))
     if norm == 0 or variance == 1:
         return 1
     error /= norm

@@ -154,7 +154,7 @@ def _check_record(layer: FlippedLayer, record: ClassicalShadow, verify: bool) ->
         )
     if not verify:
         return
-    strings = sorted({text for terms in bounds.absolute(layer.observables) for text in terms})
+    strings = layer.strings
     if (noise := copy.copy(layer.quantum.noise)) is not None:
         noise.method = "exact"  # trajectories would be off by their own sampling error
     with tapes.frozen(circuit):

@@ -10,18 +10,12 @@ from torch import Tensor, nn
 
 from qtorch.circuits.parts import check_positive
 from qtorch.engine import opaque
-from qtorch.engine.paulis import Observable
+from qtorch.engine.paulis import MATRICES, Observable, PauliSums, strings_of
 from qtorch.engine.precision import full_precision
 from qtorch.layer import QuantumLayer
 from qtorch.shadows import bounds
 
 MAX_WIRES = 12  # the observable is diagonalised as a dense matrix
-PAULIS = {
-    "I": [[1, 0], [0, 1]],
-    "X": [[0, 1], [1, 0]],
-    "Y": [[0, -1j], [1j, 0]],
-    "Z": [[1, 0], [0, -1]],
-}
 
 
 class ExactFlip(nn.Module):
@@ -81,7 +75,7 @@ class ExactFlip(nn.Module):
         """O'(x) as matrices (..., 2**(n + 1), 2**(n + 1))."""
         encoded = self.encoding(x)
         density = self.trace_norm * encoded[..., :, None] * encoded[..., None, :].conj()
-        return torch.kron(density.new_tensor(PAULIS["Z"]), density.contiguous())
+        return torch.kron(density.new_tensor(MATRICES["Z"]), density.contiguous())
 
     def forward(self, x: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
@@ -120,12 +114,11 @@ class ExactFlip(nn.Module):
 
 def _as_matrix(observable: Observable | Tensor, n_wires: int) -> Tensor:
     if isinstance(observable, str | Mapping):
-        bounds.parse([observable], n_wires)
-        terms = {observable: 1.0} if isinstance(observable, str) else observable
-        factors = {name: torch.tensor(m, dtype=torch.complex128) for name, m in PAULIS.items()}
+        PauliSums([observable], n_wires)  # checks it
+        factors = {name: torch.tensor(m, dtype=torch.complex128) for name, m in MATRICES.items()}
         return sum(  # type: ignore[return-value]
-            weight * reduce(torch.kron, map(factors.__getitem__, text.upper()))
-            for text, weight in terms.items()
+            weight * reduce(torch.kron, map(factors.__getitem__, text))
+            for text, weight in strings_of(observable).items()
         )
     matrix, size = torch.as_tensor(observable, dtype=torch.complex128).detach().cpu(), 1 << n_wires
     if matrix.shape != (size, size):

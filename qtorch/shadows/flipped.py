@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import check_positive
-from qtorch.engine.paulis import Observable
+from qtorch.engine.paulis import Observable, PauliSums, norm_bound, spell
 from qtorch.layer import QuantumLayer
 from qtorch.shadows import bounds
 from qtorch.shadows.bases import derandomised_bases, local_paulis, strings_by_weight
@@ -54,7 +54,7 @@ class FlippedLayer(nn.Module):
         if observables is None:
             lightest = islice(strings_by_weight(n_wires, n_wires), n_entries)
             observables = list(lightest) if weights is None else local_paulis(n_wires)
-        bounds.parse(observables, n_wires)
+        sums = PauliSums(observables, n_wires)
         if weights is None and len(observables) != n_entries:
             raise ValueError(
                 f"{in_features} features and {out_features} output(s) take {n_entries} "
@@ -63,6 +63,8 @@ class FlippedLayer(nn.Module):
             )
         self.quantum = QuantumLayer(circuit, n_wires, list(observables), **layer_options)
         self.weighting = Weighting(in_features, out_features, len(observables), weights, bias)
+        self.strings = [spell(dict(string), n_wires) for string in sums.strings]  # all distinct
+        self._sizes = torch.tensor([*map(norm_bound, observables)], dtype=torch.float64)
 
     @property
     def observables(self) -> Sequence[Observable]:
@@ -79,9 +81,8 @@ class FlippedLayer(nn.Module):
 
     def weight_norm(self, x: Tensor) -> Tensor:
         """|w(x)|_1, shape (..., out). It multiplies a record's error: penalise it in training."""
-        sizes = [sum(terms.values()) for terms in bounds.absolute(self.observables)]
         dtype, device = self.quantum.placement(None)
-        return self.weighting.norm(x, torch.tensor(sizes, dtype=dtype, device=device))
+        return self.weighting.norm(x, self._sizes.to(device, dtype))
 
     def snapshots_needed(
         self,
@@ -93,9 +94,10 @@ class FlippedLayer(nn.Module):
         """Random snapshots that keep the outputs within `error` wherever `weight_norm` is at most
         its largest value on x."""
         bounds.check_error(error)
-        strings = [text for terms in bounds.absolute(self.observables) for text in terms]
         norm = float(self.weight_norm(x).detach().max())
-        return bounds.snapshots_needed(strings, error / norm, confidence, estimator) if norm else 1
+        if not norm:
+            return 1
+        return bounds.snapshots_needed(self.strings, error / norm, confidence, estimator)
 
     def shadow(
         self,

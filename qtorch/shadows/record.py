@@ -15,15 +15,14 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import check_choice, check_positive
-from qtorch.engine import memory
-from qtorch.engine.paulis import Observable, PauliString
+from qtorch.engine.paulis import Observable, PauliString, PauliSums, parse_string, spell
 from qtorch.files import write_atomically
 from qtorch.shadows import bounds, sampling, tapes
 from qtorch.shadows.bounds import CONFIDENCE, ESTIMATORS
 from qtorch.shadows.counting import LETTERS, Array, count
 
 FORMAT = 1
-BYTES_PER_OUTCOME = 10  # at the peak of collecting
+SNAPSHOTS_AT_ONCE = 1 << 20  # of a batch of states
 NEAR_CERTAINTY = 1 - 1e-9  # the confidence of checks that refuse a record
 
 
@@ -113,23 +112,14 @@ class ClassicalShadow:
     ) -> ClassicalShadow:
         if random_bases := not isinstance(snapshots, Sized):
             check_positive(snapshots=snapshots)
-            needed = BYTES_PER_OUTCOME * int(snapshots) * n_wires
-            if needed > memory.SMALL and needed > memory.available(torch.device("cpu")):
-                raise MemoryError(
-                    f"{snapshots:,} snapshots of {n_wires} wires need {needed / 2**30:,.1f} GiB, "
-                    "which is more than is free; take fewer"
-                )
-            rng = np.random.default_rng(sampling.draw_seed(generator))
-            snapshots = rng.integers(3, size=(snapshots, n_wires), dtype=np.uint8)
+            snapshots = sampling.random_bases(snapshots, n_wires, generator)
         bases = _as_bases(snapshots)
         if bases.shape[1] != n_wires:
             raise ValueError(f"bases has {bases.shape[1]} columns but there are {n_wires} wires")
         bits = np.empty_like(bases)
         for wires, state in states:
             columns = wires if len(wires) < n_wires else slice(None)
-            bits[:, columns] = sampling.sample(
-                state, bases[:, columns], sampling.draw_seed(generator)
-            )
+            bits[:, columns] = sampling.sample(state[None], bases[:, columns], generator)
         return cls(bases, bits, random_bases=random_bases)
 
     @property
@@ -152,6 +142,11 @@ class ClassicalShadow:
     def __repr__(self) -> str:
         return f"ClassicalShadow({len(self):,} snapshots of {self.n_wires} wires)"
 
+    def matches(self, strings: Sequence[str]) -> Tensor:
+        """How many snapshots measured each Pauli string, (strings,)."""
+        parsed = [parse_string(text, self.n_wires) for text in strings]
+        return torch.from_numpy(count(self.bases, self.bits, parsed)[0, 0])
+
     def expectations(self, observables: Sequence[Observable], estimator: str = "matched") -> Tensor:
         """Estimates (observables,) in float64 of Pauli strings ("ZIX") and sums ({"ZZI": 0.5})."""
         return self.estimate(observables, estimator).values
@@ -166,9 +161,10 @@ class ClassicalShadow:
     ) -> Estimates:
         """`expectations`, with error bounds that hold for all observables at once."""
         check_choice("estimator", estimator, ESTIMATORS)
-        sums = bounds.parse(observables, self.n_wires)
+        sums = PauliSums(observables, self.n_wires)
         values, errors, matches = self._estimate_strings(sums.strings, estimator, confidence)
-        uncovered = tuple(self._spell(sums.strings[k]) for k in np.flatnonzero(matches == 0))
+        missed = np.flatnonzero(matches == 0)
+        uncovered = tuple(spell(dict(sums.strings[k]), self.n_wires) for k in missed)
         if uncovered and warn:
             warnings.warn(
                 f"none of the {len(self):,} snapshots measured {len(uncovered)} of the Pauli "
@@ -177,12 +173,9 @@ class ClassicalShadow:
                 UncoveredPauliWarning,
                 stacklevel=2,
             )
-        spread = sums
-        if not all(isinstance(observable, str) for observable in observables):
-            spread = bounds.parse(bounds.absolute(observables), self.n_wires)
         return Estimates(
             sums.combine(torch.from_numpy(values)[None])[0],
-            spread.combine(torch.from_numpy(errors)[None])[0],
+            sums.combine(torch.from_numpy(errors)[None], absolute=True)[0],
             uncovered,
         )
 
@@ -191,22 +184,18 @@ class ClassicalShadow:
     ) -> tuple[Array, Array, Array]:
         exponent = bounds.log_odds(len(strings), confidence)
         weights = np.array(list(map(len, strings)))
-        matches, totals = count(self.bases, self.bits, strings)
+        n_groups = min(bounds.n_groups(exponent), len(self)) if estimator == "median" else 1
+        by_group = count(self.bases, self.bits, [(), *strings], n_groups)
+        sizes, (matches, totals) = by_group[0, :, :1], by_group[..., 1:].sum(1)
         if estimator == "matched":
             values = totals / np.maximum(matches, 1)
             errors = bounds.matched_error(matches, totals, exponent)
         else:
             variances = 3.0**weights
             self._require_random_bases(estimator, variances * matches / len(self), variances)
-            if estimator == "mean":
-                values = variances * totals / len(self)
-                errors = bounds.mean_error(variances, len(self), exponent)
-            else:
-                n_groups = min(bounds.n_groups(exponent), len(self))
-                groups = (np.array_split(array, n_groups) for array in (self.bases, self.bits))
-                means = [count(a, b, strings)[1] / len(a) for a, b in zip(*groups, strict=True)]
-                values = variances * np.median(means, 0)
-                errors = bounds.median_error(variances, len(self), exponent)
+            values = variances * np.median(by_group[1, :, 1:] / sizes, 0)
+            error_of = bounds.mean_error if estimator == "mean" else bounds.median_error
+            errors = error_of(variances, len(self), exponent)
         errors = np.where(matches, np.minimum(errors, 1 + np.abs(values)), 1.0)
         return values, errors * (weights > 0), matches
 
@@ -219,10 +208,6 @@ class ClassicalShadow:
                 f"estimator={estimator!r} needs bases drawn uniformly at random, and this "
                 "record's are not; use estimator='matched'"
             )
-
-    def _spell(self, string: PauliString) -> str:
-        letters = dict(string)
-        return "".join(letters.get(wire, "I") for wire in range(self.n_wires))
 
     def save(self, path: str | Path) -> None:
         """Write an NPZ archive of `format`, `bases`, `bits`, `random_bases` and `fingerprint`."""
@@ -257,6 +242,20 @@ class ClassicalShadow:
             random_bases=bool(stored.get("random_bases", True)),
             fingerprint=str(stored.get("fingerprint", "")) or None,
         )
+
+
+def estimate_states(
+    states: Tensor, n_snapshots: int, strings: Sequence[str], generator: torch.Generator | None
+) -> Tensor:
+    """Matched estimates (rows, strings), from a record of each of the states (rows, 2**n)."""
+    n_wires = states.shape[1].bit_length() - 1
+    parsed, estimates = PauliSums(strings, n_wires), []
+    for part in states.split(max(1, SNAPSHOTS_AT_ONCE // n_snapshots)) if len(states) else ():
+        bases = sampling.random_bases(len(part) * n_snapshots, n_wires, generator)
+        bits = sampling.sample(part, bases, generator)
+        matches, totals = count(bases, bits, parsed.strings, len(part))
+        estimates.append(parsed.combine(torch.from_numpy(totals / np.maximum(matches, 1))))
+    return torch.cat(estimates) if estimates else torch.empty(0, len(strings))
 
 
 def _as_bases(bases: Any) -> Array:

@@ -13,46 +13,57 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from qtorch.engine import memory
 from qtorch.engine.cpu import threads
 from qtorch.engine.cpu.compiling import kernel
-from qtorch.shadows.counting import Array
+from qtorch.engine.hardware.sampling import draw_seed
+from qtorch.shadows.counting import Array, read_only
 
 BLOCK = 1 << 10  # terms summed in the state's precision before they join a float64 total
+BYTES_PER_OUTCOME = 10  # at the peak of collecting
 THREADED_DRAWS = 1 << 16
 _vectorised = partial(kernel, fastmath=True, _nrt=False)
 
 
-def draw_seed(generator: torch.Generator | None) -> int:
-    device = "cpu" if generator is None else generator.device
-    return int(torch.randint(1 << 62, (), generator=generator, device=device))
+def random_bases(n_snapshots: int, n_wires: int, generator: torch.Generator | None) -> Array:
+    memory.require_bytes(
+        BYTES_PER_OUTCOME * int(n_snapshots) * n_wires,
+        torch.device("cpu"),
+        f"{n_snapshots:,} snapshots of {n_wires} wires",
+        "take fewer",
+    )
+    rng = np.random.default_rng(draw_seed(generator))
+    return rng.integers(3, size=(n_snapshots, n_wires), dtype=np.uint8)
 
 
-def sample(state: Tensor, bases: Array, seed: int) -> Array:
-    """Joint outcomes (snapshots, wires) for the first wires of a state (2**n,) of any norm.
+def sample(states: Tensor, bases: Array, generator: torch.Generator | None) -> Array:
+    """Joint outcomes (snapshots, wires) for the first wires of states (rows, 2**n) of any norm.
 
-    They are a function of `seed`, whatever the threads do.
+    Each state takes an equal run of the snapshots. Outcomes do not depend on the threads.
     """
-    amplitudes = state.numpy(force=True)
-    if not 0 < (largest := np.abs(amplitudes).max()) < np.inf:
+    amplitudes, seed = states.numpy(force=True), draw_seed(generator)
+    largest = np.abs(amplitudes).max(1)
+    if not ((largest > 0) & (largest < np.inf)).all():
         raise ValueError("the state is zero or holds NaN or infinity; check the circuit's weights")
-    bases, size = np.ascontiguousarray(bases), len(amplitudes)
-    bases.flags.writeable = False  # one type, so one compilation
+    bases, size, run = read_only(bases), amplitudes.shape[1], len(bases) // len(amplitudes)
     bits = np.empty_like(bases)
 
     def walk(members: Array) -> None:
         real, imag = np.empty((2, 2 * size), amplitudes.real.dtype)
-        np.divide(amplitudes.real, largest, out=real[size:])
-        np.divide(amplitudes.imag, largest, out=imag[size:])
-        _walk(real, imag, members, bases, seed, bits)
+        for own in np.split(members, np.flatnonzero(np.diff(members // run)) + 1):
+            row = own[0] // run
+            np.divide(amplitudes[row].real, largest[row], out=real[size:])
+            np.divide(amplitudes[row].imag, largest[row], out=imag[size:])
+            _walk(real, imag, own, bases, seed, bits)
 
-    workers = threads.available() if bases.size >= THREADED_DRAWS else 1
+    workers = min(threads.available(), len(bases)) if bases.size >= THREADED_DRAWS else 1
     if workers == 1:
         walk(np.arange(len(bases)))
         return bits
-    # Snapshots that differ in their first bases share next to no work.
-    shares = np.array_split(np.lexsort(bases[:, :3].T[::-1]), workers)
+    # Snapshots that differ in their states or first bases share next to no work.
+    order = np.lexsort(bases[:, :3].T[::-1]) if len(amplitudes) == 1 else np.arange(len(bases))
     with ThreadPoolExecutor(workers) as pool:
-        list(pool.map(walk, shares))
+        list(pool.map(walk, np.array_split(order, workers)))
     return bits
 
 

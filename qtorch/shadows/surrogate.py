@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from qtorch.circuits.parts import check_positive
+from qtorch.engine.hardware.sampling import draw_seed
 from qtorch.layer import QuantumLayer
 from qtorch.shadows import tapes
 from qtorch.shadows.counting import Array
-from qtorch.shadows.sampling import draw_seed
 from qtorch.shadows.series import FourierSeries, check_system
 from qtorch.shadows.spectrum import Spectrum, read_spectrum
 from qtorch.shadows.weighting import check_input

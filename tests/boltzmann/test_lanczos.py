@@ -155,7 +155,7 @@ def test_limits(monkeypatch):
     with pytest.raises(ValueError, match="n_vectors"):
         LanczosSolver(0)
     monkeypatch.setattr(memory, "available", lambda device: 1 << 30)
-    with pytest.raises(MemoryError, match="Lanczos on 24 wires needs"):
+    with pytest.raises(MemoryError, match="Lanczos on 24 wires would take"):
         build("chain", 24).log_partition()
 
 

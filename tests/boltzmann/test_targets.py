@@ -5,6 +5,8 @@ from qiskit.quantum_info import Statevector, entropy, partial_trace
 
 from qtorch import ClassicalShadow
 from qtorch.boltzmann import BinaryData, DensityMatrix, GibbsState, Measured, presets
+from qtorch.boltzmann.targets import moments_of
+from qtorch.boltzmann.terms import PauliTerms
 from tests.boltzmann.reference import all_bits, build, close, gibbs, matrix, means
 
 FREQUENCIES = [0.4, 0.1, 0.2, 0.3]
@@ -78,6 +80,13 @@ def test_learns_a_hamiltonian_from_a_shadow():
     close(machine.theta, source.theta, 0.04)
     with pytest.raises(ValueError, match="use cross_entropy"):
         machine.relative_entropy(shadow)
+
+
+def test_a_shadow_counts_the_snapshots_that_measured_each_term():
+    shadow = ClassicalShadow([[2, 2]] * 100 + [[0, 2]] * 4, [[0, 0]] * 104)
+    close(moments_of(shadow, PauliTerms(["ZZ", "XI"])).errors, [0.1, 0.5])
+    with pytest.raises(ValueError, match="no snapshot measured XX"):
+        build(["ZZ", "XX"]).fit(shadow)
 
 
 def test_a_shadow_that_fits_no_state_gives_finite_couplings():

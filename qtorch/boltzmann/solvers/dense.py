@@ -7,7 +7,7 @@ from torch import Tensor
 
 from qtorch.boltzmann.terms import PauliTerms
 from qtorch.engine import memory
-from qtorch.engine.adjoint import under_transform
+from qtorch.engine.transforms import under_transform
 
 MAX_WIRES = 14
 METRIC_CHUNK = 1 << 22  # matrix elements of all terms that are held at once
@@ -16,12 +16,12 @@ METRIC_CHUNK = 1 << 22  # matrix elements of all terms that are held at once
 def require_matrices(count: int, n_wires: int, real: bool, device: torch.device) -> None:
     if n_wires > MAX_WIRES:
         raise ValueError(f"a dense matrix may have at most {MAX_WIRES} wires, got {n_wires}")
-    needed = count * (8 if real else 16) << 2 * n_wires
-    if needed > memory.SMALL and needed > (free := memory.available(device)):
-        raise MemoryError(
-            f"dense matrices of {n_wires} wires need {needed / 2**30:.1f} GiB, but {device} has "
-            f"{free / 2**30:.1f} GiB free; use fewer wires or solver='lanczos'"
-        )
+    memory.require_bytes(
+        count * (8 if real else 16) << 2 * n_wires,
+        device,
+        f"dense matrices of {n_wires} wires",
+        "use fewer wires or solver='lanczos'",
+    )
 
 
 def divided_differences(exponents: Tensor) -> Tensor:

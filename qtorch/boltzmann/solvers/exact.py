@@ -8,7 +8,7 @@ from torch import Tensor
 from qtorch.boltzmann.solvers import chebyshev, dense
 from qtorch.boltzmann.solvers.interface import GibbsEstimate, GibbsSolver
 from qtorch.boltzmann.terms import PauliTerms, Signs
-from qtorch.engine.adjoint import under_transform
+from qtorch.engine.transforms import under_transform
 
 MAX_CLASSICAL_WIRES = 24
 

@@ -16,6 +16,7 @@ from qtorch.boltzmann.solvers.krylov import Krylov
 from qtorch.boltzmann.terms import PauliTerms
 from qtorch.circuits.parts import check_positive
 from qtorch.engine import memory
+from qtorch.engine.hardware.sampling import draw_seed
 from qtorch.engine.precision import full_precision
 
 MAX_WIRES = 26
@@ -74,10 +75,7 @@ class LanczosSolver(GibbsSolver):
             )
 
     def pinned(self, generator: torch.Generator | None = None) -> "LanczosSolver":
-        if self.seed is not None:
-            return self
-        device = "cpu" if generator is None else generator.device
-        return replace(self, seed=int(torch.randint(2**62, (), generator=generator, device=device)))
+        return self if self.seed is not None else replace(self, seed=draw_seed(generator))
 
     @property
     def _n_blocks(self) -> int:
@@ -164,13 +162,12 @@ class LanczosSolver(GibbsSolver):
 
 
 def _require_blocks(hamiltonian: BlockOperator, dtype: torch.dtype, device: torch.device) -> None:
-    needed = RESERVED_BLOCKS * WIDTH * dtype.itemsize << hamiltonian.n_bits
-    if needed > memory.SMALL and needed > (free := memory.available(device)):
-        raise MemoryError(
-            f"Lanczos on {hamiltonian.n_bits - hamiltonian.lifted} wires needs "
-            f"{needed / 2**30:.1f} GiB, but {device} has {free / 2**30:.1f} GiB free; use fewer "
-            "wires, or a real Hamiltonian, which needs half as much as a complex one"
-        )
+    memory.require_bytes(
+        RESERVED_BLOCKS * WIDTH * dtype.itemsize << hamiltonian.n_bits,
+        device,
+        f"Lanczos on {hamiltonian.n_bits - hamiltonian.lifted} wires",
+        "use fewer wires, or a real Hamiltonian, which needs half as much as a complex one",
+    )
 
 
 class _LogWeights(torch.autograd.Function):

@@ -19,7 +19,7 @@ from qtorch.engine.gates import Gate
 from qtorch.engine.hardware.noise import Noise
 from qtorch.engine.matrices import gate_matrices
 from qtorch.engine.operations import Wires, evaluate_angles
-from qtorch.engine.paulis import PauliString
+from qtorch.engine.paulis import MATRICES, PauliString
 from qtorch.engine.program import Inputs, Program, Settings
 from qtorch.engine.transforms import under_transform
 
@@ -27,7 +27,6 @@ MAX_WIRES = 13
 MAX_GATE_WIRES = 5
 CHUNK_BYTES = 1 << 26
 Map = tuple[Wires, Tensor]  # a transfer matrix (rows or 1, 4**k, 4**k) on k wires
-_PAULIS = [[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]]
 
 
 def expectations(
@@ -114,7 +113,7 @@ def _transfer_matrices(program: Program, inputs: Inputs, settings: Settings) -> 
 def _from_unitaries(unitaries: Tensor) -> Tensor:
     """R[i, j] = tr(P_i U P_j U^H) / 2**k."""
     size = unitaries.shape[-1]
-    basis = single = unitaries.new_tensor(_PAULIS)
+    basis = single = unitaries.new_tensor([*MATRICES.values()])
     while basis.shape[-1] < size:
         basis = torch.kron(basis, single)
     flat = basis.flatten(1)
@@ -168,5 +167,5 @@ def _initial(pure: Tensor | None, n_wires: int, like: Tensor) -> Tensor:
     rho = (pure.conj()[:, :, None] * pure[:, None, :]).view(-1, *[2] * (2 * n_wires))
     by_wire = [axis for wire in range(1, n_wires + 1) for axis in (wire, wire + n_wires)]
     state = rho.permute(0, *by_wire).reshape(-1, *[4] * n_wires)
-    paulis = pure.new_tensor(_PAULIS).view(1, 4, 4)
+    paulis = pure.new_tensor([*MATRICES.values()]).view(1, 4, 4)
     return _evolve(state, [((wire,), paulis) for wire in range(n_wires)]).real

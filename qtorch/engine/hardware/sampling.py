@@ -8,6 +8,12 @@ from torch import Tensor
 from qtorch.engine.paulis import PauliString
 
 
+def draw_seed(generator: torch.Generator | None) -> int:
+    """A seed for a generator that is not torch's, or not on this device."""
+    device = "cpu" if generator is None else generator.device
+    return int(torch.randint(1 << 62, (), generator=generator, device=device))
+
+
 def frequencies(probabilities: Tensor, shots: int, generator: torch.Generator | None) -> Tensor:
     """Multinomial counts / shots for each row of (rows, 2**n), in O(2**n) whatever the shots.
 
