@@ -15,16 +15,18 @@ seed: 0
 test: true # false leaves the test split untouched, as in tuning
 objective: val/loss # picks the best epoch and the best trial
 metric: ${facts.metric} # decides a comparison
-maximise: [acc, auroc, bleu, chrf, valid] # name a metric of your own here or below
+maximise: [] # name a metric of your own here or below
 minimise: []
+checkpoint_seconds: 2 # epochs that are quicker than this do not each write last.ckpt
 facts: {} # filled in from the data before the model is built
 
 comparison: # read by -m
-  trials: ${budget.trials}
+  trials: ${budget.trials} # 1 takes the middle of each range, and 0 the config's values
   seeds: ${budget.seeds}
   trial_overrides: [] # to shorten the trials
   space: {} # ranges for all models
   models: {} # name: {overrides, space, family, baseline, budget (runs only under that one)}
+  only: [] # the names of the models to run; by default all
   pairs: [] # [model, rival]; by default each model meets each baseline
   columns: [] # metrics in the table; by default all test metrics
   plots: [] # {x, y, log_x, log_y}: one metric against another, a line per family

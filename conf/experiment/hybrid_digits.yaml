@@ -13,4 +13,4 @@ comparison:
   models:
     hybrid: {}
     no entanglers: {overrides: [circuit.topology=none], baseline: true}
-    classical: {overrides: [model=perceptron], baseline: true}
+    perceptron: {overrides: [model=perceptron], baseline: true}

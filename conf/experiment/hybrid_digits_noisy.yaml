@@ -22,4 +22,4 @@ comparison:
   models:
     trained with noise: {}
     trained without noise: {overrides: [model.train_noisy=false], baseline: true}
-    classical: {overrides: [model=perceptron], baseline: true}
+    perceptron: {overrides: [model=perceptron], baseline: true}

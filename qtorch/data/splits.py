@@ -88,6 +88,11 @@ class Splits(LightningDataModule):
             "target_scale": float(y.std()) or 1.0,
         }
 
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
+        if device.type == "cpu":
+            return batch
+        return super().transfer_batch_to_device(batch, device, index)
+
     def _epoch_seed(self) -> list[int]:
         return [self.seed, self.trainer.current_epoch if self.trainer else 0]
 

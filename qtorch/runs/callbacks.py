@@ -1,27 +1,64 @@
-"""Callbacks that make a run resumable, stop it when it diverges, and keep its history."""
+"""Callbacks that show a run's progress, make it resumable, stop it if it diverges, and log it.
+
+A small model's step takes under a millisecond, so these do next to nothing per step.
+"""
 
 import random
 import time
 from collections import defaultdict
+from math import inf, isfinite
 from typing import Any
 
 import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint, TQDMProgressBar
-from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from torch import Tensor
+from tqdm.auto import tqdm
 
+from qtorch.runs.building import Config
+from qtorch.runs.folders import RunFolder
 from qtorch.tasks.findings import Curve
+from qtorch.tasks.statistics import direction
 
 
-class TrainingBar(TQDMProgressBar):
-    """One line for the whole run: no second bar while validating or testing."""
+class TrainingBar(ProgressBar):
+    """One bar over all steps of the run, with the latest validation metrics."""
 
-    def init_validation_tqdm(self) -> Tqdm:
-        return Tqdm(disable=True)
+    is_enabled = True
 
-    init_test_tqdm = init_validation_tqdm
+    def disable(self) -> None:
+        self.is_enabled = False
+
+    def enable(self) -> None:
+        self.is_enabled = True
+
+    def print(self, *args: Any, sep: str = " ", **kwargs: Any) -> None:
+        tqdm.write(sep.join(map(str, args)), **kwargs)
+
+    def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
+        steps = trainer.estimated_stepping_batches
+        self._bar = tqdm(
+            total=steps if 0 < steps < inf else None,
+            initial=trainer.global_step,
+            unit="step",
+            disable=not self.is_enabled,
+            dynamic_ncols=True,
+        )
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:  # type: ignore[override]
+        self._bar.update(trainer.global_step - self._bar.n)
+
+    def on_train_epoch_end(self, trainer: Trainer, task: LightningModule) -> None:
+        shown = {"epoch": trainer.current_epoch + 1} | trainer.progress_bar_metrics
+        self._bar.set_postfix(shown, refresh=False)
+
+    def on_train_end(self, trainer: Trainer, task: LightningModule) -> None:
+        self._bar.close()
+
+    def on_exception(self, trainer: Trainer, task: LightningModule, error: BaseException) -> None:
+        if hasattr(self, "_bar"):
+            self._bar.close()
 
 
 class SeedEachEpoch(Callback):
@@ -35,30 +72,89 @@ class SeedEachEpoch(Callback):
         seed = int(sequence.generate_state(1)[0])
         random.seed(seed)
         np.random.seed(seed)
-        torch.manual_seed(seed)
+        # Seeding devices that are not in use costs as much as a step.
+        (torch.default_generator if task.device.type == "cpu" else torch).manual_seed(seed)
 
 
 class StopOnNaN(Callback):
-    """Raises before a checkpoint could be written from broken weights."""
+    """Raises before last.ckpt could be written from broken weights."""
 
     def on_before_backward(self, trainer: Trainer, task: LightningModule, loss: Tensor) -> None:
-        if not loss.isfinite():
+        if not isfinite(loss.item()):
             self._stop(trainer, f"the loss is {loss.item()}")
 
     def on_train_epoch_end(self, trainer: Trainer, task: LightningModule) -> None:
         if not all(weight.isfinite().all() for weight in task.parameters()):
             self._stop(trainer, "the weights are not finite")
         for name, value in trainer.callback_metrics.items():
-            if name.endswith("/loss") and not value.isfinite():
+            if name.endswith("/loss") and not isfinite(value):
                 self._stop(trainer, f"{name} is {value.item()}")
 
     def _stop(self, trainer: Trainer, what: str) -> None:
         epoch = trainer.current_epoch
-        kept = "checkpoints/last.ckpt has the epoch before" if epoch else "no epoch was completed"
+        kept = "checkpoints/last.ckpt has an earlier one" if epoch else "no epoch was completed"
         raise FloatingPointError(
             f"{what} in epoch {epoch + 1}, step {trainer.global_step}; {kept}. "
             "Lower the learning rate or check the data."
         )
+
+
+class KeepLast(Checkpoint):
+    """Writes last.ckpt after the first epoch, after the last, and between them at intervals."""
+
+    def __init__(self, run: RunFolder, seconds: float) -> None:
+        self.path, self.seconds = run.last_checkpoint, seconds
+        self._saved_at, self._is_behind = -inf, False
+
+    def on_train_epoch_end(self, trainer: Trainer, task: LightningModule) -> None:
+        self._is_behind = True
+        if trainer.strategy.broadcast(time.monotonic() - self._saved_at >= self.seconds):
+            self._save(trainer)
+
+    def on_train_end(self, trainer: Trainer, task: LightningModule) -> None:
+        if self._is_behind:
+            self._save(trainer)
+
+    def _save(self, trainer: Trainer) -> None:
+        trainer.save_checkpoint(self.path, weights_only=False)
+        self._saved_at, self._is_behind = time.monotonic(), False
+
+
+class KeepBest(Checkpoint):
+    """Writes the weights to best.ckpt whenever a validation improves on the objective.
+
+    Unlike Lightning's `ModelCheckpoint`, it also judges a validation that follows the training.
+    Its attributes bear that class's names, which loggers read to upload a model.
+    """
+
+    save_top_k = 1
+
+    def __init__(self, run: RunFolder, config: Config) -> None:
+        self.best_model_path, self.monitor = str(run.best_checkpoint), config["objective"]
+        self.sign = 1 if direction(self.monitor, config) == "min" else -1
+        self.best_model_score, self.judged_step = self.sign * inf, -1
+
+    def on_validation_end(self, trainer: Trainer, task: LightningModule) -> None:
+        if trainer.sanity_checking or self.judged_step == trainer.global_step:
+            return
+        metrics, self.judged_step = trainer.callback_metrics, trainer.global_step
+        if self.monitor not in metrics:
+            raise ValueError(
+                f"validation does not log the objective {self.monitor}; "
+                f"set objective= to one of {list(metrics)}"
+            )
+        score = trainer.strategy.broadcast(float(metrics[self.monitor]))
+        if self.sign * score < self.sign * self.best_model_score:
+            self.best_model_score = score
+            trainer.save_checkpoint(self.best_model_path, weights_only=True)
+            for logger in trainer.loggers if trainer.is_global_zero else ():
+                logger.after_save_checkpoint(self)  # type: ignore[arg-type]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"score": self.best_model_score, "step": self.judged_step}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best_model_score, self.judged_step = state_dict["score"], state_dict["step"]
 
 
 class History(Checkpoint):
@@ -79,8 +175,10 @@ class History(Checkpoint):
 
     def on_train_epoch_end(self, trainer: Trainer, task: LightningModule) -> None:
         self.seconds += time.perf_counter() - self._started
-        fresh = [n for n in trainer.callback_metrics if self._validated or not n.startswith("val")]
-        self.epochs.append({name: float(trainer.callback_metrics[name]) for name in fresh})
+        metrics = trainer.callback_metrics.items()
+        self.epochs.append(
+            {n: float(value) for n, value in metrics if self._validated or not n.startswith("val")}
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {"epochs": self.epochs, "seconds": self.seconds}

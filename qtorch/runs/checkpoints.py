@@ -3,29 +3,25 @@
 Beside Lightning's entries, the key "qtorch" holds the format's version and the resolved config.
 """
 
-import functools
-import importlib
 import io
 import pickle
-import random
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from lightning import LightningDataModule, seed_everything
+from lightning import LightningDataModule
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import nn
 
 from qtorch.circuits import from_qasm
 from qtorch.files import write_atomically
+from qtorch.runs.building import Config, build_data, build_task, locate
 
 FORMAT = 1
 TRUSTED = ("qtorch", "torch.nn", "torchquantum")
-Config = dict[str, Any]
 
 
 def save(path: Path, content: dict[str, Any], config: Config) -> None:
@@ -71,58 +67,6 @@ class CheckpointIO(TorchCheckpointIO):
         return read(path)
 
 
-def build(node: Any) -> Any:
-    """Instantiate a resolved config, with Hydra's `_target_`, `_args_` and `_partial_`.
-
-    Hydra's own function would resolve "${...}" once more, even in a column's name or a checkpoint.
-    """
-    if isinstance(node, list | tuple):
-        return [build(item) for item in node]
-    if not isinstance(node, dict):
-        return node
-    options = {key: build(value) for key, value in node.items()}
-    if "_target_" not in options:
-        return options
-    name, arguments = options.pop("_target_"), options.pop("_args_", [])
-    is_partial = options.pop("_partial_", False)
-    call = functools.partial(_locate(name), *arguments, **options)
-    try:
-        return call if is_partial else call()
-    except TypeError as error:
-        raise ValueError(f"cannot build {name} from the config: {error}") from error
-
-
-def _locate(name: str) -> Any:
-    module, _, attribute = name.rpartition(".")
-    try:
-        return getattr(importlib.import_module(module), attribute)
-    except AttributeError as error:
-        raise ValueError(f"_target_ {name!r} does not exist: {error}") from error
-
-
-def build_data(node: Config) -> Any:
-    """Data that draw their own split draw the same one in every run, or test rows would leak."""
-    if not node:
-        return None
-    data = _with_fixed_seed(build, node)
-    for name in ("prepare_data", "setup"):
-        setattr(data, name, functools.partial(_with_fixed_seed, getattr(data, name)))
-    return data
-
-
-def _with_fixed_seed(function: Any, *args: Any, **kwargs: Any) -> Any:
-    with isolate_rng(include_cuda=False):
-        for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
-            seed(0)
-        return function(*args, **kwargs)
-
-
-def build_task(config: Config) -> Any:
-    """Seeded, so that layers which draw their structure draw the same one again."""
-    seed_everything(config["seed"], verbose=False)
-    return build(config["model"])
-
-
 def load(path: str | Path, trust: Sequence[str] = ()) -> tuple[Any, Any]:
     """The trained model, in eval mode, and its data module, which has read no file yet.
 
@@ -149,7 +93,7 @@ def _check_targets(node: Any, trusted: Sequence[str]) -> None:
                 f"the checkpoint asks to build {name!r}; if that code is yours, allow it with "
                 f"--trust {name.partition('.')[0]}"
             )
-        target = _locate(name)
+        target = locate(name)
         home = str(getattr(target, "__module__", None))
         is_module = isinstance(target, type) and issubclass(target, nn.Module | LightningDataModule)
         if not (

@@ -20,8 +20,10 @@ from omegaconf import DictConfig
 
 from qtorch.files import write_atomically
 from qtorch.runs import folders, job, report, search
+from qtorch.runs.building import Config
 from qtorch.runs.errors import explain, plain_errors
-from qtorch.runs.folders import Config, RunFolder
+from qtorch.runs.folders import RunFolder
+from qtorch.runs.summary import INDEX
 from qtorch.tasks.statistics import direction
 
 TUNING_SEED = 1_000_000  # added to `seed`, so that no final run repeats a trial's luck
@@ -41,7 +43,7 @@ def compare(master: DictConfig, arguments: list[str], launcher: Any, validate: A
     HydraConfig.instance().set_config(copy.deepcopy(master))
     with plain_errors():
         config, _ = job.prepare(master)
-        index_file = root / report.INDEX
+        index_file = root / INDEX
         index = _plan(config, arguments)
         _check_arguments(index["models"], arguments, validate)
         direction(config["metric"], config)
@@ -95,17 +97,22 @@ def _setting(key: str, value: Any) -> str:
     return f"{key}={text}"
 
 
+def _entries(comparison: Config, budget: str) -> dict[str, Config]:
+    """The models that take part: those named in `only`, or else all of this budget."""
+    entries = {name: entry for name, entry in comparison["models"].items() if entry is not None}
+    if unknown := set(comparison["only"]) - set(entries):
+        raise ValueError(f"comparison.only names {min(unknown)!r}; the models are {list(entries)}")
+    if comparison["only"]:
+        return {name: entry for name, entry in entries.items() if name in comparison["only"]}
+    return {name: entry for name, entry in entries.items() if entry.get("budget", budget) == budget}
+
+
 def _plan(config: Config, arguments: list[str]) -> dict[str, Any]:
     comparison, quick = config["comparison"], config["trainer"]["fast_dev_run"]
-    budget = config["budget"]["name"]
     pinned = set(map(_key, arguments))
     n_trials = min(comparison["trials"], 1) if quick else comparison["trials"]
     n_seeds = min(comparison["seeds"], 2) if quick else comparison["seeds"]
-    entries = {
-        name: entry
-        for name, entry in comparison["models"].items()
-        if entry is not None and entry.get("budget", budget) == budget
-    }
+    entries = _entries(comparison, config["budget"]["name"])
     if not entries or n_seeds < 1:
         raise ValueError(
             "a comparison needs at least one of comparison.models and comparison.seeds"
@@ -126,7 +133,9 @@ def _plan(config: Config, arguments: list[str]) -> dict[str, Any]:
         space = comparison["space"] | entry.get("space", {})
         space = {key: options for key, options in space.items() if options and key not in pinned}
         folder = f"{number}-{re.sub(r'[^A-Za-z0-9]+', '-', name).strip('-')[:60]}"
-        trials = search.sample(space, n_trials)
+        trials, chosen = search.sample(space, n_trials) or [{}], None
+        if len(trials) == 1 and not (quick and trials[0]):  # a quick run also tries out the tuning
+            chosen = trials.pop()
         seeds = range(config["seed"], config["seed"] + n_seeds)
         models.append(
             {
@@ -135,7 +144,7 @@ def _plan(config: Config, arguments: list[str]) -> dict[str, Any]:
                 "baseline": entry.get("baseline", False),
                 "overrides": overrides,
                 "trials": {f"{folder}/trial{k}": point for k, point in enumerate(trials)},
-                "chosen": None if trials else {},
+                "chosen": chosen,
                 "runs": {f"{folder}/seed{seed}": seed for seed in seeds},
             }
         )

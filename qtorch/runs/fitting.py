@@ -5,19 +5,19 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
-from lightning import LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning.pytorch.utilities.exceptions import SIGTERMException
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.profilers import PassThroughProfiler
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
-from qtorch.runs import callbacks, checkpoints
-from qtorch.runs.folders import Config, RunFolder
+from qtorch.runs import building, callbacks, checkpoints
+from qtorch.runs.building import Config
+from qtorch.runs.folders import RunFolder
 from qtorch.tasks.findings import Findings
-from qtorch.tasks.statistics import direction
 
 # Lightning's own fast_dev_run would also switch off checkpoints and logs.
 _QUICK = {"max_epochs": 1, "min_epochs": None, "max_steps": -1, "check_val_every_n_epoch": 1}
@@ -28,12 +28,14 @@ def fit(
     task: LightningModule, data: Any, config: Config, run: RunFolder, logger: Any
 ) -> Findings | None:
     """Resume if the folder has a checkpoint. Processes other than the first return None."""
-    history = callbacks.History()
+    history, best = callbacks.History(), callbacks.KeepBest(run, config)
     with _quiet():
-        trainer = _make_trainer(config, run, logger, history)
+        trainer = _make_trainer(config, run, logger, [history, best])
         with _exit_on_sigterm(trainer):
             resume = run.last_checkpoint if run.last_checkpoint.exists() else None
             trainer.fit(task, datamodule=data, ckpt_path=resume, weights_only=True)
+            if best.judged_step != trainer.global_step:  # the last steps came after any validation
+                trainer.validate(task, datamodule=data, verbose=False)
         trainer.strategy.barrier()
         if run.best_checkpoint.exists():
             task.load_state_dict(checkpoints.read(run.best_checkpoint)["state_dict"])
@@ -65,37 +67,42 @@ def evaluate(task: Any, data: Any) -> dict[str, float]:
         return dict(trainer.test(task, datamodule=data, verbose=False)[0])
 
 
-def _make_trainer(
-    config: Config, run: RunFolder, logger: Any, history: callbacks.History
-) -> Trainer:
-    options = dict(config["trainer"])
+def first_device(config: Config) -> torch.device:
+    """Where the config's trainer would put a model."""
+    keys = {"accelerator", "devices", "num_nodes"} & set(config["trainer"])
+    with _quiet():
+        trainer = _build_trainer({key: config["trainer"][key] for key in keys} | {"logger": False})
+    return trainer.strategy.root_device
+
+
+def _make_trainer(config: Config, run: RunFolder, logger: Any, records: list[Callback]) -> Trainer:
+    options = {"profiler": _NoProfiler()} | config["trainer"]
     if options.pop("fast_dev_run"):
         options |= _QUICK
-    saving: dict[str, Any] = {
-        "dirpath": run.last_checkpoint.parent,
-        "enable_version_counter": False,
-        "save_on_train_epoch_end": True,
-    }
-    every = options.get("check_val_every_n_epoch", 1)
-    own = [
-        callbacks.SeedEachEpoch(config["seed"]),
-        callbacks.StopOnNaN(),
-        history,
-        ModelCheckpoint(
-            filename="best",
-            monitor=config["objective"],
-            mode=direction(config["objective"], config),
-            every_n_epochs=every,
-            **saving,
-        ),
-        ModelCheckpoint(filename="last", **saving),  # after "best", so a kill between loses neither
-    ]
+    own = [callbacks.SeedEachEpoch(config["seed"]), callbacks.StopOnNaN(), *records]
+    own.append(callbacks.KeepLast(run, config["checkpoint_seconds"]))  # it stores those before it
     if options["enable_progress_bar"]:
-        own.append(callbacks.TrainingBar(refresh_rate=20))
+        own.append(callbacks.TrainingBar())
     own += options["callbacks"]
     options |= {"callbacks": own, "logger": logger, "default_root_dir": run.path}
-    options["plugins"] = [checkpoints.CheckpointIO(config)]
-    return checkpoints.build({"_target_": "lightning.Trainer", **options})
+    options["plugins"] = [checkpoints.CheckpointIO(config), *options.get("plugins", ())]
+    return _build_trainer(options)
+
+
+def _build_trainer(options: Config) -> Trainer:
+    try:
+        return building.build({"_target_": "lightning.Trainer", **options})
+    except MisconfigurationException as error:
+        raise ValueError(f"{error} Change the trainer's settings, or use trainer=cpu.") from error
+
+
+class _NoProfiler(PassThroughProfiler):
+    """Lightning's default starts a generator around each of some 60 hooks in a step."""
+
+    _nothing = nullcontext()
+
+    def profile(self, action_name: str) -> Any:
+        return self._nothing
 
 
 @contextmanager

@@ -14,10 +14,10 @@ from filelock import FileLock, Timeout
 
 from qtorch.files import write_atomically
 from qtorch.runs import plots
+from qtorch.runs.building import Config
 from qtorch.tasks.findings import Findings
 
 FORMAT = 1
-Config = dict[str, Any]
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -64,10 +64,10 @@ def claim(folder: Path, config: Config) -> Iterator[None]:
 
 def _differences(old: Any, new: Any, key: str = "") -> list[str]:
     """Settings that differ and can change a result."""
-    if key in ("logger", "trainer.enable_progress_bar"):
+    if key in ("logger", "checkpoint_seconds", "trainer.enable_progress_bar"):
         return []
     if not (isinstance(old, dict) and isinstance(new, dict)):
-        return [] if old == new or (old is None and new == []) else [key]
+        return [] if old == new else [key]
     names = dict.fromkeys([*old, *new])
     return [
         found
@@ -94,10 +94,10 @@ class RunFolder:
             return None
         return self.failure_file.read_text("utf-8").partition("\n")[0]
 
-    def save(self, findings: Findings) -> dict[str, Path]:
-        """Returns the plots' files by title."""
+    def save(self, findings: Findings, draw_curves: bool) -> dict[str, Path]:
+        """Returns the plots' files by title. Curves are stored as numbers, drawn or not."""
         curves = {title: asdict(curve) for title, curve in findings.curves.items()}
-        drawn = {title: plots.draw_curves({"": [curve]}) for title, curve in curves.items()}
+        drawn = {t: plots.draw_curves({"": [curve]}) for t, curve in curves.items() if draw_curves}
         files = {}
         for number, (title, figure) in enumerate((drawn | findings.figures).items(), start=1):
             slug = "".join(c if c.isalnum() else "-" for c in title.lower())[:60]

@@ -14,8 +14,9 @@ from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from qtorch.baselines.feedforward import count_parameters
 from qtorch.files import write_atomically
-from qtorch.runs import checkpoints, errors, fitting, folders, report
-from qtorch.runs.folders import Config, RunFolder
+from qtorch.runs import building, checkpoints, errors, fitting, folders, report
+from qtorch.runs.building import Config
+from qtorch.runs.folders import RunFolder
 from qtorch.tasks.findings import Findings, Study
 
 
@@ -26,7 +27,7 @@ def prepare(config: DictConfig) -> tuple[Config, Any]:
         config.pop("hydra", None)
         if "path" in config.data and config.data.path is not None:
             config.data.path = str(Path(config.data.path).expanduser().resolve())
-        data = checkpoints.build_data(_resolved(config.data))
+        data = building.build_data(_resolved(config.data))
         if data is not None:
             data.prepare_data()
             data.setup("fit")
@@ -45,7 +46,7 @@ def run(hydra_config: DictConfig, path: Path, sweep: Path | None = None) -> None
     if rank_zero_only.rank:  # type: ignore[attr-defined]
         if not folder.finished:
             _compute(
-                config, data, folder, checkpoints.build(config["logger"] | {"save_dir": str(path)})
+                config, data, folder, building.build(config["logger"] | {"save_dir": str(path)})
             )
         return
     with folders.claim(path, config):
@@ -65,9 +66,11 @@ def _complete(config: Config, data: Any, folder: RunFolder, sweep: Path | None) 
         with _logger(config, folder.path, sweep) as logger:
             findings = _compute(config, data, folder, logger)
             assert findings is not None
-            plots = folder.save(findings)
+            is_wandb = isinstance(logger, WandbLogger)
+            # Drawing takes a third of a small run's time, and a comparison draws the means.
+            plots = folder.save(findings, draw_curves=sweep is None or is_wandb)
             logger.log_metrics(findings.metrics)
-            for title, file in plots.items() if isinstance(logger, WandbLogger) else ():
+            for title, file in plots.items() if is_wandb else ():
                 logger.log_image(f"plots/{title}", [str(file)])
     except Exception as error:
         write_atomically(
@@ -77,10 +80,13 @@ def _complete(config: Config, data: Any, folder: RunFolder, sweep: Path | None) 
 
 
 def _compute(config: Config, data: Any, folder: RunFolder, logger: Any) -> Findings | None:
-    task = checkpoints.build_task(config)
+    task = building.build_task(config)
     if isinstance(task, LightningModule):
         findings = fitting.fit(task, data, config, folder, logger)
     elif isinstance(task, Study):
+        if rank_zero_only.rank:  # type: ignore[attr-defined]
+            return None
+        task.to(fitting.first_device(config))
         started = time.perf_counter()
         findings = task.run(
             data, test=config["test"], quick=bool(config["trainer"]["fast_dev_run"])
@@ -107,7 +113,7 @@ def _logger(config: Config, path: Path, sweep: Path | None) -> Iterator[Any]:
             "name": config["logger"]["name"] or name,
             "group": config["logger"]["group"] or group,
         }
-    logger = checkpoints.build(config["logger"] | options)
+    logger = building.build(config["logger"] | options)
     logger.log_hyperparams(config)
     status = 1
     try:

@@ -29,11 +29,9 @@ def draw_curves(curves: Mapping[str, Sequence[Mapping[str, Any]]]) -> Figure:
         for index, line in enumerate(seeds[0]["lines"]):
             values = np.array([seed["lines"][line][: len(x)] for seed in seeds], dtype=float)
             label = ", ".join(filter(None, [model, line]))
-            style = {
-                "color": COLOURS[number % len(COLOURS)],
-                "linestyle": LINE_STYLES[index % len(LINE_STYLES)],
-            }
-            _band(axes, x, list(map(estimate, values.T)), label, style if len(curves) > 1 else {})
+            style: dict[str, Any] = {"linestyle": LINE_STYLES[index % len(LINE_STYLES)]}
+            style["color"] = COLOURS[(number if len(curves) > 1 else index) % len(COLOURS)]
+            _band(axes, x, list(map(estimate, values.T)), label, style)
     return _finish(axes)
 
 
@@ -45,6 +43,16 @@ def draw_trend(
     for family, points in families.items():
         x, estimates = zip(*sorted(points), strict=True)
         _band(axes, x, estimates, family, {"marker": "o"})
+    return _finish(axes)
+
+
+def draw_estimates(estimates: Mapping[str, Estimate], label: str) -> Figure:
+    """Each model's mean with its 95% interval, in the colours of `draw_curves`."""
+    axes = _axes(label, "", False, False)
+    for row, (mean, margin) in enumerate(estimates.values()):
+        axes.errorbar(mean, row, xerr=margin, fmt="o", capsize=4, color=COLOURS[row % len(COLOURS)])
+    axes.set_yticks(range(len(estimates)), list(map(_literal, estimates)))
+    axes.set_ylim(len(estimates) - 0.5, -0.5)
     return _finish(axes)
 
 

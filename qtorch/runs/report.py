@@ -12,13 +12,17 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from qtorch.files import write_atomically
-from qtorch.runs import folders, plots
+from qtorch.runs import plots
 from qtorch.runs.folders import RunFolder
 from qtorch.runs.spreadsheet import to_csv
-from qtorch.runs.summary import Row, Summary
+from qtorch.runs.summary import INDEX, Row, Summary
 from qtorch.tasks.statistics import Estimate
 
-INDEX = "comparison.json"
+METHOD = (
+    "Means over seeds with 95% t intervals. A difference is paired by seed; where test samples "
+    "have their own scores, its interval also covers the draw of the test set. Intervals are "
+    "not corrected for the number of comparisons."
+)
 
 
 @dataclass
@@ -31,17 +35,15 @@ class Section:
 
 
 def publish(folder: Path) -> None:
-    sections = sections_of(folder)
+    sections = _sections(folder)
     config = RunFolder(folder).config()
     write_page(folder / "report.html", config["name"], config["description"], sections)
-    _print([section for section in sections if section.on_terminal])
-    print(f"Report: {folder / 'report.html'}")
 
 
-def sections_of(folder: Path) -> list[Section]:
+def _sections(folder: Path) -> list[Section]:
     run = RunFolder(folder)
     if (folder / INDEX).exists():
-        summary = Summary(folder, folders.read_versioned(folder / INDEX), run.config())
+        summary = Summary(folder)
         write_atomically(folder / "results.csv", to_csv(summary.results_by_run()))
         return _comparison_sections(summary)
     if not run.finished:
@@ -51,12 +53,13 @@ def sections_of(folder: Path) -> list[Section]:
     return [
         Section("Findings", notes, on_terminal=True),
         Section("Results", tables={"": metrics}, on_terminal=True),
-        Section("Curves", images=_curves({"": [run]})),
+        Section("Curves", images=draw_curves({"": [run]})),
         _details("Details", run),
     ]
 
 
 def write_page(path: Path, title: str, description: str, sections: list[Section]) -> None:
+    """Also prints the sections that are meant for the terminal, and the page's path."""
     environment = Environment(loader=PackageLoader("qtorch.runs", "."), autoescape=True)
     environment.filters |= {
         "cell": _cell,
@@ -66,6 +69,8 @@ def write_page(path: Path, title: str, description: str, sections: list[Section]
     shown = [s for s in sections if s.text or s.tables or s.images]
     page = environment.get_template("report.html.jinja")
     write_atomically(path, page.render(title=title, description=description, sections=shown))
+    _print([section for section in sections if section.on_terminal])
+    print(f"Report: {path}")
 
 
 def _comparison_sections(summary: Summary) -> list[Section]:
@@ -75,11 +80,6 @@ def _comparison_sections(summary: Summary) -> list[Section]:
         for plot in summary.config["comparison"]["plots"]
         if (families := summary.trend(plot["x"], plot["y"]))
     }
-    method = (
-        "Means over seeds with 95% t intervals. A difference is paired by seed; where test samples "
-        "have their own scores, its interval also covers the draw of the test set. Intervals are "
-        "not corrected for the number of comparisons. Seconds are training time."
-    )
     tuning = (
         f"Each model had the same budget of trials, judged on {summary.config['objective']} "
         "without touching the test data."
@@ -96,14 +96,15 @@ def _comparison_sections(summary: Summary) -> list[Section]:
         Section("Verdict", summary.verdicts(), on_terminal=True),
         Section("Results", [], {t: rows for t, rows in tables.items() if rows}, on_terminal=True),
         Section("Warnings", summary.warnings(), on_terminal=True),
-        Section("Curves", images=trends | _curves(finished)),
+        Section("Curves", images=trends | draw_curves(finished)),
         *details,
-        Section("Method", [method]),
+        Section("Method", [METHOD, "Seconds are training time."]),
         *([Section("Tuning", [tuning], {"": trials})] if (trials := summary.trials()) else []),
     ]
 
 
-def _curves(runs: dict[str, list[RunFolder]]) -> dict[str, bytes]:
+def draw_curves(runs: dict[str, list[RunFolder]]) -> dict[str, bytes]:
+    """One picture for each title among the curves of the models' runs."""
     by_title: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for model, seeds in runs.items():
         for run in seeds:

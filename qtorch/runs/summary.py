@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from qtorch.runs import search
-from qtorch.runs.folders import Config, RunFolder
+from qtorch.runs.folders import RunFolder, read_versioned
 from qtorch.tasks.statistics import Estimate, direction, estimate, paired_difference, verdict
 
+INDEX = "comparison.json"
 Row = dict[str, Any]
 
 
@@ -43,7 +44,8 @@ class Model:
 
 
 class Summary:
-    def __init__(self, root: Path, index: dict[str, Any], config: Config) -> None:
+    def __init__(self, root: Path) -> None:
+        index, config = read_versioned(root / INDEX), RunFolder(root).config()
         self.config, self.metric = config, config["metric"]
         self.models = [Model(root, entry) for entry in index["models"]]
         names = dict.fromkeys(
@@ -143,7 +145,12 @@ class Summary:
         ]
 
     def warnings(self) -> list[str]:
-        found = []
+        comparison = self.config["comparison"]
+        found = [
+            f"comparison.pairs names {name!r}, which is none of comparison.models."
+            for name in sorted({name for pair in comparison["pairs"] for name in pair})
+            if name not in comparison["models"]
+        ]
         for model in self.models:
             tried = [point for _, point in model.trials]
             found += [

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from torch import nn
@@ -39,7 +40,16 @@ class Findings:
 
 
 class Study(nn.Module, ABC):
-    """An experiment that is not a gradient-descent loop. Its `state_dict` is its checkpoint."""
+    """An experiment that is not a gradient-descent loop. Its `state_dict` is its checkpoint.
+
+    It runs in one process, on the `device` to which it was moved.
+    """
+
+    device = torch.device("cpu")
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        self.device = fn(torch.empty(0, device=self.device)).device
+        return super()._apply(fn, recurse)
 
     @abstractmethod
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:

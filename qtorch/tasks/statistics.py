@@ -1,7 +1,7 @@
 """95% intervals and verdicts."""
 
 import re
-from math import hypot, inf, isfinite, sqrt
+from math import floor, hypot, inf, isfinite, log10, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +19,12 @@ class Estimate(NamedTuple):
     margin: float  # half the width of the 95% interval; infinite for a single value
 
     def __str__(self) -> str:
-        margin = f" ± {self.margin:.2g}" if isfinite(self.margin) and self.margin > 1e-12 else ""
-        return f"{self.mean:.4g}{margin}" if abs(self.mean) < 1e4 else f"{self.mean:,.0f}{margin}"
+        """The margin has two digits, and the mean as many decimals."""
+        if isfinite(self.mean) and 1e-6 <= self.margin < inf:
+            decimals = max(0, 1 - floor(log10(self.margin)))
+            return f"{self.mean:z,.{decimals}f} ± {self.margin:,.{decimals}f}"
+        margin = f" ± {self.margin:.2g}" if 1e-12 < self.margin < inf else ""
+        return f"{self.mean:.4g}{margin}" if abs(self.mean) < 1e3 else f"{self.mean:,.0f}{margin}"
 
 
 def estimate(values: ArrayLike) -> Estimate:

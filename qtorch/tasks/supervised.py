@@ -46,22 +46,10 @@ class Supervised(Task):
         nll = nn.functional.cross_entropy(output, y, reduction="none")
         return {"loss": nll, "nll": nll, "acc": output.argmax(1) == y}
 
-    def summarise(self, means: dict[str, float]) -> dict[str, float]:
-        return means | ({"rmse": means["mse"] ** 0.5} if "mse" in means else {})
-
     def _step(self, stage: str, batch: Batch) -> Tensor:
         scores = self.scores(self(batch[0]), batch[1])
         self.tally(stage, **scores)
         return scores["loss"].mean()
-
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        return self._step("train", batch)
-
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self._step("val", batch)
-
-    def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self._step("test", batch)
 
     def predict_step(self, batch: Tensor | Batch, batch_idx: int = 0) -> Tensor:
         return self(batch if isinstance(batch, Tensor) else batch[0])

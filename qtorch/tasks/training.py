@@ -1,4 +1,4 @@
-"""What most LightningModules share: the optimiser, and means that count each sample once."""
+"""What the LightningModules share: steps, the optimiser, and means that count each sample once."""
 
 from typing import Any
 
@@ -6,14 +6,26 @@ import torch
 from lightning import LightningModule
 from torch import Tensor
 
+from qtorch.tasks.optimiser import LeanAdamW
+
 
 class Task(LightningModule):
-    """AdamW with a cosine schedule. Steps call `tally`; each epoch logs `stage/name` means."""
+    """AdamW with a cosine schedule. Subclasses implement `_step`, or Lightning's three steps.
+
+    A step calls `tally`, and each epoch logs the means as `stage/name`.
+    """
 
     def __init__(self, lr: float = 1e-2, weight_decay: float = 0.0) -> None:
         super().__init__()
         self.lr, self.weight_decay = lr, weight_decay
         self._tallies: dict[str, dict[str, list[Tensor]]] = {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this name 50 times a step, and nn.Module would look for weights in it.
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def tally(self, stage: str, **per_sample: Tensor) -> None:
         for name, values in per_sample.items():
@@ -21,7 +33,20 @@ class Task(LightningModule):
 
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
         """Turn the tallied means into the metrics to log."""
-        return means
+        return means | ({"rmse": means["mse"] ** 0.5} if "mse" in means else {})
+
+    def _step(self, stage: str, batch: Any) -> Tensor:
+        """Tally the batch's scores for "train", "val" or "test", and return its loss."""
+        raise NotImplementedError
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        return self._step("train", batch)
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        self._step("val", batch)
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        self._step("test", batch)
 
     def _log_means(self, stage: str) -> None:
         means = {}
@@ -31,7 +56,21 @@ class Task(LightningModule):
             total, count = self.trainer.strategy.reduce(sums, reduce_op="sum").tolist()
             means[name] = total / count
         metrics = {f"{stage}/{name}": value for name, value in self.summarise(means).items()}
-        self.log_dict(metrics, prog_bar=stage == "val", sync_dist=True)
+        if self.trainer.state.fn != "fit":
+            self.log_dict(metrics, sync_dist=True)
+        elif metrics and not self.trainer.sanity_checking:
+            self._publish(metrics, prog_bar=stage == "val")
+
+    def _publish(self, metrics: dict[str, float], prog_bar: bool) -> None:
+        """What `log_dict` does with finished means, for a tenth of its 0.5 ms per metric."""
+        trainer = self.trainer
+        tensors = {name: torch.tensor(value) for name, value in metrics.items()}
+        trainer.callback_metrics.update(tensors)
+        trainer.logged_metrics.update(tensors)
+        trainer.progress_bar_metrics.update(metrics if prog_bar else {})
+        for logger in trainer.loggers:
+            logger.log_metrics(metrics | {"epoch": self.current_epoch}, trainer.global_step)
+            logger.save()
 
     def on_train_epoch_end(self) -> None:
         self._log_means("train")
@@ -44,8 +83,7 @@ class Task(LightningModule):
 
     def configure_optimizers(self) -> Any:
         weights = [weight for weight in self.parameters() if weight.requires_grad]
-        fused = all(weight.is_floating_point() for weight in weights)
-        optimizer = torch.optim.AdamW(weights, self.lr, weight_decay=self.weight_decay, fused=fused)
+        optimizer = LeanAdamW(weights, self.lr, self.weight_decay)
         steps = self.trainer.estimated_stepping_batches
         if not 0 < steps < torch.inf:
             return optimizer

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 
-from qtorch.runs import checkpoints, load
+from qtorch.runs import building, checkpoints, load
 from tests.experiments import command, train
 
 
@@ -78,7 +78,7 @@ def test_checkpoint_cannot_name_other_code(tmp_path, target):
 
 @pytest.mark.parametrize("text", ["${oc.env:HOME}", "\\${oc.env:HOME}", "a\\\\${b}\\"])
 def test_stored_text_is_not_interpolated(text):
-    assert checkpoints.build({"_target_": "builtins.dict", "text": text}) == {"text": text}
+    assert building.build({"_target_": "builtins.dict", "text": text}) == {"text": text}
 
 
 def test_foreign_damaged_and_newer_files_are_refused(tmp_path):

@@ -1,7 +1,9 @@
 import json
+import re
 import subprocess
 import sys
 import zipfile
+from collections import defaultdict
 from pathlib import Path
 
 import hydra
@@ -26,8 +28,10 @@ def test_help_lists_the_experiments_without_importing_torch():
     assert " torch\n" not in done.stderr
 
 
-def test_default_run_learns_the_digits_and_fills_its_folder(tmp_path):
-    metrics = train(tmp_path)
+def test_default_run_learns_the_digits_and_fills_its_folder(tmp_path, capsys):
+    command(f"hydra.run.dir={tmp_path}")
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert re.search(r"570/570 .*epoch=30.*val/acc=0\.9", capsys.readouterr().err)
     assert metrics["test/acc"] >= 0.95
     files = ["config.yaml", "checkpoints/last.ckpt", "report.html", "logs/version_0/metrics.csv"]
     assert all((tmp_path / name).stat().st_size for name in files)
@@ -47,13 +51,15 @@ def test_every_compared_model_and_range_names_real_keys(name):
     with hydra.initialize_config_dir(str(cli.CONFIG_DIR), version_base="1.3"):
         base = hydra.compose("config", [f"experiment={name}", "+facts.metric=test/acc"])
         assert {direction(base.metric, base), direction(base.objective, base)} <= {"max", "min"}
-        comparison = base.comparison
-        for model in filter(None, comparison.models.values()):
-            space = dict(comparison.space) | dict(model.get("space", {}))
-            keys = [f"{key}=1" for key, options in space.items() if options]
-            config = hydra.compose(
-                "config", [f"experiment={name}", *model.get("overrides", []), *keys]
-            )
+        keys = defaultdict(dict)  # composing is slow, so models with the same files share one go
+        for model in filter(None, base.comparison.models.values()):
+            overrides = model.get("overrides", [])
+            groups = tuple(o for o in overrides if (cli.CONFIG_DIR / o.partition("=")[0]).is_dir())
+            space = dict(base.comparison.space) | dict(model.get("space", {}))
+            keys[groups] |= {key: f"{key}=1" for key, options in space.items() if options}
+            keys[groups] |= {o.partition("=")[0]: o for o in overrides}
+        for overrides in keys.values():
+            config = hydra.compose("config", [f"experiment={name}", *overrides.values()])
             assert "_target_" in config.model
 
 
@@ -66,14 +72,15 @@ def test_every_compared_model_and_range_names_real_keys(name):
         ("+trainer.epochs=1", "unexpected keyword argument 'epochs'"),
         ("circuit.topology=star", "topology must be one of ring"),
         ("circuit.n_wires=40", "40 wires.*fewer entangled wires"),
+        ("objective=val/f1", "does not log the objective val/f1.*val/acc"),
+        ("trainer.devices=0", "not a valid input.*use trainer=cpu"),
         ("data=table", "data.path has no value"),
     ],
 )
 def test_bad_setting_is_named(tmp_path, capsys, override, message):
     with pytest.raises(SystemExit) as stop:
         train(tmp_path, override)
-    with pytest.raises(ValueError, match=message):
-        raise ValueError(f"{stop.value} {capsys.readouterr().err}")
+    assert re.search(message, f"{stop.value} {capsys.readouterr().err}")
 
 
 def test_users_own_experiment_and_circuit(tmp_path, capsys):

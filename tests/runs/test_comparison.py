@@ -4,10 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 import yaml
 from scipy import stats
 
-from qtorch.runs import search
+from qtorch.runs import fitting, search
 from qtorch.tasks import Curve, Findings, Study
 from qtorch.tasks.statistics import Estimate, direction, estimate, paired_difference, verdict
 from tests.experiments import command, train
@@ -105,6 +106,28 @@ def test_a_given_value_is_not_tuned_and_a_models_identity_cannot_be_given(compar
     assert [(x, test) for x, *_, test in CALLS] == [(3, True)] * 4
 
 
+def test_only_the_named_models_run_and_a_single_candidate_needs_no_trial(compare):
+    with pytest.raises(SystemExit, match="names 'rivl'; the models are"):
+        compare("comparison.only=[rivl]")
+    compare("comparison.only=[rival,edge]", "comparison.trials=1", "comparison.seeds=1")
+    assert [(round(2.5), 3, 0, True), (round(0.5), 1, 0, True)] == CALLS
+
+
+def test_a_pair_with_an_unknown_name_is_pointed_out(compare, capsys):
+    compare("comparison.pairs=[[edge,rivl]]", "comparison.only=[edge]", "comparison.trials=0")
+    assert "comparison.pairs names 'rivl'" in capsys.readouterr().out
+
+
+def test_a_study_moves_to_the_trainers_device(compare, monkeypatch):
+    seen = []
+    monkeypatch.setattr(fitting, "first_device", lambda _: torch.device("meta"))
+    monkeypatch.setattr(
+        Parabola, "run", lambda self, *_, **__: seen.append(self.device) or Findings()
+    )
+    compare("comparison.only=[edge]", "comparison.trials=0", "comparison.seeds=1")
+    assert seen == [torch.device("meta")]
+
+
 def test_listed_values_make_a_plain_grid(compare, tmp_path):
     compare("model.x=5,6")
     losses = [
@@ -118,6 +141,19 @@ def test_intervals_match_scipy():
     low, high = stats.ttest_rel(ours, theirs).confidence_interval()
     assert paired_difference(ours - theirs) == pytest.approx(((low + high) / 2, (high - low) / 2))
     assert estimate([3.0]) == (3.0, np.inf)
+
+
+@pytest.mark.parametrize(
+    ("mean", "margin", "text"),
+    [
+        (0.97493, 0.0172, "0.975 ± 0.017"),
+        (-1e-8, 0.0098, "0.0000 ± 0.0098"),
+        (38698, 0, "38,698"),
+        (0.12345678, np.inf, "0.1235"),
+    ],
+)
+def test_a_mean_is_as_precise_as_its_margin(mean, margin, text):
+    assert str(Estimate(mean, margin)) == text
 
 
 def test_one_lucky_test_sample_is_no_verdict():

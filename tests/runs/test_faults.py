@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 import torch
 from filelock import FileLock
@@ -17,6 +18,7 @@ TROUBLED = [
     "circuit.n_wires=3",
     "model._target_=tests.runs.user_code.Troubled",
     "trainer.max_epochs=4",
+    "checkpoint_seconds=0",
 ]
 
 
@@ -51,6 +53,36 @@ def test_resuming_after_signals_gives_the_unbroken_runs_weights(tmp_path):
     assert_close(last(broken)["state_dict"], last(unbroken)["state_dict"], atol=0, rtol=0)
     assert actual | {"seconds": 0} == expected | {"seconds": 0}
     assert (broken / "findings.json").read_text() == (unbroken / "findings.json").read_text()
+
+
+def test_quick_epochs_share_a_checkpoint_and_resume_alike(tmp_path, monkeypatch):
+    options = [*TROUBLED, "checkpoint_seconds=1000"]
+    expected = train(tmp_path / "unbroken", *options)
+    with monkeypatch.context() as patch:
+        patch.setenv("FAULT", f"interrupt:{3 * STEPS_PER_EPOCH + 2}")
+        with pytest.raises(SystemExit):
+            train(tmp_path / "broken", *options)
+    assert last(tmp_path / "broken")["global_step"] == STEPS_PER_EPOCH
+    assert train(tmp_path / "broken", *options) | {"seconds": 0} == expected | {"seconds": 0}
+    assert last(tmp_path / "broken")["global_step"] == 4 * STEPS_PER_EPOCH
+
+
+@pytest.mark.parametrize(
+    ("override", "steps"),
+    [("check_val_every_n_epoch=3", 4 * STEPS_PER_EPOCH), ("max_steps=30", 30)],
+)
+def test_steps_after_the_last_validation_can_be_the_best(tmp_path, override, steps):
+    train(tmp_path, *TROUBLED, "model.lr=0.01", f"+trainer.{override}")
+    best = checkpoints.read(tmp_path / "checkpoints" / "best.ckpt")
+    assert best["global_step"] == steps
+    assert_close(best["state_dict"], last(tmp_path)["state_dict"])
+
+
+def test_metrics_describe_the_best_epoch_and_not_the_last(tmp_path):
+    metrics = train(tmp_path, *TROUBLED, "model.lr=0.01", "maximise=[loss]")
+    losses = pd.read_csv(tmp_path / "logs" / "version_0" / "metrics.csv")["val/loss"].dropna()
+    assert metrics["val/loss"] == pytest.approx(losses.iloc[0])
+    assert losses.iloc[0] > losses.iloc[3]
 
 
 def test_resuming_after_the_last_epoch_only_tests(tmp_path):

@@ -75,6 +75,12 @@ def test_each_job_is_one_grouped_run_with_config_metrics_and_plots(tmp_path):
         assert list(run.glob("files/media/images/plots/*.png"))
 
 
+def test_the_best_checkpoint_is_uploaded_on_request(tmp_path):
+    train(tmp_path, "logger=wandb", "+logger.log_model=true", "trainer.fast_dev_run=true")
+    (record,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    assert b"model.ckpt" in record.read_bytes()
+
+
 def test_default_logger_starts_no_wandb(tmp_path):
     with mock.patch.object(wandb, "init") as init:
         train(tmp_path, "trainer.fast_dev_run=true")

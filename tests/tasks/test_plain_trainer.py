@@ -1,6 +1,9 @@
+import pandas as pd
 import pytest
 import torch
 from lightning import Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
 
 from qtorch import circuits
 from qtorch.baselines import ConvFeatures, Perceptron
@@ -15,12 +18,15 @@ def hybrid(trunk=None):
 
 def test_fit_and_reload_without_hydra(tmp_path):
     task, data = Supervised(hybrid(), lr=0.1), Digits()
-    trainer = Trainer(
-        max_epochs=8, default_root_dir=tmp_path, accelerator="cpu", enable_progress_bar=False
-    )
+    best = ModelCheckpoint(monitor="val/loss")
+    trainer = Trainer(max_epochs=8, accelerator="cpu", callbacks=[best], logger=CSVLogger(tmp_path))
     trainer.fit(task, data)
-    accuracy = trainer.test(task, data, verbose=False)[0]["test/acc"]
-    path = trainer.checkpoint_callback.best_model_path
+    log = pd.read_csv(f"{trainer.log_dir}/metrics.csv").groupby("epoch").first()
+    assert log[["train/acc", "val/loss"]].count().tolist() == [8, 8]
+    assert best.best_model_score.item() == pytest.approx(log["val/loss"].min())
+    assert trainer.progress_bar_metrics["val/loss"] == pytest.approx(log["val/loss"][7])
+    path = best.best_model_path
+    accuracy = trainer.test(task, datamodule=data, ckpt_path=path, verbose=False)[0]["test/acc"]
     loaded = Supervised.load_from_checkpoint(path, net=hybrid(), weights_only=True)
     x, y = data.splits["test"]
     assert accuracy > 0.85

@@ -1,0 +1,65 @@
+"""Build the data, the model and other objects from a resolved config."""
+
+import functools
+import importlib
+import random
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import seed_everything
+from lightning.pytorch.utilities.seed import isolate_rng
+
+Config = dict[str, Any]
+
+
+def build(node: Any) -> Any:
+    """Instantiate a resolved config, with Hydra's `_target_`, `_args_` and `_partial_`.
+
+    Hydra's own function would resolve "${...}" once more, even in a column's name or a checkpoint.
+    """
+    if isinstance(node, list | tuple):
+        return [build(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    options = {key: build(value) for key, value in node.items()}
+    if "_target_" not in options:
+        return options
+    name, arguments = options.pop("_target_"), options.pop("_args_", [])
+    is_partial = options.pop("_partial_", False)
+    call = functools.partial(locate(name), *arguments, **options)
+    try:
+        return call if is_partial else call()
+    except TypeError as error:
+        raise ValueError(f"cannot build {name} from the config: {error}") from error
+
+
+def locate(name: str) -> Any:
+    module, _, attribute = name.rpartition(".")
+    try:
+        return getattr(importlib.import_module(module), attribute)
+    except AttributeError as error:
+        raise ValueError(f"_target_ {name!r} does not exist: {error}") from error
+
+
+def build_data(node: Config) -> Any:
+    """Data that draw their own split draw the same one in every run, or test rows would leak."""
+    if not node:
+        return None
+    data = _with_fixed_seed(build, node)
+    for name in ("prepare_data", "setup"):
+        setattr(data, name, functools.partial(_with_fixed_seed, getattr(data, name)))
+    return data
+
+
+def _with_fixed_seed(function: Any, *args: Any, **kwargs: Any) -> Any:
+    with isolate_rng(include_cuda=False):
+        for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+            seed(0)
+        return function(*args, **kwargs)
+
+
+def build_task(config: Config) -> Any:
+    """Seeded, so that layers which draw their structure draw the same one again."""
+    seed_everything(config["seed"], verbose=False)
+    return build(config["model"])
