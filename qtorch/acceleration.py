@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from qtorch.engine import driver, structure
+from qtorch.engine import structure
+from qtorch.engine.leftovers import forgetting_devices
+from qtorch.engine.modules import first_weight
 from qtorch.engine.program import Settings
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -42,12 +44,11 @@ def _captured(method: Callable[..., Any]) -> Callable[..., Any]:
 
         if hooks.is_capturing():
             return method(self, *args, **kwargs)
-        is_double = next((p.dtype for p in self.parameters()), None) in (
-            torch.float64,
-            torch.complex128,
-        )
+        weight = first_weight(self)
+        weight = next(self.parameters(), None) if weight is None else weight
+        is_double = weight is not None and weight.dtype in (torch.float64, torch.complex128)
         settings = Settings(torch.float64 if is_double else torch.float32, torch.device("cpu"))
-        with hooks.rerouted(settings), driver.forgetting_devices(self, keep_own=True):
+        with hooks.rerouted(settings), forgetting_devices(self, keep_own=True):
             return method(self, *args, **kwargs)
 
     @functools.wraps(method)

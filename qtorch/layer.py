@@ -12,6 +12,7 @@ from qtorch.engine import driver, memory, opaque, structure
 from qtorch.engine.hardware.device import Device
 from qtorch.engine.hardware.noise import Noise
 from qtorch.engine.measurement import Measure, Measurement
+from qtorch.engine.modules import first_weight
 from qtorch.engine.precision import full_precision
 from qtorch.engine.program import Inputs, Program, Settings
 from qtorch.engine.tape import Tape
@@ -136,7 +137,7 @@ class QuantumLayer(nn.Module):
                 f"the circuit ran {output.shape[0]} samples but x has shape {tuple(x.shape)}; "
                 "give batched weights one row per sample"
             )
-        if x.shape[:-1] != output.shape[:1]:
+        if x.dim() != 2 or not x.shape[0]:
             output = output[: x.shape[:-1].numel()].reshape(*x.shape[:-1], *self.output_shape)
         return output.contiguous()
 
@@ -151,7 +152,7 @@ class QuantumLayer(nn.Module):
         tape.restart(count * size, basis)
         with full_precision(settings.device):
             self._record(None if rows is None else rows.repeat_interleave(size, 0), tape)
-            if tape.initial is not basis:
+            if tape.start is not basis:
                 raise ValueError("the circuit sets or reads the state, so it has no unitary")
             columns = tape.run("state")
         leading = torch.Size() if x is None else x.shape[:-1]
@@ -186,9 +187,13 @@ class QuantumLayer(nn.Module):
     def _device_model(self) -> Device | None:
         """Check the options, which may be reassigned at any time. None means an ideal simulator."""
         shots, noise, estimator = self.shots, self.noise, self.estimator
-        for name, choices in [("backend", BACKENDS), ("gradient", GRADIENTS)]:
-            if (value := getattr(self, name)) not in choices:
-                raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
+        if self.backend not in BACKENDS or self.gradient not in GRADIENTS:
+            name, choices = (
+                ("gradient", GRADIENTS) if self.backend in BACKENDS else ("backend", BACKENDS)
+            )
+            raise ValueError(
+                f"{name} must be one of {', '.join(choices)}, got {getattr(self, name)!r}"
+            )
         shifts = self.gradient == "shift" or estimator is not None
         if shots is None and noise is None and not shifts:
             return None
@@ -216,13 +221,11 @@ class QuantumLayer(nn.Module):
 
     def placement(self, x: Tensor | None) -> tuple[torch.dtype, torch.device]:
         """The weights' dtype and device. A circuit without weights also follows its input."""
-        for weight in self.circuit.parameters():
-            if weight.is_floating_point():
-                if x is not None and x.device != weight.device:
-                    raise ValueError(
-                        f"x is on {x.device} but the layer is on {weight.device}; use .to()"
-                    )
-                return weight.dtype, weight.device
+        if (weight := first_weight(self.circuit)) is not None:
+            device = weight.device
+            if x is not None and x.device != device:
+                raise ValueError(f"x is on {x.device} but the layer is on {device}; use .to()")
+            return weight.dtype, device
         if x is None:
             return self._anchor.dtype, self._anchor.device
         is_double = x.dtype in (torch.float64, torch.complex128)

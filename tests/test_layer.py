@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import qtorch
 from qtorch import QuantumLayer, circuits
 from qtorch.engine import plain
-from qtorch.engine.cpu import kernels
+from qtorch.engine.cpu import threads
 from tests.oracle import Script
 
 
@@ -134,10 +134,8 @@ def test_inductor_between_classical_layers():
 
 @pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="needs two cores")
 def test_kernels_obey_set_num_threads(monkeypatch):
-    launches, threaded = [], kernels.forward_on_threads
-    monkeypatch.setattr(
-        kernels, "forward_on_threads", lambda *a: (launches.append(a[1].workers), threaded(*a))
-    )
+    launches, share = [], threads.share
+    monkeypatch.setattr(threads, "share", lambda *a: (launches.append(a[0]), share(*a)))
     layer, x = QuantumLayer(circuits.Reuploading(10, 2), 10), torch.randn(64, 10)
     before, outputs = torch.get_num_threads(), []
     try:

@@ -4,7 +4,8 @@ from torch import Tensor, nn
 
 from qtorch.circuits import parts
 from qtorch.circuits.parts import Device
-from qtorch.engine.recorder import amplitudes
+from qtorch.engine import initial
+from qtorch.engine.recorder import Recorder
 
 
 class AngleEncoding(nn.Module):
@@ -37,8 +38,11 @@ class AmplitudeEncoding(nn.Module):
     """Replace the state by x / |x|, padded with zeros to 2**n_wires. x may be complex."""
 
     def forward(self, qdev: Device, x: Tensor) -> None:
-        state = amplitudes(x, qdev.n_wires)
-        qdev.set_states(state.to(state.dtype.to_complex()))
+        if isinstance(qdev, Recorder):
+            qdev.tape.encode(x)
+        else:
+            initial.check_width(x.size(-1), qdev.n_wires)
+            qdev.set_states(initial.normalised(initial.padded(x * 1.0, qdev.n_wires)))
 
 
 class Reuploading(nn.Module):

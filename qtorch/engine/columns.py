@@ -4,12 +4,15 @@ Circuits often compute angles one gate at a time, as in `x[:, k] * weight[k]`. S
 gathered into bundles, each of which runs once for all its gates.
 """
 
+from collections.abc import Callable
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from qtorch.engine.constants import on_device
 from qtorch.engine.graph import Graph, Slot
 
 
@@ -32,7 +35,7 @@ class Bundle:
         self.per_sample = any(isinstance(a, Column) and a.per_sample for a in arguments)
         self.reads = [a.slot for a in arguments if isinstance(a, Column)]
 
-    def freeze(self, like: Tensor) -> None:
+    def freeze(self, like: Tensor, shape_of: Callable[[int, bool], tuple[int, ...]]) -> None:
         self._operands: list[Any] = []
         for given in zip(*self.members, strict=True):
             if not isinstance(given[0], Column):
@@ -40,13 +43,9 @@ class Bundle:
                 continue
             _, _, elements, scales, offsets = zip(*given, strict=True)
             plain = set(scales) == {1} and set(offsets) == {0}
-            with torch.inference_mode(False):
-                index = torch.tensor(elements, device=like.device)
-                affine = (
-                    None
-                    if plain
-                    else torch.tensor([offsets, scales], dtype=like.dtype, device=like.device)
-                )
+            whole = elements == tuple(range(prod(shape_of(*given[0][:2]))))
+            index = None if whole else on_device(elements, torch.int64, like.device)
+            affine = [on_device(v, like.dtype, like.device) for v in (offsets, scales) if not plain]
             self._operands.append((given[0], index, affine))
 
     def run(self, values: dict[int, Tensor]) -> Tensor:
@@ -55,11 +54,14 @@ class Bundle:
         )
 
 
-def _pick(values: dict[int, Tensor], first: Column, index: Tensor, affine: Tensor | None) -> Tensor:
-    tensor = values[first.slot]
-    flat = tensor.reshape(tensor.shape[0], -1) if first.per_sample else tensor.reshape(-1)
-    picked = flat.index_select(-1, index)
-    return picked if affine is None else torch.addcmul(affine[0], picked, affine[1])
+def _pick(
+    values: dict[int, Tensor], first: Column, index: Tensor | None, affine: list[Tensor]
+) -> Tensor:
+    flat = values[first.slot]
+    if flat.dim() != 1 + first.per_sample:
+        flat = flat.reshape(flat.shape[0], -1) if first.per_sample else flat.reshape(-1)
+    picked = flat if index is None else flat.index_select(-1, index)
+    return torch.addcmul(affine[0], picked, affine[1]) if affine else picked
 
 
 class Columns:
@@ -130,7 +132,7 @@ class Columns:
 
     def finish(self) -> list[Bundle]:
         for bundle in self.bundles.values():
-            bundle.freeze(self.likes[bundle.slot])
+            bundle.freeze(self.likes[bundle.slot], self.shape)
         return list(self.bundles.values())
 
     def shape(self, slot: int, per_sample: bool) -> tuple[int, ...]:

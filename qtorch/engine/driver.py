@@ -1,14 +1,17 @@
 """Call a user's circuit on a device, and leave the circuit as it was found."""
 
+import functools
 import inspect
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import types
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
 
 from qtorch.engine import memory
+from qtorch.engine.leftovers import forgetting_devices
+from qtorch.engine.modules import submodules
 from qtorch.engine.program import Settings
 from qtorch.engine.recorder import Recorder
 from qtorch.engine.tape import Tape
@@ -21,7 +24,7 @@ def record(circuit: nn.Module, x: Tensor | None, tape: Tape) -> None:
         from qtorch.engine.tq import hooks
 
         device: Recorder = hooks.QuantumRecorder(tape)
-        held = [(m, m.states) for m in circuit.modules() if type(m) is hooks.tq.QuantumDevice]
+        held = [(m, m.states) for m in submodules(circuit) if type(m) is hooks.tq.QuantumDevice]
         with hooks.rerouted():
             result = _call(circuit, device, x)
         if any(other.states is not states for other, states in held):
@@ -30,7 +33,7 @@ def record(circuit: nn.Module, x: Tensor | None, tape: Tape) -> None:
             )
     else:
         result = _call(circuit, Recorder(tape), x)
-    if isinstance(result, Tensor) and not tape.entries and tape.initial is None:
+    if isinstance(result, Tensor) and not tape.entries and tape.start is None:
         raise ValueError(
             f"{type(circuit).__name__} returned a tensor but applied no gate to the device it was "
             f"given; {_HINT}"
@@ -62,7 +65,19 @@ def takes_input(circuit: nn.Module) -> bool:
     """Whether `forward` has room for x. A TorchQuantum operator's second argument is its wires."""
     if hasattr(circuit, "takes_input"):
         return bool(circuit.takes_input)
-    parameters = list(inspect.signature(circuit.forward).parameters.values())
+    forward = circuit.forward
+    if isinstance(forward, types.MethodType):
+        return _method_takes_input(forward.__func__)
+    return _has_second_argument(forward)
+
+
+@functools.lru_cache(maxsize=256)
+def _method_takes_input(function: Callable[..., Any]) -> bool:
+    return _has_second_argument(types.MethodType(function, object()))
+
+
+def _has_second_argument(forward: Callable[..., Any]) -> bool:
+    parameters = list(inspect.signature(forward).parameters.values())
     if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
         return True
     positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -89,35 +104,3 @@ def _call(circuit: nn.Module, device: Any, x: Tensor | None) -> Any:
             f"{type(circuit).__name__} indexed past the end of a tensor ({error}); x has "
             f"{x.shape[-1]} features: give it as many as the circuit reads"
         ) from error
-
-
-@contextmanager
-def forgetting_devices(model: nn.Module, keep_own: bool = False) -> Iterator[None]:
-    """Undo TorchQuantum's habit of keeping the device and the call's angles in its modules.
-
-    They would add keys to `state_dict`, and break `deepcopy` and pickling. With `keep_own`, the
-    user's modules keep a recorder, as a plain attribute.
-    """
-    bare = [
-        (module, name, list(vars(module)))
-        for module in model.modules()
-        for name in ("q_device", "params")
-        if isinstance(vars(module).get(name, True), Recorder | None)
-        and ("has_params" if name == "params" else "static_mode") in vars(module)
-    ]
-    try:
-        yield
-    finally:
-        for module, name, order in bare:
-            if vars(module).get(name, True) is not None:
-                value, is_own = (
-                    getattr(module, name),
-                    not module.__module__.startswith("torchquantum"),
-                )
-                delattr(module, name)
-                attributes = vars(module)
-                attributes[name] = (
-                    value if keep_own and is_own and isinstance(value, Recorder) else None
-                )
-                for key in filter(attributes.__contains__, order):  # snapshots see the order
-                    attributes[key] = attributes.pop(key)

@@ -92,6 +92,11 @@ class Graph(TorchFunctionMode):
             raise Untraceable("it uses a tensor made outside torch's operations")
         return self._slots[id(tensor)]
 
+    def original(self, tensor: Tensor) -> int:
+        """The slot of the tensor that this one is a plain copy of, or else its own."""
+        view = self.views[slot := self.slot(tensor)]
+        return view.root if view.index is None and (view.scale, view.offset) == (1, 0) else slot
+
     def is_rowwise(self, slot: int) -> bool:
         return slot in self._rowwise
 

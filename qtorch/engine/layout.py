@@ -40,9 +40,10 @@ class Layout:
     def gather(self, tensors: Sequence[Tensor], settings: Settings) -> tuple[Tensor, Tensor]:
         """Per-sample angles (batch, p), with one row if p is 0, and shared angles (s,)."""
         pieces: tuple[list[Tensor], list[Tensor]] = [], []
+        on_cpu = settings.device.type == "cpu"
         for (shape, per_sample), members in self._groups.items():
-            group = [tensors[index] for index in members]
-            if settings.device.type != "cpu":  # constants made in a circuit start on the CPU
+            group = list(map(tensors.__getitem__, members))
+            if not on_cpu:  # constants made in a circuit start on the CPU
                 group = [tensor.to(settings.device, settings.dtype) for tensor in group]
             piece = group[0] if len(group) == 1 else torch.stack(group, dim=int(per_sample))
             if piece.dim() != 1 + per_sample:

@@ -43,8 +43,6 @@ def require_states(count: int, n_wires: int, dtype: torch.dtype, device: torch.d
 def chunk_size(batch: int, bytes_per_sample: int, device: torch.device, budget: int | None) -> int:
     """Samples to run at once: by default within half the free memory, and 2 GiB on a CPU."""
     if budget is None:
-        if batch * bytes_per_sample <= SMALL:
-            return batch
         budget = available(device) // 2
         if device.type == "cpu":
             budget = min(budget, CPU_CHUNK)

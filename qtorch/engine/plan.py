@@ -135,13 +135,13 @@ def make_plan(segment: Segment, tile_bits: int, *, lane_bits: int = 0, run_bits:
         for output, term in enumerate(segment.terms)
     )
     tables = Tables(
-        _table([(p.first, p.first + len(p.local_pairs), len(p.bases)) for p in passes], 3),
+        as_table([(p.first, p.first + len(p.local_pairs), len(p.bases)) for p in passes], 3),
         np.stack([_combinations(p.tile) for p in passes]),
-        _table([p.bases + [0] * (n_wires - len(p.bases)) for p in passes], n_wires),
-        _table(blocks, 8),
-        _table(controls, 2),
-        _table(rotations, 2),
-        _table(terms, 5),
+        as_table([p.bases + [0] * (n_wires - len(p.bases)) for p in passes], n_wires),
+        as_table(blocks, 8),
+        as_table(controls, 2),
+        as_table(rotations, 2),
+        as_table(terms, 5),
     )
     return Plan(
         tables,
@@ -201,5 +201,5 @@ def _addresses(frame: Frame, shear: Shear) -> Table:
     return np.stack([_combinations(high), _combinations(by_bit[:half])])
 
 
-def _table(rows: Sequence[Sequence[int]], width: int) -> Table:
+def as_table(rows: Sequence[Sequence[int]], width: int) -> Table:
     return np.array(rows, np.int64).reshape(-1, width)

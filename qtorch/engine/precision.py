@@ -5,9 +5,12 @@ from typing import Any
 
 import torch
 
+_AS_IT_IS = nullcontext()
+
 
 def full_precision(device: torch.device) -> AbstractContextManager[Any]:
     """Switch autocast off. Entering `torch.autocast` is slow, so only where it is on."""
-    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
-        return torch.autocast(device.type, enabled=False)
-    return nullcontext()
+    kind = device.type
+    if (kind == "cpu" or torch.amp.is_autocast_available(kind)) and torch.is_autocast_enabled(kind):
+        return torch.autocast(kind, enabled=False)
+    return _AS_IT_IS

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from qtorch.engine import adjoint, dense, memory
+from qtorch.engine.constants import on_device
 from qtorch.engine.dense import DenseGate
 from qtorch.engine.gates import Gate
 from qtorch.engine.paulis import PauliString
@@ -69,15 +70,15 @@ class Program:
         return compile_program(self.n_wires, steps, readout, self.from_zero)
 
     @functools.cached_property
-    def _factors(self) -> list[tuple[Segment, list[int]]]:
+    def _factors(self) -> list[tuple[Segment, tuple[int, ...]]]:
         """A segment per group of wires, and which of its outputs each string takes as a factor.
 
-        An empty list means that the outputs are already in the strings' order.
+        An empty tuple means that the outputs are already in the strings' order.
         """
         factors = []
         for width, gates, strings in _separate(self._gates, self._strings, PACKED_WIRES):
             column = dict(zip(dict.fromkeys(strings), count()))
-            columns = [column[string] for string in strings] if len(column) < len(strings) else []
+            columns = tuple(column[s] for s in strings) if len(column) < len(strings) else ()
             factors.append((Segment(width, gates, tuple(column), True), columns))
         return factors
 
@@ -104,30 +105,39 @@ class Program:
         """The numbers of wires that are simulated together."""
         return [s.n_wires for s, _ in self._factors] if self._separable else [self.n_wires]
 
-    def run(self, inputs: Inputs, settings: Settings) -> Tensor:
+    def run(self, inputs: Inputs, settings: Settings, normalise: bool = False) -> Tensor:
+        """With `normalise`, the initial states may be real and of any length."""
         per_sample, shared, matrices, state = inputs
         options = settings.fused, settings.memory_budget
         if self._separable:
             product = None
             for segment, columns in self._factors:
                 factor = adjoint.run(segment, per_sample, shared, None, *options)
-                factor = factor[:, columns] if columns else factor
+                factor = (
+                    factor.index_select(1, on_device(columns, torch.int64, factor.device))
+                    if columns
+                    else factor
+                )
                 product = factor if product is None else product * factor
             return product  # type: ignore[return-value]
         rows = inputs.rows
         if matrices:
             memory.require_states(4 * rows, self.n_wires, settings.dtype, settings.device)
-        per_sample, remaining = per_sample.expand(rows, -1), iter(matrices)
-        state = None if state is None else state.expand(rows, -1)
+        per_sample, remaining = _with_rows(per_sample, rows), iter(matrices)
+        state = None if state is None else _with_rows(state, rows)
         for link in self._chain:
             if isinstance(link, Segment):
-                state = adjoint.run(link, per_sample, shared, state, *options)
+                state = adjoint.run(link, per_sample, shared, state, *options, normalise)
             else:
                 state = dense.apply(link, next(remaining), state, self.n_wires)  # type: ignore[arg-type]
         return state  # type: ignore[return-value]
 
 
 compile_program = functools.lru_cache(maxsize=128)(Program)
+
+
+def _with_rows(tensor: Tensor, rows: int) -> Tensor:
+    return tensor if tensor.shape[0] == rows else tensor.expand(rows, -1)
 
 
 def _chain(

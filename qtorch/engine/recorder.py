@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from qtorch.engine import memory
 from qtorch.engine.dense import nearest_unitary
@@ -119,18 +119,3 @@ def _gate_method(name: str) -> Callable[..., None]:
 
 for _name in (*GATES, *MATRIX_GATES):
     setattr(Recorder, _name, _gate_method(_name))
-
-
-def amplitudes(x: Tensor, n_wires: int) -> Tensor:
-    """Rows (batch, d) scaled to unit length and padded with zeros to (batch, 2**n_wires)."""
-    features = x.size(-1)
-    if features > 1 << n_wires:
-        raise ValueError(
-            f"x has {features} features but {n_wires} wires hold {1 << n_wires} amplitudes; "
-            f"use n_wires={(features - 1).bit_length()} or reduce x first"
-        )
-    x = x * 1.0
-    memory.require_states(x.size(0), n_wires, x.dtype, x.device)
-    x = x / x.detach().abs().amax(-1, keepdim=True)  # squares neither overflow nor vanish
-    unit = x / (x.conj() * x).real.sum(-1, keepdim=True).sqrt()
-    return nn.functional.pad(unit, (0, (1 << n_wires) - features))

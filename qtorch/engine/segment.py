@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any, Literal
 
-from qtorch.engine.frame import Frame, to_blocks
+from qtorch.engine.frame import Block, Frame, to_blocks
 from qtorch.engine.gates import Gate, lower
 from qtorch.engine.operations import Angle
 from qtorch.engine.paulis import PauliString
@@ -40,6 +40,12 @@ class Segment:
         self.shared_width = -min(columns, default=0)
         self.plans: dict[Hashable, Any] = {}  # each back end's tables, made on first use
 
+    def with_blocks(self, blocks: Iterable[Block]) -> "Segment":
+        twin = copy.copy(self)
+        twin.blocks = list(blocks)
+        twin._index_angles()
+        return twin
+
     def with_shared_columns_from(self, start: int) -> "Segment":
         """The same circuit, reading shared angle k from the per-sample column `start + k`."""
 
@@ -49,11 +55,8 @@ class Segment:
             return replace(angle, column=start + ~angle.column)
 
         if ("per sample", start) not in self.plans:
-            twin = copy.copy(self)
-            twin.blocks = [
+            self.plans["per sample", start] = self.with_blocks(
                 replace(block, rotations=[(axis, moved(angle)) for axis, angle in block.rotations])
                 for block in self.blocks
-            ]
-            twin._index_angles()
-            self.plans["per sample", start] = twin
+            )
         return self.plans["per sample", start]

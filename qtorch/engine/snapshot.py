@@ -34,6 +34,7 @@ MAX_OBJECTS = 200_000
 _MODULE_INTERNALS = set(vars(nn.Module())) - {"training", "_modules"}
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _MISSING = object()
+_describe = operator.attrgetter("shape", "dtype", "requires_grad")
 
 
 class Untraceable(Exception):
@@ -58,12 +59,27 @@ class Snapshot:
             while self._pending:
                 self._visit(self._pending.pop())
             self._enter_namespaces()
-        self._objects, self._values = list(self._watched_objects()), self._watched_values()
         del self._seen
+        self._empty = [container for container in self._containers if not container]
+        self._containers = [container for container in self._containers if container]
+        self._lengths = list(map(len, self._containers))
+        self._bindings += [(owner, name) for owner, name in self.registered if owner[name] is None]
+        self.registered = [place for place in self.registered if place[0][place[1]] is not None]
+        self._owners = [owner for owner, _ in self.registered]
+        self._keys = [name for _, name in self.registered]
+        self._objects, self._values = list(self._watched_objects()), self._watched_values()
 
     def is_current(self) -> bool:
-        same_objects = all(map(operator.is_, self._watched_objects(), self._objects))
-        return same_objects and self._watched_values() == self._values
+        """Runs on every call, so its loops are left to C."""
+        try:
+            return (
+                not any(self._empty)
+                and list(map(len, self._containers)) == self._lengths
+                and all(map(operator.is_, self._watched_objects(), self._objects))
+                and self._watched_values() == self._values
+            )
+        except AttributeError:  # a parameter or buffer was set to None
+            return False
 
     def _watched_objects(self) -> Iterator[Any]:
         return chain(
@@ -73,15 +89,9 @@ class Snapshot:
         )
 
     def _watched_values(self) -> tuple[Any, ...]:
-        registered = [owner.get(name) for owner, name in self.registered]
-        return (
-            list(map(len, self._containers)),
-            [
-                t is not None and (t.shape, t.dtype, t.requires_grad)
-                for t in registered + self.tensors
-            ],
-            [(array.shape, array.tobytes()) for array in self._arrays],
-        )
+        tensors = chain(map(operator.getitem, self._owners, self._keys), self.tensors)
+        arrays = [(array.shape, array.tobytes()) for array in self._arrays]
+        return list(map(_describe, tensors)), arrays
 
     def _visit(self, value: Any) -> None:
         if isinstance(value, IMMUTABLE) or id(value) in self._seen:

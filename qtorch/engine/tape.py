@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Iterator, Sequence
 from itertools import count
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine import memory
+from qtorch.engine import initial, memory
+from qtorch.engine.arguments import Entry, as_wires, check_wires, checked_entry
 from qtorch.engine.dense import DenseGate
 from qtorch.engine.gates import GATES, Gate
 from qtorch.engine.layout import Layout, Source
@@ -25,17 +25,8 @@ from qtorch.engine.transforms import under_transform
 MAX_WIRES_TO_COLLAPSE = 20
 
 
-class Entry(NamedTuple):
-    """A named gate. Its angles are the tape's next tensor, or without `source` its next floats."""
-
-    name: str
-    wires: Wires
-    inverse: bool
-    source: Source | None
-
-
 class Tape:
-    """Gates on `n_wires` wires, from |0...0> or from `initial`."""
+    """Gates on `n_wires` wires, from |0...0> or from `start`."""
 
     def __init__(self, n_wires: int, batch: int, settings: Settings) -> None:
         self.n_wires, self.settings = n_wires, settings
@@ -43,8 +34,8 @@ class Tape:
         self.was_read = False
         self.restart(batch)
 
-    def restart(self, batch: int, initial: Tensor | None = None) -> None:
-        self.batch, self.initial = batch, initial
+    def restart(self, batch: int, start: Tensor | None = None, normalise: bool = False) -> None:
+        self.batch, self.start, self.normalise = batch, start, normalise
         self.entries: list[Entry | DenseGate] = []
         self.tensors: list[Tensor] = []
         self.numbers: list[float] = []
@@ -64,28 +55,45 @@ class Tape:
             )
         self.restart(state.shape[0], _frozen(state))
 
+    def encode(self, x: Tensor) -> None:
+        """Start from the rows (batch, d), padded with zeros and scaled to unit length."""
+        if x.dim() != 2:
+            raise ValueError(f"amplitudes must have shape (batch, features), got {tuple(x.shape)}")
+        initial.check_width(x.shape[1], self.n_wires)
+        self.restart(x.shape[0], _frozen(x), normalise=True)
+
+    @property
+    def initial(self) -> Tensor | None:
+        """The initial states, or None for |0...0>."""
+        if self.start is None or not self.normalise:
+            return self.start
+        return initial.normalised(_as_amplitudes(self.start, self.n_wires, self.settings))
+
     def add_gate(self, name: str, wires: Any, params: Any = None, inverse: bool = False) -> None:
-        n_wires, n_angles, _ = GATES[name]
-        wires = self.check_wires(name, wires, n_wires)
-        if isinstance(params, list | tuple) and any(isinstance(p, Tensor) for p in params):
-            params = self._stack(params, n_angles)
-        source = None
-        if params is None and n_angles:
-            raise ValueError(f"{name} takes {n_angles} angle(s); pass them as params=")
-        if params is not None and not n_angles and torch.as_tensor(params).numel():
-            raise ValueError(f"{name} takes no angles, but got params; leave them out")
-        if isinstance(params, int | float) and n_angles == 1:
-            self.numbers.append(float(params))
-        elif n_angles and not isinstance(params, Tensor):
-            numbers = np.asarray(params) * 1.0
-            if self._check_angles(name, torch.from_numpy(np.asarray(numbers)), n_angles).per_sample:
-                self.add_gate(name, wires, torch.tensor(numbers), inverse)
-                return
-            self.numbers += numbers.ravel().tolist()
-        elif n_angles:
-            source = self._check_angles(name, params, n_angles)
+        gate = name, as_wires(name, wires), bool(inverse), self.n_wires
+        if params is None:
+            return self.entries.append(checked_entry(*gate))
+        if not isinstance(params, Tensor):
+            return self._add_with_numbers(gate, params)
+        shape = params.shape
+        entry = checked_entry(*gate, shape, params.dtype)
+        if entry.source:
+            if entry.source.per_sample:
+                self._join_batch(name, shape[0])
             self.tensors.append(_frozen(params))
-        self.entries.append(Entry(name, wires, bool(inverse), source))
+        return self.entries.append(entry)
+
+    def _add_with_numbers(self, gate: tuple[str, Wires, bool, int], params: Any) -> None:
+        name, wires, inverse, _ = gate
+        if isinstance(params, list | tuple) and any(isinstance(p, Tensor) for p in params):
+            return self.add_gate(name, wires, self._stack(params, GATES[name].n_angles), inverse)
+        numbers = np.asarray(np.asarray(params) * 1.0)
+        dtype = torch.complex128 if np.iscomplexobj(numbers) else torch.float64
+        source = checked_entry(*gate, numbers.shape, dtype).source
+        if source and source.per_sample:
+            return self.add_gate(name, wires, torch.tensor(numbers), inverse)
+        self.numbers += numbers.ravel().tolist()
+        return self.entries.append(Entry(name, wires, inverse, None))
 
     def add_matrix(
         self, name: str, wires: Any, matrix: Tensor, inverse: bool = False, n_controls: int = 0
@@ -123,11 +131,14 @@ class Tape:
     def run(self, readout: Readout) -> Tensor:
         """Run the tape and return (batch, outputs)."""
         layout, program = _compile(
-            self.n_wires + self.n_discarded, tuple(self.entries), readout, self.initial is None
+            self.n_wires + self.n_discarded, tuple(self.entries), readout, self.start is None
         )
-        tensors = [*self.tensors, torch.tensor(self.numbers, dtype=torch.float64)]
-        inputs = Inputs(*layout.gather(tensors, self.settings), self.matrices, self.initial)
-        output = execute(program, inputs, self.batch, self.n_discarded, self.settings)
+        numbers = [torch.tensor(self.numbers, dtype=torch.float64)] if self.numbers else []
+        tensors = self.tensors + numbers
+        inputs = Inputs(*layout.gather(tensors, self.settings), self.matrices, self.start)
+        output = execute(
+            program, inputs, self.batch, self.n_discarded, self.normalise, self.settings
+        )
         if self.returned is not None and not under_transform():
             self._check_returned(self.returned, output, readout)
         return output
@@ -147,32 +158,14 @@ class Tape:
 
     def collapse(self) -> Tensor:
         """Replace the gates by the state (batch, 2**n) that they lead to, and return it."""
-        if self.entries or self.initial is None:
+        if self.entries or self.start is None or self.normalise:
             self._last_read = 0
             self.restart(self.batch, self.read("state").contiguous())
-        state = self.initial.flatten(1)  # type: ignore[union-attr]
+        state = self.start.flatten(1)  # type: ignore[union-attr]
         return state.to(self.settings.dtype.to_complex())
 
     def check_wires(self, name: str, wires: Any, expected: int | None) -> Wires:
-        try:
-            given = (wires,) if isinstance(wires, int | np.integer) else wires
-            given = given.reshape(-1).tolist() if isinstance(given, Tensor) else given
-            checked = tuple(map(operator.index, given))
-        except TypeError:
-            raise TypeError(
-                f"{name} takes wires as an integer or a list of integers, got {wires!r}"
-            ) from None
-        if expected not in (None, len(checked)) or not (checked or name == "globalphase"):
-            raise ValueError(f"{name} acts on {expected or 'some'} wire(s), got {list(checked)}")
-        if len(set(checked)) < len(checked):
-            raise ValueError(f"{name} needs distinct wires, got {list(checked)}")
-        for wire in checked:
-            if not 0 <= wire < self.n_wires:
-                raise ValueError(
-                    f"{name} got wire {wire}, but the wires are 0 to {self.n_wires - 1}; "
-                    "change the wire or raise n_wires"
-                )
-        return checked
+        return check_wires(name, as_wires(name, wires), expected, self.n_wires)
 
     def _stack(self, params: Sequence[Any], n_angles: int) -> Tensor:
         """Lists of tensors keep their gradients."""
@@ -182,20 +175,6 @@ class Tape:
             torch.stack(torch.broadcast_tensors(*columns), -1)
             if n_angles > 1
             else torch.cat(columns)
-        )
-
-    def _check_angles(self, name: str, params: Tensor, n_angles: int) -> Source:
-        shape = tuple(params.shape)
-        if params.is_complex():
-            raise TypeError(f"{name} takes real angles, got {params.dtype}")
-        if len(shape) <= 2 and prod(shape) == n_angles and shape[-1:] in ((), (n_angles,)):
-            return Source(shape, False)
-        if shape and shape[1:] in ((n_angles,), () if n_angles == 1 else None):
-            self._join_batch(name, shape[0])
-            return Source(shape[1:], True)
-        raise ValueError(
-            f"{name} takes {n_angles} angle(s), with shape ({n_angles},) or (batch, {n_angles}), "
-            f"got {shape}"
         )
 
     def _join_batch(self, name: str, rows: int) -> None:
@@ -214,15 +193,25 @@ def _frozen(tensor: Tensor) -> Tensor:
 
 
 def execute(
-    program: Program, inputs: Inputs, batch: int, n_discarded: int, settings: Settings
+    program: Program,
+    inputs: Inputs,
+    batch: int,
+    n_discarded: int,
+    normalise: bool,
+    settings: Settings,
 ) -> Tensor:
     """Run a program on matrices and a state as the circuit gave them, and drop discarded wires."""
     if n_discarded and program.readout == "state":
         raise ValueError("after a reset the state is mixed; read 'probs' or expectations instead")
-    if inputs.matrices or inputs.initial is not None:
+    if inputs.initial is not None and normalise:
+        start = _as_amplitudes(inputs.initial, program.n_wires - n_discarded, settings)
+        # In the common case, normalising is left to the kernels.
+        normalise = not (inputs.matrices or n_discarded or settings.evaluate)
+        inputs = inputs._replace(initial=start if normalise else initial.normalised(start))
+    if inputs.matrices or (inputs.initial is not None and not normalise):
         inputs = _as_complex(inputs, program.n_wires, n_discarded, settings)
     if settings.evaluate is None:
-        output = program.run(inputs, settings)
+        output = program.run(inputs, settings, normalise)
     else:  # it may be random, so even equal samples are run separately
         inputs = inputs._replace(per_sample=inputs.per_sample.expand(batch, -1))
         output = settings.evaluate(program, inputs, settings)
@@ -231,20 +220,20 @@ def execute(
     return output if output.shape[0] == batch else output.expand(batch, -1)
 
 
+def _as_amplitudes(x: Tensor, n_wires: int, settings: Settings) -> Tensor:
+    dtype = settings.dtype.to_complex() if x.is_complex() else settings.dtype
+    return initial.padded(x.to(settings.device, dtype), n_wires)
+
+
 def _as_complex(inputs: Inputs, n_wires: int, n_discarded: int, settings: Settings) -> Inputs:
-    dtype, device, initial = settings.dtype.to_complex(), settings.device, inputs.initial
+    dtype, device, state = settings.dtype.to_complex(), settings.device, inputs.initial
     matrices = [m.to(device, dtype).reshape(-1, *m.shape[-2:]) for m in inputs.matrices]
-    if initial is not None:
-        if not under_transform() and initial.detach().sum().isnan():
-            raise ValueError(
-                "the initial state holds NaN; amplitude encoding gives that for a row of zeros, "
-                "which has no direction: drop the row or add a constant feature"
-            )
-        initial = initial.to(device, dtype).flatten(1)
+    if state is not None:
+        state = initial.checked(state).to(device, dtype).flatten(1)
         if n_discarded:
-            memory.require_states(initial.shape[0], n_wires, dtype, device)
-            initial = nn.functional.pad(initial[..., None], (0, (1 << n_discarded) - 1)).flatten(1)
-    return inputs._replace(matrices=matrices, initial=initial)
+            memory.require_states(state.shape[0], n_wires, dtype, device)
+            state = nn.functional.pad(state[..., None], (0, (1 << n_discarded) - 1)).flatten(1)
+    return inputs._replace(matrices=matrices, initial=state)
 
 
 def to_steps(

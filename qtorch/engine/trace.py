@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import random
 from collections.abc import Hashable
+from contextlib import nullcontext
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -35,10 +37,12 @@ class _TracedTape(Tape):
         return self.batch
 
     def add_gate(self, *args: Any, **kwargs: Any) -> None:
-        if self.graph is None:
-            return super().add_gate(*args, **kwargs)
-        with self.graph.bookkeeping():
-            return super().add_gate(*args, **kwargs)
+        with self.graph.bookkeeping() if self.graph else nullcontext():
+            super().add_gate(*args, **kwargs)
+
+    def encode(self, x: Tensor) -> None:
+        with self.graph.bookkeeping() if self.graph else nullcontext():
+            super().encode(x)
 
     def read(self, readout: Readout) -> Tensor:
         if self.graph:
@@ -58,7 +62,7 @@ class Trace:
         self, tape: Tape, graph: Graph, snapshot: Snapshot, readout: Readout, x: Tensor | None
     ) -> None:
         self.snapshot = snapshot
-        self._n_discarded = tape.n_discarded
+        self._n_discarded, self._normalise = tape.n_discarded, tape.normalise
         slots = list(map(graph.slot, tape.tensors))
         sources = [e.source for e in tape.entries if isinstance(e, Entry) and e.source]
         finder = Columns(graph, tape.batch)
@@ -75,11 +79,11 @@ class Trace:
         )
         steps = to_steps(tape.entries, angles, (Angle(offset=number) for number in tape.numbers))
         self._program = compile_program(
-            tape.n_wires + tape.n_discarded, steps, readout, tape.initial is None
+            tape.n_wires + tape.n_discarded, steps, readout, tape.start is None
         )
         self._roots = [slot for slot, _ in roots]
         self._matrices = list(map(graph.slot, tape.matrices))
-        self._initial = [] if tape.initial is None else [graph.slot(tape.initial)]
+        self._initial = [] if tape.start is None else [graph.original(tape.start)]
         wanted = self._roots + self._matrices + self._initial
         wanted += [slot for bundle in self._bundles for slot in bundle.reads]
         self._nodes = graph.needed_for(wanted)
@@ -87,12 +91,15 @@ class Trace:
         # Parameters are looked up by name at each call, so `functional_call` can swap them.
         used = {*wanted, *(slot for node in self._nodes for slot in node.reads)}
         leaves = list(enumerate(_leaves(snapshot), start=x is not None))
-        self._leaves = [(slot, owner, name) for slot, (owner, name) in leaves if slot in used]
+        self._leaf_slots = [slot for slot, _ in leaves if slot in used]
+        self._owners = [owner for slot, (owner, _) in leaves if slot in used]
+        self._names = [name for slot, (_, name) in leaves if slot in used]
         self._ties = _ties(snapshot)
         any_batch = (
             x is not None
             and x.shape[0] == tape.batch > 1
-            and not (graph.uses_batch_size or self._matrices or self._initial)
+            and not (graph.uses_batch_size or self._matrices)
+            and all(map(graph.is_rowwise, self._initial))
             and all(
                 graph.is_rowwise(slot)
                 for slot, s in zip(slots, sources, strict=True)
@@ -104,11 +111,12 @@ class Trace:
 
     def run(self, x: Tensor | None, settings: Settings) -> Tensor | None:
         """(batch, outputs), or None if the trace turns out not to apply."""
-        values = {slot: owner[name] for slot, owner, name in self._leaves}
+        values = dict(zip(self._leaf_slots, map(getitem, self._owners, self._names), strict=True))
         if x is not None:
             values[0] = x
-        if any(a[name_a] is not b[name_b] for (a, name_a), (b, name_b) in self._ties):
-            return None
+        for (a, name_a), (b, name_b) in self._ties:
+            if a[name_a] is not b[name_b]:
+                return None
         return self.finish(values, x, settings) if replay(self._nodes, values) else None
 
     def finish(self, values: dict[int, Tensor], x: Tensor | None, settings: Settings) -> Tensor:
@@ -116,18 +124,18 @@ class Trace:
         for bundle in self._bundles:
             values[bundle.slot] = bundle.run(values)
         inputs = Inputs(
-            *self._layout.gather([values[slot] for slot in self._roots], settings),
-            [values[slot] for slot in self._matrices],
+            *self._layout.gather(list(map(values.__getitem__, self._roots)), settings),
+            list(map(values.__getitem__, self._matrices)),
             values[self._initial[0]] if self._initial else None,
         )
         batch = x.shape[0] if self._batch is None else self._batch  # type: ignore[union-attr]
-        return execute(self._program, inputs, batch, self._n_discarded, settings)
+        return execute(self._program, inputs, batch, self._n_discarded, self._normalise, settings)
 
 
 def _leaves(snapshot: Snapshot) -> list[tuple[Any, Any]]:
     """Where each tensor that the circuit can reach is found, as `owner[name]`."""
-    registered = [(owner, name) for owner, name in snapshot.registered if owner[name] is not None]
-    return [(snapshot.tensors, index) for index in range(len(snapshot.tensors))] + registered
+    others = [(snapshot.tensors, index) for index in range(len(snapshot.tensors))]
+    return [*others, *snapshot.registered]
 
 
 def _ties(snapshot: Snapshot) -> list[tuple[tuple[Any, Any], tuple[Any, Any]]]:

@@ -19,7 +19,7 @@ import torchquantum as tq
 from torch import Tensor, nn
 
 from qtorch import QuantumLayer
-from qtorch.engine.cpu import buffers
+from qtorch.engine.cpu.workspaces import shelf
 from scripts.benchmarks.harness import Case, Step
 
 SIZES = {
@@ -169,7 +169,7 @@ def _peak_state_batches(size: tuple[int, int, int], device: str) -> float:
         step()
         peak = torch.cuda.max_memory_allocated()
     else:
-        buffers.spare.clear()
+        shelf.clear()
         tracemalloc.start()  # the CPU kernels keep their states in NumPy arrays
         step()
         peak = tracemalloc.get_traced_memory()[1]

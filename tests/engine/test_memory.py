@@ -6,14 +6,14 @@ from torch.testing import assert_close
 
 from qtorch import QuantumLayer, circuits
 from qtorch.circuits import AmplitudeEncoding, AngleEncoding, Chain, HardwareEfficient
-from qtorch.engine.cpu import buffers
+from qtorch.engine.cpu.workspaces import shelf
 
 
 def peak_of_step(layer, x):
     """Peak bytes that NumPy holds, which is where the CPU kernels keep all their states."""
     output = layer(x)
     output.backward(torch.ones_like(output))
-    buffers.spare.clear()
+    shelf.clear()
     tracemalloc.start()
     output = layer(x)
     output.backward(torch.ones_like(output))
@@ -34,11 +34,11 @@ def test_step_holds_at_most_four_state_batches(measure, depth, batch):
 def test_reused_arrays_leak_nothing_into_a_later_step(measure):
     layer, x = QuantumLayer(circuits.Reuploading(8, 2), 8, measure), torch.randn(67, 8)
     results = []
+    shelf.clear()
     for _ in range(2):
         results.append(torch.autograd.grad(layer(x).sin().sum(), layer.circuit.weight))
-        assert buffers.spare
-        for raw in buffers.spare:
-            raw.fill(255)  # NaN
+        ((workspace,),) = shelf.idle.values()
+        workspace.job.psi.base.fill(255)  # NaN in all its arrays
     assert_close(*results)
 
 

@@ -22,11 +22,13 @@ def random_measure(rng, n_wires):
     return rng.choice(["z", "bloch", "probs", "state", [string(), {string(): 0.5, string(): -2.0}]])
 
 
-def check_against_qiskit(name, seed, n_wires, batch, n_gates, dtype, **gate_options):
+def check_against_qiskit(
+    name, seed, n_wires, batch, n_gates, dtype, draw=oracle.random_gates, **gate_options
+):
     """Values, and a random directional derivative by central differences of Qiskit's values."""
     rng = random.Random(seed)
     torch.manual_seed(seed)
-    gates = oracle.random_gates(rng, n_wires, n_gates, N_INPUTS + N_WEIGHTS, **gate_options)
+    gates = draw(rng, n_wires, n_gates, N_INPUTS + N_WEIGHTS, **gate_options)
     measure = random_measure(rng, n_wires)
     with engine(name) as (backend, device):
         circuit = oracle.GateList(gates, N_WEIGHTS)
@@ -98,6 +100,32 @@ def test_long_diagonal_runs(seed, monkeypatch):
     batch = [1, 2, 8, 70][seed % 4]
     check_against_qiskit(
         "numba", 40_000 + seed, 4 + seed // 2, batch, 150, torch.float64, names=names
+    )
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_layers_of_turns_and_phases(seed, monkeypatch):
+    """Whole layers of one-axis rotations take the two-wire sweep, with their phases apart."""
+    monkeypatch.setattr(cpu_runner, "TILE_BITS", [3, 5, 12][seed % 3])
+    monkeypatch.setattr(cpu_runner, "MIN_ROWS_FOR_THREADS", 1)
+
+    def layers(rng, n_wires, depth, n_angles):
+        gates = []
+        for _ in range(depth):
+            for wire in range(n_wires):
+                kinds = rng.choice(
+                    [["ry"], ["rx"], ["ry", "rz"], ["rz", "rx"], ["u3"], ["rx", "ry"]]
+                )
+                one_wire = [oracle.random_gates(rng, 1, 1, n_angles, names=[k])[0] for k in kinds]
+                gates += [(name, [wire], *rest) for name, _, *rest in one_wire]
+            gates += oracle.random_gates(
+                rng, n_wires, n_wires, n_angles, names=["cnot", "cnot", "cz"]
+            )
+        return gates
+
+    batch = [1, 2, 8, 70][seed % 4]
+    check_against_qiskit(
+        "numba", 50_000 + seed, 10 + seed % 2, batch, 4, torch.float64, draw=layers
     )
 
 

@@ -1,22 +1,22 @@
-"""Apply blocks to the rows of one tile, and backward to those of its adjoint too."""
+"""Apply any one block to the rows of a tile, and backward to those of its adjoint too."""
 
-from qtorch.engine.cpu.compiling import Array, helper, inline
-from qtorch.engine.cpu.lanes import load, parity, peek, select, store, trailing_zeros, zeros
+from qtorch.engine.cpu.compiling import Array, inline
+from qtorch.engine.cpu.lanes import load, parity, peek, select, trailing_zeros, zeros
 from qtorch.engine.cpu.rows import (
     ALL_LANES,
     Job,
     Pair,
     Vector,
+    add_to,
     cross,
-    dot,
     get,
     negate,
     odd_lanes,
     put,
-    times,
     where,
 )
-from qtorch.engine.plan import Table, Tables
+from qtorch.engine.cpu.schedule import Schedule
+from qtorch.engine.plan import Table
 
 Quaternion = tuple[Vector, Vector, Vector, Vector]
 Torque = tuple[Vector, Vector, Vector]
@@ -84,7 +84,7 @@ def _rotate_pair(
     tile: Array, i: int, pair: int, q: Quaternion, lanes: int, torque: Torque, backward: bool
 ) -> Torque:
     """Apply a block to rows i and i ^ pair. Backward, the torque gains Im <adjoint|sigma|psi>."""
-    j, adjoint, (tx, ty, tz) = i ^ pair, len(tile) // 3, torque
+    j, adjoint, (tx, ty, tz) = i ^ pair, len(tile) // 2, torque
     a, b = get(tile, i), get(tile, j)
     if backward:
         c, d = get(tile, adjoint + i), get(tile, adjoint + j)
@@ -101,9 +101,9 @@ def _rotate_pair(
 def _rotate_phase(
     tile: Array, i: int, sign: int, w: Vector, lanes: int, torque: Torque, backward: bool
 ) -> Torque:
-    """`_rotate_pair` for a diagonal block. The tile's last third starts with z, -z, 1 and -1."""
-    adjoint, (tx, ty, tz) = len(tile) // 3, torque
-    signed = 4 * adjoint + parity(i & sign)
+    """`_rotate_pair` for a diagonal block. The tile's last two rows hold z, -z, 1 and -1."""
+    adjoint, (tx, ty, tz) = len(tile) // 2, torque
+    signed = 2 * len(tile) - 4 + parity(i & sign)
     z, a = load(tile, signed), get(tile, i)
     put(tile, i, where(lanes, (w * a[0] + z * a[1], w * a[1] - z * a[0]), a))
     if backward:
@@ -121,8 +121,8 @@ def _sweep(
     pair, sign, rows, zero, everywhere = block[0], block[1], block[3], zeros(tile), ALL_LANES
     torque = zero, zero, zero
     if not pair:
-        put(tile, 2 * len(tile) // 3, (q[3], zero - q[3]))
-        put(tile, 2 * len(tile) // 3 + 1, (zero + 1.0, zero - 1.0))
+        put(tile, len(tile) - 2, (q[3], zero - q[3]))
+        put(tile, len(tile) - 1, (zero + 1.0, zero - 1.0))
     if not len(controls):
         below = (pair & -pair) - 1
         for count in range(rows // 2 if pair else 0):
@@ -150,9 +150,9 @@ def _sweep(
 
 
 @inline()
-def run_block(tables: Tables, job: Job, worker: int, k: int, base: int, backward: bool) -> None:
-    block, tile, bound = tables.blocks[k], job.tiles[worker], job.quaternions[worker]
-    controls, lanes = tables.controls[block[4] : block[5]], job.integers[worker]
+def run_block(schedule: Schedule, job: Job, worker: int, k: int, base: int, backward: bool) -> None:
+    block, tile, bound = schedule.blocks[k], job.tiles[worker], job.quaternions[worker]
+    controls, lanes = schedule.controls[block[4] : block[5]], job.integers[worker]
     for index in range(len(controls)):
         lanes[index] = odd_lanes(controls[index, 1], base, job.sample_bits)
     # In odd lanes the wire's values are exchanged, which negates Y and Z. The inverse negates all.
@@ -166,69 +166,6 @@ def run_block(tables: Tables, job: Job, worker: int, k: int, base: int, backward
     tx, ty, tz = _sweep(tile, block, q, controls, lanes, backward)
     if backward:
         torque = job.torques[worker]
-        store(torque, 3 * k, load(torque, 3 * k) + tx)
-        store(torque, 3 * k + 1, load(torque, 3 * k + 1) + negate(odd, ty))
-        store(torque, 3 * k + 2, load(torque, 3 * k + 2) + negate(odd, tz))
-
-
-@inline()
-def diagonal_run(blocks: Table, k: int, step: int, limit: int) -> int:
-    """How many uncontrolled diagonal blocks follow each other from block k."""
-    run = 0
-    while run < limit and not blocks[k, 0] and blocks[k, 4] == blocks[k, 5]:
-        run, k = run + 1, k + step
-    return run
-
-
-@helper()
-def run_merged(
-    blocks: Table, job: Job, worker: int, first: int, last: int, base: int, backward: bool
-) -> None:
-    """Apply a run of diagonal blocks in one sweep.
-
-    Their joint phases are a Walsh-Hadamard transform, with products for sums, of their own phases
-    placed at their sign masks. Their torques are the same transform of Im(conj(adjoint) psi).
-    Both skip the stretches that no mask falls in. `used` marks each level's others by a bit.
-    """
-    tile, bound, torque = job.tiles[worker], job.quaternions[worker], job.torques[worker]
-    rows, adjoint, used = blocks[first, 3], len(tile) // 3, job.integers[worker]
-    table, zero = tile[2 * adjoint :], zeros(tile)
-    for i in range(rows):
-        used[i] = 0
-        put(table, i, (zero + 1.0, zero))
-    for k in range(first, last):
-        sign, odd = blocks[k, 1] & rows - 1, odd_lanes(blocks[k, 2], base, job.sample_bits)
-        own = load(bound, 4 * k), negate(odd if backward else ~odd, load(bound, 4 * k + 3))
-        put(table, sign, times(get(table, sign), own))
-        half = 1
-        while half < rows:
-            used[sign & -2 * half] |= half
-            half *= 2
-    half = 1
-    while half < rows:
-        for start in range(0, rows, 2 * half):
-            for i in range(start, start + half if used[start] & half else start):
-                a, b = get(table, i), get(table, i + half)
-                put(table, i, times(a, b))
-                put(table, i + half, (dot(b, a), cross(b, a)))
-        half *= 2
-    for i in range(rows):
-        a, phase = get(tile, i), get(table, i)
-        put(tile, i, times(a, phase))
-        if backward:
-            c = get(tile, adjoint + i)
-            put(tile, adjoint + i, times(c, phase))
-            store(table, i, cross(c, a))  # over phases that are already used
-    if not backward:
-        return
-    while half > 1:
-        half //= 2
-        for start in range(0, rows, 2 * half):
-            for i in range(start, start + half if used[start] & half else start):
-                u, v = load(table, i), load(table, i + half)
-                store(table, i, u + v)
-                store(table, i + half, u - v)
-    for k in range(first, last):
-        odd = odd_lanes(blocks[k, 2], base, job.sample_bits)
-        total = negate(odd, load(table, blocks[k, 1] & rows - 1))
-        store(torque, 3 * k + 2, load(torque, 3 * k + 2) + total)
+        add_to(torque, 3 * k, tx)
+        add_to(torque, 3 * k + 1, negate(odd, ty))
+        add_to(torque, 3 * k + 2, negate(odd, tz))

@@ -1,30 +1,37 @@
-"""The entry points that run a plan. No kernel checks bounds: runner.py sizes every array."""
+"""The entry points that run a schedule. No kernel checks bounds: runner.py sizes every array.
+
+A group of samples goes through stages: prepare, load, scale, the passes, and read. Workers that
+share a state are launched for one stage at a time; all others run from the first to the last.
+"""
 
 from functools import partial
 
 import numba
 
-from qtorch.engine.cpu.binding import bind, unbind
-from qtorch.engine.cpu.blocks import diagonal_run, run_block, run_merged
+from qtorch.engine.cpu.binding import bind, read_angles, unbind, write_gradients
+from qtorch.engine.cpu.blocks import run_block
 from qtorch.engine.cpu.compiling import Array, helper, inline, kernel
-from qtorch.engine.cpu.lanes import (
-    LANE_BITS,
-    peek,
-    prefetch,
-)
+from qtorch.engine.cpu.diagonals import run_diagonals
+from qtorch.engine.cpu.lanes import LANE_BITS, LANES, peek, poke, prefetch, store
+from qtorch.engine.cpu.norms import find_scales, project_gradient, scale_state
 from qtorch.engine.cpu.readout import measure, seed
-from qtorch.engine.cpu.rows import (
-    Job,
-    adjoint_slot,
-    get,
-    put,
-    share,
-    shuffled,
+from qtorch.engine.cpu.rows import Job, get, put, share, shuffled, slot
+from qtorch.engine.cpu.schedule import ONE_BLOCK, TWO_TURNS, Schedule
+from qtorch.engine.cpu.transfer import (
+    READ_PROBS,
+    READ_REAL,
+    READ_STATE,
+    SEED_PROBS,
+    WRITE_REAL,
+    WRITE_STATE,
+    move_amplitudes,
 )
-from qtorch.engine.plan import Table, Tables
+from qtorch.engine.cpu.turns import run_turns
+from qtorch.engine.plan import Table
 
-MIN_MERGED_RUN = 8  # fewer diagonal blocks are cheaper one by one
+PREPARE, LOAD, SCALE, FIRST_PASS = range(4)
 PREFETCH_ROWS = 32
+Inputs = tuple[Array, Array, Array]  # per-sample angles, shared angles, initial states
 
 
 @helper()
@@ -43,68 +50,152 @@ def _move_tile(
 
 
 @inline()
-def _run_pass(tables: Tables, job: Job, worker: int, group: int, step: int, backward: bool) -> None:
-    first, last, n_bits = tables.passes[step, 0], tables.passes[step, 1], tables.passes[step, 2]
-    offsets, tile, psi = tables.offsets[step], job.tiles[worker], job.psi[group]
-    adjoint = job.adjoint[adjoint_slot(job, worker, group)]
-    bind(tables, job, worker, group, first, last)
+def _run_pass(
+    schedule: Schedule, job: Job, worker: int, psi: Array, adjoint: Array, step: int, backward: bool
+) -> None:
+    n_bits, first, last = (
+        schedule.passes[step, 2],
+        schedule.passes[step, 3],
+        schedule.passes[step, 4],
+    )
+    offsets, tile = schedule.offsets[step], job.tiles[worker]
     for number in share(1 << n_bits, worker % job.parts, job.parts):
         base = 0
         for bit in range(n_bits):
-            base ^= tables.bases[step, bit] & -(number >> bit & 1)
-        for inward in (True, False):
-            _move_tile(psi, tile, offsets, base, job.sample_bits, inward)
-            if backward:
-                _move_tile(adjoint, tile[len(offsets) :], offsets, base, job.sample_bits, inward)
-            done = 0 if inward else last - first
-            while done < last - first:
-                k, step_sign = (last - 1 - done, -1) if backward else (first + done, 1)
-                run = diagonal_run(tables.blocks, k, step_sign, last - first - done)
-                if run >= MIN_MERGED_RUN:
-                    start = k - run + 1 if backward else k
-                    run_merged(tables.blocks, job, worker, start, start + run, base, backward)
-                else:
-                    run = 1
-                    run_block(tables, job, worker, k, base, backward)
-                done += run
-    if backward:
-        unbind(tables, job, worker, group, first, last)
+            base ^= schedule.bases[step, bit] & -(number >> bit & 1)
+        _move_tile(psi, tile, offsets, base, job.sample_bits, bool(1))
+        if backward:
+            _move_tile(adjoint, tile[len(tile) // 2 :], offsets, base, job.sample_bits, bool(1))
+        for count in range(last - first):
+            sweep = last - 1 - count if backward else first + count
+            kind = schedule.sweeps[sweep, 0]
+            if kind == ONE_BLOCK:
+                run_block(schedule, job, worker, schedule.sweeps[sweep, 1], base, backward)
+            elif kind == TWO_TURNS:
+                run_turns(schedule, job, worker, sweep, base, backward)
+            else:
+                run_diagonals(schedule, job, worker, sweep, base, backward)
+        if not backward or step:
+            _move_tile(psi, tile, offsets, base, job.sample_bits, bool(0))
+        if backward and (step or not job.from_zero):
+            _move_tile(adjoint, tile[len(tile) // 2 :], offsets, base, job.sample_bits, bool(0))
 
 
 @inline()
 def _groups_of(job: Job, worker: int) -> range:
-    return share(len(job.psi), worker // job.parts, job.workers // job.parts)
+    return share(job.groups, worker // job.parts, job.workers // job.parts)
+
+
+@inline()
+def _clear(array: Array, part: int, parts: int) -> None:
+    for i in share(array.size // LANES, part, parts):
+        store(array, i, 0.0)
 
 
 @partial(kernel, _nrt=False)
-def forward(tables: Tables, job: Job, worker: int, first: int, last: int) -> None:
-    """One worker's share of stages [first, last): the passes, then the measurement."""
+def forward(
+    schedule: Schedule, job: Job, inputs: Inputs, output: Array, worker: int, first: int, last: int
+) -> None:
+    """One worker's share of the stages [first, last). Expectations are added to `output`."""
+    (per_sample, shared, initial), passes, own = inputs, schedule.passes, bool(1)
+    if first == PREPARE:
+        read_angles(schedule, job, worker, numba.intp(0), shared, not own)
+        bind(schedule, job, worker, numba.intp(0), numba.intp(0), len(schedule.blocks), not own)
     for group in _groups_of(job, worker):
+        psi = job.psi[slot(job.psi, job, worker, group)]
         for stage in range(first, last):
-            if stage < len(tables.passes):
-                _run_pass(tables, job, worker, group, stage, bool(0))
-            elif len(tables.terms):
-                measure(tables, job, worker, group)
+            step = stage - FIRST_PASS
+            if stage == PREPARE:
+                read_angles(schedule, job, worker, group, per_sample, own)
+                if job.from_zero:
+                    _clear(psi, worker % job.parts, job.parts)
+                elif job.normalises:
+                    find_scales(job, worker, group, initial)
+            elif stage == LOAD and job.from_zero:
+                for lane in range(1 << job.sample_bits):
+                    poke(psi, lane, 1)
+            elif stage == LOAD:
+                mode, addresses = (
+                    WRITE_REAL if job.real_start else WRITE_STATE,
+                    schedule.first_addresses,
+                )
+                move_amplitudes(psi, psi, initial, addresses, job, worker, group, mode)
+            elif stage == SCALE:
+                if job.normalises:
+                    scale_state(job, worker, group, psi)
+            elif step < len(passes):
+                bind(schedule, job, worker, group, passes[step, 0], passes[step, 1], own)
+                _run_pass(schedule, job, worker, psi, psi, step, bool(0))
+            elif len(schedule.terms):
+                measure(schedule, job, worker, group, psi, output)
+            else:
+                mode, addresses = (
+                    READ_STATE if job.reads_state else READ_PROBS,
+                    schedule.last_addresses,
+                )
+                move_amplitudes(psi, psi, output, addresses, job, worker, group, mode)
 
 
 @partial(kernel, _nrt=False)
-def backward(tables: Tables, job: Job, worker: int, first: int, last: int) -> None:
-    """The stages of `forward`, last to first, unwinding psi and its adjoint."""
+def backward(
+    schedule: Schedule, job: Job, given: tuple[Array, Array], gradients: Inputs, worker: int,
+    first: int, last: int,
+) -> None:  # fmt: skip
+    """The stages of `forward`, last to first, `given` the initial states and the cotangent.
+
+    Gradients are added to (parts, batch, width) and (workers, shared width), or written.
+    """
+    (initial, cotangent), (per_sample, shared, start) = given, gradients
+    passes, own = schedule.passes, bool(1)
+    if last > FIRST_PASS + len(passes):
+        _clear(job.torques[worker], 0, 1)
+        _clear(job.gradients[worker], 0, 1)
     for group in _groups_of(job, worker):
+        psi, adjoint = job.psi[group], job.adjoint[slot(job.adjoint, job, worker, group)]
         for stage in range(last - 1, first - 1, -1):
-            if stage < len(tables.passes):
-                _run_pass(tables, job, worker, group, stage, bool(1))
-            elif len(tables.terms):
-                seed(tables, job, worker, group)
+            step = stage - FIRST_PASS
+            if step == len(passes) and len(schedule.terms):
+                seed(schedule, job, worker, group, psi, adjoint, cotangent)
+            elif step == len(passes):
+                mode, addresses = (
+                    WRITE_STATE if job.reads_state else SEED_PROBS,
+                    schedule.last_addresses,
+                )
+                move_amplitudes(psi, adjoint, cotangent, addresses, job, worker, group, mode)
+            elif step >= 0:
+                bind(schedule, job, worker, group, passes[step, 0], passes[step, 1], own)
+                _run_pass(schedule, job, worker, psi, adjoint, step, bool(1))
+                unbind(schedule, job, worker, group, passes[step, 0], passes[step, 1], own)
+            elif stage == LOAD and not job.from_zero:
+                mode, addresses = (
+                    READ_REAL if job.real_start else READ_STATE,
+                    schedule.first_addresses,
+                )
+                move_amplitudes(adjoint, adjoint, start, addresses, job, worker, group, mode)
+            elif stage == PREPARE and job.normalises:
+                project_gradient(job, worker, group, initial, start)
+        write_gradients(schedule, job, worker, group, per_sample, own)
+    if first == PREPARE:
+        unbind(schedule, job, worker, numba.intp(0), numba.intp(0), len(schedule.blocks), not own)
+        write_gradients(schedule, job, worker, numba.intp(0), shared, not own)
 
 
 @partial(kernel, parallel=True)
-def forward_on_threads(tables: Tables, job: Job, first: int, last: int) -> None:
+def forward_on_threads(
+    schedule: Schedule, job: Job, inputs: Inputs, output: Array, first: int, last: int
+) -> None:
     for worker in numba.prange(job.workers):
-        forward(tables, job, numba.intp(worker), first, last)
+        forward(schedule, job, inputs, output, numba.intp(worker), first, last)
 
 
 @partial(kernel, parallel=True)
-def backward_on_threads(tables: Tables, job: Job, first: int, last: int) -> None:
+def backward_on_threads(
+    schedule: Schedule,
+    job: Job,
+    given: tuple[Array, Array],
+    gradients: Inputs,
+    first: int,
+    last: int,
+) -> None:
     for worker in numba.prange(job.workers):
-        backward(tables, job, numba.intp(worker), first, last)
+        backward(schedule, job, given, gradients, numba.intp(worker), first, last)

@@ -6,6 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANE_BITS = 3
@@ -104,6 +105,41 @@ def poke(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def gather(_: Any, array: Any, start: Any, stride: Any, mask: Any, last: Any) -> Any:
+    """Lane l is element `start + min(l & mask, last) * stride`. Not bounds-checked."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        _, _, stride, mask, last = args
+        first = _element(context, builder, signature, args)
+        result = context.get_value_type(signature.return_type)(ir.Undefined)
+        for number in range(LANES):
+            place = builder.and_(mask, mask.type(number))
+            place = builder.select(builder.icmp_signed("<", place, last), place, last)
+            element = builder.load(builder.gep(first, [builder.mul(place, stride)]))
+            result = builder.insert_element(result, element, _INT32(number))
+        return result
+
+    return Lanes(array.dtype)(array, *[types.intp] * 4), emit
+
+
+@intrinsic
+def lane(_: Any, value: Any, number: Any) -> Any:
+    return value.dtype(value, types.intp), lambda _, builder, __, a: builder.extract_element(*a)
+
+
+@intrinsic
+def rounded(_: Any, value: Any) -> Any:
+    """The nearest whole numbers."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        name = f"llvm.rint.v{LANES}f{value.dtype.bitwidth}"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return value(value), emit
+
+
+@intrinsic
 def zeros(_: Any, array: Any) -> Any:
     """A zero vector in the array's precision."""
     lanes = Lanes(array.dtype)
@@ -117,7 +153,7 @@ def select(_: Any, bits: Any, if_set: Any, if_clear: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
         integers = ir.VectorType(_INT32, LANES)
         spread = _splat(builder, builder.trunc(args[0], _INT32))
-        own_bit = integers([1 << lane for lane in range(LANES)])
+        own_bit = integers([1 << place for place in range(LANES)])
         chosen = builder.icmp_unsigned("==", builder.and_(spread, own_bit), own_bit)
         return builder.select(chosen, args[1], args[2])
 
@@ -132,9 +168,9 @@ def shuffle(_: Any, value: Any, mask: Any) -> Any:
         spread = _splat(builder, builder.trunc(args[1], _INT32))
         sources = builder.xor(spread, spread.type(list(range(LANES))))
         result = args[0]
-        for lane in map(_INT32, range(LANES)):
-            element = builder.extract_element(args[0], builder.extract_element(sources, lane))
-            result = builder.insert_element(result, element, lane)
+        for place in map(_INT32, range(LANES)):
+            element = builder.extract_element(args[0], builder.extract_element(sources, place))
+            result = builder.insert_element(result, element, place)
         return result
 
     return value(value, types.intp), emit

@@ -1,11 +1,11 @@
 """Pauli expectations of a state, and the adjoint that their cotangents give."""
 
 from qtorch.engine.cpu.compiling import Array, helper, inline
-from qtorch.engine.cpu.lanes import LANE_BITS, load, parity, store, zeros
+from qtorch.engine.cpu.lanes import LANE_BITS, load, parity, select, store, zeros
 from qtorch.engine.cpu.rows import (
     Job,
     Vector,
-    adjoint_slot,
+    add_to,
     cross,
     dot,
     get,
@@ -15,7 +15,9 @@ from qtorch.engine.cpu.rows import (
     share,
     shuffled,
 )
-from qtorch.engine.plan import Table, Tables
+from qtorch.engine.cpu.schedule import Schedule
+from qtorch.engine.cpu.transfer import add_to_samples, from_samples, samples_in
+from qtorch.engine.plan import Table
 
 
 @inline()
@@ -30,11 +32,14 @@ def _same_partner_until(terms: Table, first: int) -> int:
 
 
 @helper()
-def measure(tables: Tables, job: Job, worker: int, group: int) -> None:
+def measure(
+    schedule: Schedule, job: Job, worker: int, group: int, psi: Array, output: Array
+) -> None:
     """Add up Pauli expectations. Terms with one partner share its products with the state."""
-    terms, psi, products = tables.terms, job.psi[group], job.tiles[worker]
-    readings = job.readings[worker % job.parts, group]
-    size, lane_bits = tables.offsets.shape[1], LANE_BITS - job.sample_bits
+    terms, products, readings = schedule.terms, job.tiles[worker], job.readings[worker]
+    for t in range(len(terms)):
+        store(readings, t, 0.0)
+    size, lane_bits = schedule.offsets.shape[1], LANE_BITS - job.sample_bits
     for chunk in share(len(psi) // size, worker % job.parts, job.parts):
         start, first = chunk * size, 0
         while first < len(terms):
@@ -46,8 +51,10 @@ def measure(tables: Tables, job: Job, worker: int, group: int) -> None:
             for t in range(first, last):
                 total = _signed_sum(products, size, terms[t, 2] >> lane_bits) * terms[t, 3]
                 odd = odd_lanes(terms[t, 2], start << lane_bits, job.sample_bits)
-                store(readings, terms[t, 4], load(readings, terms[t, 4]) + negate(odd, total))
+                add_to(readings, terms[t, 4], negate(odd, total))
             first = last
+    for t in range(len(terms)):
+        add_to_samples(output, job, worker, group, len(terms), t, load(readings, t))
 
 
 @inline()
@@ -61,12 +68,24 @@ def _signed_sum(values: Array, size: int, sign: int) -> Vector:
 
 
 @helper()
-def seed(tables: Tables, job: Job, worker: int, group: int) -> None:
+def seed(
+    schedule: Schedule,
+    job: Job,
+    worker: int,
+    group: int,
+    psi: Array,
+    adjoint: Array,
+    cotangent: Array,
+) -> None:
     """adjoint = 2 sum_t cotangent_t P_t psi."""
-    terms, psi, weights = tables.terms, job.psi[group], job.tiles[worker]
-    adjoint, cotangents = job.adjoint[adjoint_slot(job, worker, group)], job.readings[0, group]
-    size, lane_bits = tables.offsets.shape[1], LANE_BITS - job.sample_bits
-    zero = zeros(psi)
+    terms, weights, cotangents = schedule.terms, job.tiles[worker], job.readings[worker]
+    size, lane_bits = schedule.offsets.shape[1], LANE_BITS - job.sample_bits
+    zero, in_use = zeros(psi), (1 << samples_in(job, group)) - 1
+    for _ in range(1, 1 << lane_bits):
+        in_use |= in_use << (1 << job.sample_bits)
+    for t in range(len(terms)):
+        given = from_samples(cotangent, job, group, len(terms), t)
+        store(cotangents, t, select(in_use, given, zero))
     for chunk in share(len(psi) // size, worker % job.parts, job.parts):
         start, first = chunk * size, 0
         while first < len(terms):
@@ -79,7 +98,7 @@ def seed(tables: Tables, job: Job, worker: int, group: int) -> None:
                 store(weights, size + 1, zero - load(weights, size))
                 sign = terms[t, 2] >> lane_bits
                 for i in range(size):
-                    store(weights, i, load(weights, i) + load(weights, size + parity(i & sign)))
+                    add_to(weights, i, load(weights, size + parity(i & sign)))
             for i in range(size):
                 re, im = shuffled(get(psi, start + i ^ flip >> lane_bits), flip, job.sample_bits)
                 if terms[first, 1]:

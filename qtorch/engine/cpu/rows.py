@@ -17,22 +17,38 @@ ALL_LANES = (1 << LANES) - 1
 
 
 class Job(NamedTuple):
-    psi: Array
-    adjoint: Array  # like psi, or one state per worker
-    cos: Array  # of half angles, (rows, LANES): shared angles, then each group's own
-    sin: Array
-    readings: Array  # (parts, groups, outputs, LANES): expectations, or their cotangents
-    shared_gradients: Array  # (workers, shared angles, LANES)
-    own_gradients: Array  # (parts, groups, per-sample angles, LANES)
-    tiles: Array  # scratch, (workers, 3 * rows per tile, 2, LANES): psi, adjoint, phases
-    quaternions: Array  # scratch, (workers, blocks, 4, LANES)
-    torques: Array  # scratch, (workers, blocks, 3, LANES)
-    integers: Table  # scratch, (workers, at least 128 and rows per tile)
-    n_shared: int
+    """The working arrays of one batch. From `tiles` on, they have a leading axis of workers."""
+
+    psi: Array  # a state for each group, or for each worker
+    adjoint: Array  # likewise
+    turns: Array  # cos and sin of half angles: each worker's shared ones, then each state's own
+    scales: Array  # (batch,): what normalises each initial state
+    tiles: Array  # (rows, 2, LANES): psi in the first half, the adjoint in the second
+    quaternions: Array  # (blocks, 4, LANES)
+    torques: Array  # (blocks, 3, LANES)
+    gradients: Array  # (angles, LANES)
+    readings: Array  # (outputs, LANES): expectations, or their cotangents
+    phases: Array  # (groups of diagonal blocks, entries, 2, LANES)
+    phase_sums: Array  # (groups of diagonal blocks, entries, LANES)
+    integers: Table  # (128,)
+    batch: int
+    width: int  # of the per-sample tensor
+    shared_width: int
+    n_shared: int  # angles
     n_own: int
     sample_bits: int
+    groups: int
     workers: int
     parts: int  # 1 if a worker has whole groups, else all workers share each state
+    from_zero: bool
+    real_start: bool
+    normalises: bool
+    reads_state: bool
+
+
+@inline()
+def add_to(array: Array, index: int, value: Vector) -> None:
+    store(array, index, load(array, index) + value)
 
 
 @inline()
@@ -94,5 +110,5 @@ def share(count: int, part: int, parts: int) -> range:
 
 
 @inline()
-def adjoint_slot(job: Job, worker: int, group: int) -> int:
-    return group if len(job.adjoint) == len(job.psi) else worker
+def slot(states: Array, job: Job, worker: int, group: int) -> int:
+    return group if len(states) == job.groups else worker

@@ -1,137 +1,161 @@
 """Size the arrays for one batch and drive the CPU kernels."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numba
 import numpy as np
 import torch
 from torch import Tensor
 
-from qtorch.engine.cpu import kernels, threads, transfer
-from qtorch.engine.cpu.buffers import Buffers
+from qtorch.engine import initial as initial_states
+from qtorch.engine.cpu import kernels, threads
 from qtorch.engine.cpu.compiling import Array
+from qtorch.engine.cpu.diagonals import ENTRIES
 from qtorch.engine.cpu.lanes import LANE_BITS, LANES
 from qtorch.engine.cpu.rows import Job
-from qtorch.engine.plan import Plan, Tables, make_plan
+from qtorch.engine.cpu.schedule import Schedule, make_schedule
+from qtorch.engine.cpu.workspaces import Workspace, allocate, shelf
 from qtorch.engine.segment import Segment
 
 TILE_BITS = 12  # float32 tiles of the state and its adjoint fill a 512 KiB second-level cache
 MIN_TILE_BITS = 7
+SPARE_ROWS = 9  # after each tile; they keep the state and its adjoint in different cache sets
 MIN_WIRES_IN_LANES = 9  # below this, lanes hold only samples, even if some stay empty
 MIN_ROWS_FOR_THREADS = 1 << 15  # rows times blocks; less is over before a thread wakes
 
+_entry_points: dict[tuple[Any, Any], Callable[..., None]] = {}
+
 
 class CpuRun:
-    """One forward run, and the final state that one backward run may then unwind."""
+    """One forward run, and if it `trains`, the final state that one backward run then unwinds."""
 
-    def __init__(self, segment: Segment, per_sample: Tensor, shared: Tensor) -> None:
-        self.segment, self.batch = segment, per_sample.shape[0]
-        self.input_shapes = per_sample.shape, shared.shape
-        self.plan = plan = _plan_for(segment, self.batch)
-        self.sample_bits = LANE_BITS - plan.lane_bits
-        groups = -(-self.batch >> self.sample_bits)
-        rows = 1 << segment.n_wires - plan.lane_bits
-        shared_values = _array(shared)
-        self.dtype = dtype = shared_values.dtype
+    normalises = True
 
-        n_shared, n_own = segment.n_shared, len(segment.angles) - segment.n_shared
-        self.buffers = Buffers()
-        half, cos = self.buffers.take((2, n_shared + groups * n_own, LANES), dtype, zero=False)
-        transfer.spread_angles(
-            _array(per_sample), shared_values, plan.columns, plan.affine, n_shared,
-            self.sample_bits, half,
-        )  # fmt: skip
-        n_blocks, tile_rows = len(segment.blocks), plan.tables.offsets.shape[1]
-        workers, parts = _divide(groups, rows, n_blocks + len(segment.terms))
-        psi = self.buffers.take((groups, rows, 2, LANES), dtype, zero=True)
-        self.job = Job(
-            psi=psi,
-            adjoint=psi,  # psi stands in for what only the backward pass needs
-            cos=np.cos(half, out=cos),
-            sin=np.sin(half, out=half),
-            readings=np.zeros((parts, groups, len(segment.terms), LANES)),
-            shared_gradients=np.zeros((workers, n_shared, LANES)),
-            own_gradients=psi,
-            tiles=self.buffers.take((workers, 3 * tile_rows, 2, LANES), dtype, zero=False),
-            quaternions=np.empty((workers, n_blocks, 4, LANES), dtype),
-            torques=np.zeros((workers, n_blocks, 3, LANES)),
-            integers=np.empty((workers, max(128, tile_rows)), np.int64),
-            n_shared=n_shared,
-            n_own=n_own,
-            sample_bits=self.sample_bits,
-            workers=workers,
-            parts=parts,
-        )
+    def __init__(
+        self, segment: Segment, per_sample: Tensor, shared: Tensor, trains: bool, normalise: bool
+    ) -> None:
+        self.segment, self.angles = segment, (_flat(per_sample), _flat(shared))
+        self.purpose = *per_sample.shape, len(self.angles[1]), trains, normalise
 
     def forward(self, initial: Tensor | None) -> Tensor:
-        job, plan, readout = self.job, self.plan, self.segment.readout
-        if initial is None:
-            job.psi[:, 0, 0, : 1 << self.sample_bits] = 1
+        dtype, real_start = self.angles[1].dtype, initial is not None and not initial.is_complex()
+        self.key = self.segment, dtype, real_start, threads.available(), *self.purpose
+        self.workspace = shelf.take(self.key) or _make_workspace(*self.key)
+        schedule, job, _ = self.workspace
+        self.initial = self.angles[1] if initial is None else _flat(initial)
+        if n_terms := len(schedule.terms):
+            output = np.zeros((job.parts * job.batch, n_terms), dtype)
         else:
-            self._write(job.psi, initial, plan.first_addresses)
-        for stages in self._launches():
-            _launch(kernels.forward, kernels.forward_on_threads, plan.tables, job, *stages)
-        if isinstance(readout, str):
-            return self._read(job.psi, plan.last_addresses, as_state=readout == "state")
-        expectations = np.empty((self.batch, len(readout)), self.dtype)
-        transfer.move_readings(job.readings, expectations, self.sample_bits, False)
-        return torch.from_numpy(expectations)
+            output = np.empty((job.batch, 1 << self.segment.n_wires + job.reads_state), dtype)
+        arguments = schedule, job, (*self.angles, self.initial), output.ravel()
+        _launch(kernels.forward, kernels.forward_on_threads, arguments, 1)
+        if job.normalises and np.isnan(job.scales).any():
+            initial_states.refuse()
+        if not len(job.adjoint):
+            shelf.put(self.key, self.workspace)
+        return _tensor(output, job.parts if n_terms else 1, job.reads_state)
 
     def backward(self, cotangent: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        job, plan, segment = self.job, self.plan, self.segment
-        # An adjoint that is made and used up within one launch needs no room for other groups.
-        transient = segment.from_zero and segment.terms and job.parts == 1
-        n_adjoints = job.workers if transient else len(job.psi)
-        unwritten_lanes = not segment.terms and self.batch % (1 << self.sample_bits) > 0
-        take, own_shape = self.buffers.take, (job.parts, len(job.psi), job.n_own, LANES)
-        job = job._replace(
-            adjoint=take((n_adjoints, *job.psi.shape[1:]), self.dtype, zero=unwritten_lanes),
-            own_gradients=take(own_shape, self.dtype, zero=True),
+        schedule, job, _ = self.workspace
+        dtype = self.initial.dtype
+        per_sample = np.zeros((job.parts * job.batch, job.width), dtype)
+        shared = np.zeros(job.workers * job.shared_width, dtype)
+        start = shared if job.from_zero else np.empty_like(self.initial)
+        given, gradients = (self.initial, _flat(cotangent)), (per_sample.ravel(), shared, start)
+        _launch(
+            kernels.backward, kernels.backward_on_threads, (schedule, job, given, gradients), -1
         )
-        if segment.terms:
-            transfer.move_readings(job.readings, _array(cotangent), self.sample_bits, True)
-        else:
-            self._write(job.adjoint, cotangent, plan.last_addresses)
-        for stages in reversed(self._launches()):
-            _launch(kernels.backward, kernels.backward_on_threads, plan.tables, job, *stages)
-        per_sample, shared = (np.zeros(shape, self.dtype) for shape in self.input_shapes)
-        transfer.collect_gradients(
-            job.own_gradients, job.shared_gradients, plan.columns, plan.affine,
-            self.sample_bits, per_sample, shared,
-        )  # fmt: skip
-        initial = None if segment.from_zero else self._read(job.adjoint, plan.first_addresses, True)
-        return torch.from_numpy(per_sample), torch.from_numpy(shared), initial
-
-    def _launches(self) -> list[tuple[int, int]]:
-        """Workers that share a state must meet after every stage."""
-        n_stages = len(self.plan.tables.passes) + 1
-        if self.job.parts == 1:
-            return [(0, n_stages)]
-        return [(stage, stage + 1) for stage in range(n_stages)]
-
-    def _read(self, state: Array, addresses: Array, as_state: bool) -> Tensor:
-        samples = np.empty((self.batch, 1 << self.segment.n_wires, 1 + as_state), self.dtype)
-        mode = transfer.READ_STATE if as_state else transfer.READ_PROBS
-        transfer.move_amplitudes(state, state, samples, addresses, self.sample_bits, mode)
-        if as_state:
-            samples = samples.view(np.result_type(self.dtype, np.complex64))
-        return torch.from_numpy(samples.reshape(self.batch, -1))
-
-    def _write(self, target: Array, values: Tensor, addresses: Array) -> None:
-        """Write a state, or the adjoint that belongs to a cotangent of the probabilities."""
-        mode = transfer.WRITE_STATE if values.is_complex() else transfer.SEED_PROBS
-        samples = _array(values).view(self.dtype).reshape(*values.shape, -1)
-        transfer.move_amplitudes(self.job.psi, target, samples, addresses, self.sample_bits, mode)
+        shelf.put(self.key, self.workspace)
+        return (
+            _tensor(per_sample, job.parts, False),
+            _tensor(shared, job.workers, False),
+            None if job.from_zero else _tensor(start.reshape(job.batch, -1), 1, not job.real_start),
+        )
 
 
-def _launch(serial: Any, threaded: Any, tables: Tables, job: Job, *stages: int) -> None:
-    threads.share(
-        job.workers,
-        lambda worker: serial(tables, job, worker, *stages),
-        lambda: threaded(tables, job, *stages),
+def _launch(serial: Any, threaded: Any, arguments: tuple[Any, ...], direction: int) -> None:
+    job, n_stages = arguments[1], kernels.FIRST_PASS + len(arguments[0].passes) + 1
+    if job.workers == 1:
+        return _call(serial, *arguments, 0, 0, n_stages)
+    # Workers that share a state must meet after every stage.
+    launches: Sequence[tuple[int, int]] = [(0, n_stages)]
+    if job.parts > 1:
+        launches = [(stage, stage + 1) for stage in range(n_stages)][::direction]
+    for stages in launches:
+        threads.share(
+            job.workers,
+            lambda worker, stages=stages: _call(serial, *arguments, worker, *stages),  # type: ignore[misc]
+            lambda stages=stages: _call(threaded, *arguments, *stages),  # type: ignore[misc]
+        )
+    return None
+
+
+def _call(kernel: Any, *arguments: Any) -> None:
+    """Only the precision varies, so Numba need not find the arguments' types on every call."""
+    key = kernel, arguments[1].psi.dtype
+    if key not in _entry_points:
+        _entry_points[key] = kernel.compile(tuple(map(numba.typeof, arguments)))
+    _entry_points[key](*arguments)
+
+
+def _make_workspace(
+    segment: Segment,
+    dtype: np.dtype[Any],
+    real_start: bool,
+    n_threads: int,
+    batch: int,
+    width: int,
+    shared_width: int,
+    trains: bool,
+    normalise: bool,
+) -> Workspace:
+    schedule = _schedule_for(segment, batch, dtype, n_threads)
+    sample_bits = LANE_BITS - schedule.lane_bits
+    groups, rows = -(-batch >> sample_bits), 1 << segment.n_wires - schedule.lane_bits
+    n_blocks, n_angles, n_terms = len(schedule.blocks), len(schedule.columns), len(schedule.terms)
+    n_own, tile_rows = n_angles - schedule.n_shared, schedule.offsets.shape[1]
+    workers, parts = _divide(groups, rows, tile_rows, n_blocks + n_terms, n_threads)
+    # A state that is made and used up within one launch needs no room for other groups.
+    in_flight = workers if parts == 1 else groups
+    states = groups if trains else in_flight
+    tables = int(np.diff(schedule.sweeps[:, 3:]).max(initial=0))
+    arrays, n_bytes = allocate(
+        {
+            "psi": ((states, rows, 2, LANES), dtype),
+            "adjoint": ((in_flight * trains, rows, 2, LANES), dtype),
+            "turns": ((workers * schedule.n_shared + states * parts * n_own, 2, LANES), dtype),
+            "scales": ((batch * normalise,), float),
+            "tiles": ((workers, 2 * (tile_rows + SPARE_ROWS), 2, LANES), dtype),
+            "quaternions": ((workers, n_blocks, 4, LANES), dtype),
+            "torques": ((workers, n_blocks * trains, 3, LANES), float),
+            "gradients": ((workers, n_angles * trains, LANES), float),
+            "readings": ((workers, n_terms, LANES), float),
+            "phases": ((workers, tables, ENTRIES, 2, LANES), dtype),
+            "phase_sums": ((workers, tables, ENTRIES, LANES), dtype),
+            "integers": ((workers, 128), np.int64),
+        }
     )
+    job = Job(
+        **arrays,
+        batch=batch,
+        width=width,
+        shared_width=shared_width,
+        n_shared=schedule.n_shared,
+        n_own=n_own,
+        sample_bits=sample_bits,
+        groups=groups,
+        workers=workers,
+        parts=parts,
+        from_zero=segment.from_zero,
+        real_start=real_start,
+        normalises=normalise,
+        reads_state=segment.readout == "state",
+    )
+    return Workspace(schedule, job, n_bytes)
 
 
-def _plan_for(segment: Segment, batch: int) -> Plan:
+def _schedule_for(segment: Segment, batch: int, dtype: np.dtype[Any], n_threads: int) -> Schedule:
     """Lanes that a small batch would leave empty hold amplitudes instead."""
     lane_bits = 0
     if segment.n_wires >= MIN_WIRES_IN_LANES and batch < 8 * LANES:
@@ -140,21 +164,31 @@ def _plan_for(segment: Segment, batch: int) -> Plan:
     if segment.n_wires - lane_bits > TILE_BITS:
         # Several tiles for each thread share the work out, and keep its scratch space small.
         tiles = 4 if segment.terms else 8  # a dense output leaves less room
-        share = (batch << segment.n_wires) // (tiles * LANES * threads.available())
+        share = (batch << segment.n_wires) // (tiles * LANES * n_threads)
         tile_bits = min(TILE_BITS, max(MIN_TILE_BITS, share.bit_length() - 1))
     key = "cpu", lane_bits, tile_bits
     if key not in segment.plans:
-        segment.plans[key] = make_plan(segment, tile_bits, lane_bits=lane_bits)
+        segment.plans[key] = make_schedule(segment, tile_bits, lane_bits)
     return segment.plans[key]
 
 
-def _divide(groups: int, rows: int, n_steps: int) -> tuple[int, int]:
+def _divide(
+    groups: int, rows: int, tile_rows: int, n_steps: int, n_threads: int
+) -> tuple[int, int]:
     """The number of workers, and of parts into which they cut each state."""
-    workers = threads.available() if groups * rows * n_steps >= MIN_ROWS_FOR_THREADS else 1
-    if rows > 1 << TILE_BITS and groups % workers and groups < 4 * workers:
+    workers = n_threads if groups * rows * n_steps >= MIN_ROWS_FOR_THREADS else 1
+    if rows > tile_rows and groups % workers and groups < 4 * workers:
         return workers, workers
     return min(workers, groups), 1
 
 
-def _array(tensor: Tensor) -> Array:
-    return np.ascontiguousarray(tensor.numpy(force=True))
+def _flat(tensor: Tensor) -> Array:
+    flat = tensor.numpy(force=True).ravel()
+    return flat.view(flat.real.dtype) if tensor.is_complex() else flat
+
+
+def _tensor(array: Array, n_addends: int, is_complex: bool) -> Tensor:
+    """The sum of the equal stretches of an array's leading axis."""
+    if n_addends > 1:
+        array = array.reshape(n_addends, len(array) // n_addends, *array.shape[1:]).sum(0)
+    return torch.from_numpy(array.view(np.result_type(array, 1j)) if is_complex else array)

@@ -27,10 +27,12 @@ def share(workers: int, serial: Callable[[int], None], threaded: Callable[[], No
     torch_threads = torch.get_num_threads()
     numba_threads = numba.get_num_threads()
     try:
-        numba.set_num_threads(workers)
+        if workers != numba_threads:
+            numba.set_num_threads(workers)
         threaded()
     finally:
-        numba.set_num_threads(numba_threads)
+        if workers != numba_threads:
+            numba.set_num_threads(numba_threads)
         if torch.get_num_threads() != torch_threads:  # starting the pool overwrites it
             torch.set_num_threads(torch_threads)
         _pool.release()

@@ -1,162 +1,107 @@
-"""Numba loops between torch's layout and the kernels' lanes: angles, readings and states.
+"""Move one group's values between torch's layout and the kernels' lanes.
 
-They index flat memory, which spares every access the test for a negative index.
+Torch's tensors arrive as flat real arrays, so a complex number is two entries.
 """
 
 import numba
 
-from qtorch.engine.cpu.compiling import Array, inline, kernel
-from qtorch.engine.cpu.lanes import LANE_BITS, LANES, peek, poke, store
+from qtorch.engine.cpu.compiling import Array, helper, inline
+from qtorch.engine.cpu.lanes import LANE_BITS, LANES, gather, lane, peek, poke, shuffle
+from qtorch.engine.cpu.rows import Job, Vector, share
 from qtorch.engine.plan import Table
 
-READ_STATE, WRITE_STATE, READ_PROBS, SEED_PROBS = range(4)
-
-
-@kernel
-def address_of(array: Array) -> int:
-    """Far cheaper here than through ctypes in Python."""
-    return int(array.ctypes.data)
+READ_REAL, READ_STATE, READ_PROBS, WRITE_REAL, WRITE_STATE, SEED_PROBS = range(6)
 
 
 @inline()
-def _samples_in(group: int, batch: int, sample_bits: int) -> int:
-    return min(1 << sample_bits, batch - (group << sample_bits))
+def samples_in(job: Job, group: int) -> int:
+    return min(1 << job.sample_bits, job.batch - (group << job.sample_bits))
 
 
 @inline()
-def _total(lanes: Array, vector: int, offset: int, sample_bits: int) -> float:
-    """The sum over the lanes that belong to one sample."""
-    total = 1.0 * peek(lanes, vector * LANES + offset)
-    for copy in range(1, LANES >> sample_bits):
-        total += peek(lanes, vector * LANES + offset + (copy << sample_bits))
-    return total
+def from_samples(samples: Array, job: Job, group: int, width: int, column: int) -> Vector:
+    """A column of (batch, width) in each sample's lanes. Spare lanes repeat the last sample."""
+    start = (group << job.sample_bits) * width + column
+    return gather(samples, start, width, (1 << job.sample_bits) - 1, samples_in(job, group) - 1)
 
 
-@kernel
-def spread_angles(
-    per_sample: Array,
-    shared: Array,
-    columns: Table,
-    affine: Array,
-    n_shared: int,
-    sample_bits: int,
-    half: Array,
+@inline()
+def _fold(lanes: Vector, sample_bits: int) -> Vector:
+    """Every lane gets the sum over its sample's lanes."""
+    for bit in range(LANE_BITS):
+        lanes = lanes + shuffle(lanes, 1 << bit) if bit >= sample_bits else lanes
+    return lanes
+
+
+@inline()
+def lane_total(lanes: Vector) -> float:
+    return lane(_fold(lanes, 0), 0)
+
+
+@inline()
+def add_to_samples(
+    samples: Array, job: Job, worker: int, group: int, width: int, column: int, lanes: Vector
 ) -> None:
-    """Fill `half` with the half angles, in the layout of `Job.cos`."""
-    for angle in range(n_shared):
-        value = shared[~columns[angle]] if columns[angle] < 0 else 0.0
-        store(half, angle, 0.5 * (affine[angle, 0] * value + affine[angle, 1]))
-    (batch, width), n_own = per_sample.shape, len(columns) - n_shared
-    for group in range(-(-batch >> sample_bits)):
-        last = _samples_in(group, batch, sample_bits) - 1
-        for angle in range(n_shared, len(columns)):
-            scale, offset = 0.5 * affine[angle, 0], 0.5 * affine[angle, 1]
-            start = (group << sample_bits) * width + columns[angle]
-            for lane in range(LANES):
-                value = peek(per_sample, start + min(lane & (1 << sample_bits) - 1, last) * width)
-                poke(half, (angle + group * n_own) * LANES + lane, scale * value + offset)
-
-
-@kernel
-def collect_gradients(
-    own_lanes: Array,
-    shared_lanes: Array,
-    columns: Table,
-    affine: Array,
-    sample_bits: int,
-    per_sample: Array,
-    shared: Array,
-) -> None:
-    """The transpose of `spread_angles`: add half-angle gradients to those of the inputs."""
-    workers, n_shared = shared_lanes.shape[:2]
-    for angle in range(n_shared):
-        for worker in range(workers if columns[angle] < 0 else 0):
-            total = _total(shared_lanes, worker * n_shared + angle, 0, 0)
-            shared[~columns[angle]] += 0.5 * affine[angle, 0] * total
-    (batch, width), (parts, groups, n_own) = per_sample.shape, own_lanes.shape[:3]
-    for part in range(parts):
-        for group in range(groups):
-            for angle in range(n_own):
-                vector = (part * groups + group) * n_own + angle
-                scale, column = 0.5 * affine[n_shared + angle, 0], columns[n_shared + angle]
-                for offset in range(_samples_in(group, batch, sample_bits)):
-                    at = ((group << sample_bits) + offset) * width + column
-                    total = _total(own_lanes, vector, offset, sample_bits)
-                    poke(per_sample, at, peek(per_sample, at) + scale * total)
-
-
-@kernel
-def move_readings(lanes: Array, samples: Array, sample_bits: int, inward: bool) -> None:
-    """Sum `Job.readings` into (batch, outputs), or copy that to each of a sample's lanes."""
-    parts, groups, width = lanes.shape[:3]
-    for group in range(groups):
-        for output in range(width):
-            vector = group * width + output
-            if inward:
-                store(lanes, vector, 0.0)
-            for offset in range(_samples_in(group, len(samples), sample_bits)):
-                at = ((group << sample_bits) + offset) * width + output
-                if inward:
-                    for copy in range(LANES >> sample_bits):
-                        poke(
-                            lanes,
-                            vector * LANES + offset + (copy << sample_bits),
-                            peek(samples, at),
-                        )
-                else:
-                    total = 0.0
-                    for part in range(parts):
-                        total += _total(lanes, part * groups * width + vector, offset, sample_bits)
-                    poke(samples, at, total)
+    """Add each sample's lanes to a column of the worker's part of (parts, batch, width)."""
+    first = (worker % job.parts * job.batch + (group << job.sample_bits)) * width + column
+    lanes, count = _fold(lanes, job.sample_bits), samples_in(job, group)
+    for offset in range(LANES):
+        if offset < count:
+            at = first + offset * width
+            poke(samples, at, peek(samples, at) + lane(lanes, offset))
 
 
 @inline()
 def _move(
-    psi: Array, target: Array, samples: Array, addresses: Table, sample_bits: int, mode: int
+    psi: Array, target: Array, samples: Array, at: int, place: int, size: int, count: int, mode: int
 ) -> None:
-    (batch, size), lane_bits, half = samples.shape[:2], LANE_BITS - sample_bits, addresses.shape[1]
-    for group in range(len(psi)):
-        count = _samples_in(group, batch, sample_bits)
-        for high in range(size // half):
-            for low in range(half):
-                address = peek(addresses, high) ^ peek(addresses, half + low)
-                row = group * psi.shape[1] + (address >> lane_bits)
-                first = 2 * LANES * row + (address << sample_bits & LANES - 1)
-                for offset in range(count):
-                    at, place = (
-                        first + offset,
-                        ((group << sample_bits) + offset) * size + high * half + low,
-                    )
-                    if mode == WRITE_STATE:
-                        poke(target, at, peek(samples, 2 * place))
-                        poke(target, at + LANES, peek(samples, 2 * place + 1))
-                        continue
-                    re, im = peek(psi, at), peek(psi, at + LANES)
-                    if mode == READ_STATE:
-                        poke(samples, 2 * place, re)
-                        poke(samples, 2 * place + 1, im)
-                    elif mode == READ_PROBS:
-                        poke(samples, place, re * re + im * im)
-                    else:
-                        weight = peek(samples, place) + peek(samples, place)
-                        poke(target, at, weight * re)
-                        poke(target, at + LANES, weight * im)
+    """One basis state of `count` samples."""
+    if mode == READ_PROBS:
+        for k in range(count):
+            re, im = peek(psi, at + k), peek(psi, at + k + LANES)
+            poke(samples, place + k * size, re * re + im * im)
+    elif mode == READ_REAL:
+        for k in range(count):
+            poke(samples, place + k * size, peek(psi, at + k))
+    elif mode == READ_STATE:
+        for k in range(count):
+            poke(samples, 2 * (place + k * size), peek(psi, at + k))
+            poke(samples, 2 * (place + k * size) + 1, peek(psi, at + k + LANES))
+    elif mode == WRITE_REAL:
+        for k in range(count):
+            poke(target, at + k, peek(samples, place + k * size))
+            poke(target, at + k + LANES, 0)
+    elif mode == WRITE_STATE:
+        for k in range(count):
+            poke(target, at + k, peek(samples, 2 * (place + k * size)))
+            poke(target, at + k + LANES, peek(samples, 2 * (place + k * size) + 1))
+    else:
+        for k in range(count):
+            weight = peek(samples, place + k * size) + peek(samples, place + k * size)
+            poke(target, at + k, weight * peek(psi, at + k))
+            poke(target, at + k + LANES, weight * peek(psi, at + k + LANES))
 
 
-@kernel
+@helper()
 def move_amplitudes(
-    psi: Array, target: Array, samples: Array, addresses: Table, sample_bits: int, mode: int
-) -> None:
-    """Exchange `samples`, (batch, 2**n, 1 or 2) in wire order, with states in a frame.
+    psi: Array, target: Array, samples: Array, addresses: Table, job: Job, worker: int, group: int,
+    mode: int,
+) -> None:  # fmt: skip
+    """Exchange `samples`, (batch, 2**n) in wire order, with one group's state in a frame.
 
     Reading takes from `psi`. Writing fills `target`, for SEED_PROBS with 2 * samples * psi.
     """
-    # Each branch inlines a loop without the others' tests.
-    if mode == READ_STATE:
-        _move(psi, target, samples, addresses, sample_bits, numba.intp(READ_STATE))
-    elif mode == WRITE_STATE:
-        _move(psi, target, samples, addresses, sample_bits, numba.intp(WRITE_STATE))
-    elif mode == READ_PROBS:
-        _move(psi, target, samples, addresses, sample_bits, numba.intp(READ_PROBS))
-    else:
-        _move(psi, target, samples, addresses, sample_bits, numba.intp(SEED_PROBS))
+    bits, half, count = job.sample_bits, addresses.shape[1], samples_in(job, group)
+    size = len(psi) << LANE_BITS - bits
+    for high in share(size // half, worker % job.parts, job.parts):
+        for low in range(half):
+            address = peek(addresses, high) ^ peek(addresses, half + low)
+            at = 2 * LANES * (address >> LANE_BITS - bits) + (address << bits & LANES - 1)
+            place = (group << bits) * size + high * half + low
+            if count == LANES:  # unrolled
+                _move(psi, target, samples, at, place, size, numba.intp(LANES), mode)
+                continue
+            _move(psi, target, samples, at, place, size, count, mode)
+            for spare in range(at + count, at + (1 << bits if mode >= WRITE_REAL else 0)):
+                poke(target, spare, 0)
+                poke(target, spare + LANES, 0)

@@ -46,7 +46,11 @@ class GpuRun:
     Tiles add their sums atomically. In deterministic mode each gets a slot of its own instead.
     """
 
-    def __init__(self, segment: Segment, per_sample: Tensor, shared: Tensor) -> None:
+    normalises = False
+
+    def __init__(
+        self, segment: Segment, per_sample: Tensor, shared: Tensor, trains: bool, normalise: bool
+    ) -> None:
         key = "gpu", shared.device, shared.dtype
         if key not in segment.plans:
             segment.plans[key] = DevicePlan(segment, shared)

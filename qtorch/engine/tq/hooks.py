@@ -16,7 +16,7 @@ import torchquantum as tq
 from torch import Tensor, nn
 
 from qtorch.engine.program import Settings
-from qtorch.engine.recorder import Recorder, amplitudes
+from qtorch.engine.recorder import Recorder
 from qtorch.engine.tape import Tape
 from qtorch.engine.tq import measurements, swaps
 
@@ -30,7 +30,7 @@ class QuantumRecorder(Recorder, tq.QuantumDevice):
         self.op_history: list[dict[str, Any]] = []
 
     def apply_gate(self, name: str, wires: Any, params: Any = None, inverse: bool = False) -> None:
-        super().apply_gate(name, wires, params, inverse)
+        Recorder.apply_gate(self, name, wires, params, inverse)
         if self.record_op:
             tensor = None if params is None else torch.as_tensor(params)
             self.op_history.append(
@@ -178,7 +178,7 @@ def _operator(
 
 
 def _encode_amplitudes(encoder: Any, qdev: Recorder, x: Tensor) -> None:
-    qdev.set_states(amplitudes(x, qdev.n_wires))
+    qdev.tape.encode(x)
 
 
 _native_init = tq.QuantumDevice.__init__
@@ -220,7 +220,8 @@ def _list_swaps() -> list[swaps.Swap]:
     for function, position, recorded in rerouted:
         found += swaps.redirect(function, _reroute(swaps.clone(function), position, recorded))
     # Nine gates look their matrix up in a table that their modules never import.
-    modules = {sys.modules[gate.__module__] for gate in tq.functional.func_name_dict.values()}
+    gates = tq.functional.func_name_dict.values()
+    modules = {sys.modules[g.__module__] for g in gates if "mat_dict" in g.__code__.co_names}
     return found + [(module, "mat_dict", tq.functional.mat_dict) for module in modules]
 
 

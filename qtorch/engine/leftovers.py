@@ -1,0 +1,43 @@
+"""Undo TorchQuantum's habit of keeping the device and the call's angles in its modules.
+
+They would add keys to `state_dict`, and break `deepcopy` and pickling.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import nn
+
+from qtorch.engine.modules import submodules
+from qtorch.engine.recorder import Recorder
+
+# An attribute that a call may fill, and one that marks the modules in which it does.
+_PLACES = ("q_device", "static_mode"), ("params", "has_params")
+_UNFILLED = type(None), Recorder
+
+
+@contextmanager
+def forgetting_devices(model: nn.Module, keep_own: bool = False) -> Iterator[None]:
+    """With `keep_own`, the user's modules keep a recorder, as a plain attribute."""
+    bare = [
+        (module, name, list(attributes))
+        for module in submodules(model)
+        for attributes in [module.__dict__]
+        for name, mark in _PLACES
+        if mark in attributes and isinstance(attributes.get(name, True), _UNFILLED)
+    ]
+    try:
+        yield
+    finally:
+        for module, name, order in bare:
+            if module.__dict__.get(name, True) is not None:
+                _forget(module, name, order, keep_own)
+
+
+def _forget(module: nn.Module, name: str, order: list[str], keep_own: bool) -> None:
+    value, attributes = getattr(module, name), module.__dict__
+    is_own = not module.__module__.startswith("torchquantum")
+    delattr(module, name)
+    attributes[name] = value if keep_own and is_own and isinstance(value, Recorder) else None
+    for key in filter(attributes.__contains__, order):  # snapshots see the order
+        attributes[key] = attributes.pop(key)
