@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -64,29 +64,31 @@ def run(
     if runner is None:
         memory.require_states(4 * max(batch, 1), segment.n_wires, shared.dtype, device)
         return plain.run(segment, per_sample, shared, initial)
-    trains = torch.is_grad_enabled() and (
-        shared.requires_grad
-        or per_sample.requires_grad
-        or (initial is not None and initial.requires_grad)
-    )
-    chunk = _chunk_size(segment, batch, trains, shared, budget)
-    job = _Job(runner, segment, chunk, trains, normalise)
-    if trains:
-        return _Adjoint.apply(job, per_sample, shared, initial)
-    return job.forward(per_sample, shared, initial)
+    trains = _trains(per_sample, shared, initial)
+    chunk, bytes_per_sample = batch, _bytes_per_sample(segment, trains, shared.dtype)
+    if budget is not None or batch * bytes_per_sample > memory.SMALL:
+        outputs = 0 if segment.terms else batch if segment.readout == "state" else batch // 2
+        memory.require_states((1 + outputs) * (1 + trains), segment.n_wires, shared.dtype, device)
+        chunk = memory.chunk_size(batch, bytes_per_sample, device, budget)
+    return Job(runner, segment, chunk, trains, normalise).run(per_sample, shared, initial)
 
 
-def _chunk_size(
-    segment: Segment, batch: int, trains: bool, like: Tensor, budget: int | None
-) -> int:
-    """How many samples to run at once. Raises if not even one fits beside the outputs."""
-    bytes_per_sample = (1 + trains) * memory.state_bytes(segment.n_wires, like.dtype)
-    bytes_per_sample += 32 * (len(segment.blocks) + len(segment.angles) - segment.n_shared)
-    if budget is None and batch * bytes_per_sample <= memory.SMALL:
-        return batch
-    outputs = 0 if segment.terms else batch if segment.readout == "state" else batch // 2
-    memory.require_states((1 + outputs) * (1 + trains), segment.n_wires, like.dtype, like.device)
-    return memory.chunk_size(batch, bytes_per_sample, like.device, budget)
+def repeatable_job(segment: Segment, per_sample: Tensor, shared: Tensor) -> "Job | None":
+    """What `run` does by default for all angles like these, if free memory has no say in it."""
+    runner, trains = runner_for(shared.device.type), _trains(per_sample, shared, None)
+    batch = per_sample.shape[0]
+    if runner and 0 < batch * _bytes_per_sample(segment, trains, shared.dtype) <= memory.SMALL:
+        return Job(runner, segment, batch, trains, False)
+    return None
+
+
+def _trains(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+
+
+def _bytes_per_sample(segment: Segment, trains: bool, dtype: torch.dtype) -> int:
+    tables = 32 * (len(segment.blocks) + len(segment.angles) - segment.n_shared)
+    return (1 + trains) * memory.state_bytes(segment.n_wires, dtype) + tables
 
 
 def _check_sizes(
@@ -105,43 +107,39 @@ def _check_sizes(
         raise ValueError("the angles or the initial state do not match the planned circuit")
 
 
-class _Job:
-    """A batch in chunks. A single chunk keeps its final state for the first backward."""
+class Job(NamedTuple):
+    """A batch in chunks. Angles may have any shape, (batch, ...) and (...), and are read flat."""
 
-    def __init__(
-        self, runner: Runner, segment: Segment, chunk: int, trains: bool, normalise: bool
-    ) -> None:
-        self.runner, self.segment, self.chunk = runner, segment, chunk
-        self.trains, self.normalise = trains, normalise
-        self.kept: list[Run] = []
+    runner: Runner
+    segment: Segment
+    chunk: int
+    trains: bool
+    normalise: bool
 
-    def _chunks(self, batch: int) -> Iterator[slice]:
-        return (slice(start, start + self.chunk) for start in range(0, batch, self.chunk))
+    def run(self, per_sample: Tensor, shared: Tensor, initial: Tensor | None) -> Tensor:
+        if self.trains:
+            return _Adjoint.apply(self, per_sample, shared, initial)
+        return self.forward(per_sample, shared, initial)[0]
 
-    def _start(
-        self, rows: slice, per_sample: Tensor, shared: Tensor, initial: Tensor | None, trains: bool
-    ) -> tuple[Run, Tensor]:
-        started = self.runner(self.segment, per_sample[rows], shared, trains, self.normalise)
-        return started, started.forward(None if initial is None else initial[rows])
-
-    def forward(self, per_sample: Tensor, shared: Tensor, initial: Tensor | None) -> Tensor:
+    def forward(
+        self, per_sample: Tensor, shared: Tensor, initial: Tensor | None
+    ) -> tuple[Tensor, list[Run]]:
+        """The output, and for a single chunk the run, whose final state backward can use."""
+        runner, segment, chunk, trains, normalise = self
         batch = per_sample.shape[0]
-        if self.chunk >= batch:
-            whole = self.runner(self.segment, per_sample, shared, self.trains, self.normalise)
-            self.kept.append(whole)
-            return whole.forward(initial)
+        if chunk >= batch:
+            whole = runner(segment, per_sample, shared, trains, normalise)
+            return whole.forward(initial), [whole]
         output = None
         for rows in self._chunks(batch):
             part = self._start(rows, per_sample, shared, initial, False)[1]
             output = part.new_empty(batch, part.shape[1]) if output is None else output
             output[rows] = part
-        return output  # type: ignore[return-value]
+        return output, []  # type: ignore[return-value]
 
-    def backward(
+    def recompute_gradients(
         self, cotangent: Tensor, per_sample: Tensor, shared: Tensor, initial: Tensor | None
     ) -> Gradients:
-        if self.kept:
-            return self.kept.pop().backward(cotangent)
         own, common = torch.empty_like(per_sample), torch.zeros_like(shared)
         start = None if initial is None else initial.new_empty(initial.shape)
         for rows in self._chunks(per_sample.shape[0]):
@@ -154,27 +152,40 @@ class _Job:
                 start[rows] = parts[2]  # type: ignore[assignment]
         return own, common, start
 
+    def _chunks(self, batch: int) -> Iterator[slice]:
+        return (slice(start, start + self.chunk) for start in range(0, batch, self.chunk))
+
+    def _start(
+        self, rows: slice, per_sample: Tensor, shared: Tensor, initial: Tensor | None, trains: bool
+    ) -> tuple[Run, Tensor]:
+        started = self.runner(self.segment, per_sample[rows], shared, trains, self.normalise)
+        return started, started.forward(None if initial is None else initial[rows])
+
 
 class _Adjoint(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, job: _Job, per_sample: Tensor, shared: Tensor, initial: Tensor | None
+        ctx: Any, job: Job, per_sample: Tensor, shared: Tensor, initial: Tensor | None
     ) -> Tensor:
         ctx.job = job
         ctx.save_for_backward(per_sample, shared, initial)
-        return job.forward(per_sample, shared, initial)
+        output, ctx.kept = job.forward(per_sample, shared, initial)
+        return output
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         inputs, higher_order = ctx.saved_tensors, torch.is_grad_enabled()
         batched = under_transform() or torch._C._functorch.is_legacy_batchedtensor(cotangent)
         if not (higher_order or batched):
-            return None, *ctx.job.backward(cotangent, *inputs)
+            if ctx.kept:
+                return None, *ctx.kept.pop().backward(cotangent)
+            return None, *ctx.job.recompute_gradients(cotangent, *inputs)
         with torch.enable_grad():
             # Views keep the inputs apart even if one was computed from another.
             inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
             start = normalised(inputs[2]) if ctx.job.normalise else inputs[2]
-            output = plain.run(ctx.job.segment, inputs[0], inputs[1], start)
+            angles = inputs[0].unsqueeze(-1).flatten(1), inputs[1].flatten()
+            output = plain.run(ctx.job.segment, *angles, start)
         wanted = [t for t, needed in zip(inputs, ctx.needs_input_grad[1:], strict=True) if needed]
         if not output.requires_grad:
             return None, None, None, None

@@ -37,24 +37,33 @@ class Layout:
         per_sample, start = self._starts[source]
         return start + element if per_sample else ~(start + element)
 
-    def gather(self, tensors: Sequence[Tensor], settings: Settings) -> tuple[Tensor, Tensor]:
-        """Per-sample angles (batch, p), with one row if p is 0, and shared angles (s,)."""
+    def gather(
+        self, tensors: Sequence[Tensor], settings: Settings, flat: bool = True
+    ) -> tuple[Tensor, Tensor]:
+        """Per-sample angles (batch, p), with one row if p is 0, and shared angles (s,).
+
+        Unless `flat`, either may keep more axes, which spares autograd a view.
+        """
+        dtype, device = settings[:2]
         pieces: tuple[list[Tensor], list[Tensor]] = [], []
-        on_cpu = settings.device.type == "cpu"
-        for (shape, per_sample), members in self._groups.items():
-            group = list(map(tensors.__getitem__, members))
-            if not on_cpu:  # constants made in a circuit start on the CPU
-                group = [tensor.to(settings.device, settings.dtype) for tensor in group]
-            piece = group[0] if len(group) == 1 else torch.stack(group, dim=int(per_sample))
-            if piece.dim() != 1 + per_sample:
-                piece = piece.flatten(int(per_sample)) if shape else piece.unsqueeze(-1)
-            if piece.dtype != settings.dtype or piece.device != settings.device:
-                piece = piece.to(settings.device, settings.dtype)
+        for (_, per_sample), members in self._groups.items():
+            if len(members) == 1:
+                piece = tensors[members[0]]
+            else:
+                group = list(map(tensors.__getitem__, members))
+                if device.type != "cpu":  # constants made in a circuit start on the CPU
+                    group = [tensor.to(device, dtype) for tensor in group]
+                piece = torch.stack(group, dim=int(per_sample))
+            if piece.dtype != dtype or piece.device != device:
+                piece = piece.to(device, dtype)
             pieces[per_sample].append(piece)
-        return _join(pieces[True], (1, 0), settings), _join(pieces[False], (0,), settings)
+        return _join(pieces[True], 1, flat, settings), _join(pieces[False], 0, flat, settings)
 
 
-def _join(pieces: list[Tensor], empty_shape: tuple[int, ...], settings: Settings) -> Tensor:
+def _join(pieces: list[Tensor], axis: int, flat: bool, settings: Settings) -> Tensor:
+    if len(pieces) == 1 and not flat:
+        return pieces[0]
     if not pieces:
-        return torch.empty(empty_shape, dtype=settings.dtype, device=settings.device)
+        return torch.empty((1, 0)[1 - axis :], dtype=settings.dtype, device=settings.device)
+    pieces = [p.flatten(axis) if p.dim() > axis else p.unsqueeze(-1) for p in pieces]
     return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=-1)

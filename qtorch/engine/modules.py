@@ -16,14 +16,10 @@ def submodules(model: nn.Module) -> list[nn.Module]:
 
 def first_weight(model: nn.Module) -> Tensor | None:
     """The first real floating-point parameter."""
-    pending, seen = [model], {id(model), id(None)}
-    while pending:
-        module = pending.pop()
-        for weight in module._parameters.values():
-            if weight is not None and weight.is_floating_point():
-                return weight
-        for child in reversed(module._modules.values()):
-            if id(child) not in seen:
-                seen.add(id(child))
-                pending.append(child)  # type: ignore[arg-type]
+    for weight in model._parameters.values():
+        if weight is not None and weight.is_floating_point():
+            return weight
+    for child in model._modules.values():
+        if child is not None and (found := first_weight(child)) is not None:
+            return found
     return None

@@ -105,6 +105,14 @@ class Program:
         """The numbers of wires that are simulated together."""
         return [s.n_wires for s, _ in self._factors] if self._separable else [self.n_wires]
 
+    def repeatable_job(self, inputs: Inputs, settings: Settings) -> adjoint.Job | None:
+        """A job that does all of `run` for any inputs like these, if a single one can."""
+        by_default = settings.fused and not (settings.memory_budget or settings.evaluate)
+        if not by_default or inputs.matrices or inputs.initial is not None:
+            return None
+        (segment, columns), *others = self._factors if self._separable else [(self._chain[0], ())]
+        return None if columns or others else adjoint.repeatable_job(segment, *inputs[:2])  # type: ignore[arg-type]
+
     def run(self, inputs: Inputs, settings: Settings, normalise: bool = False) -> Tensor:
         """With `normalise`, the initial states may be real and of any length."""
         per_sample, shared, matrices, state = inputs

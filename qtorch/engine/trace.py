@@ -13,6 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.engine import driver
+from qtorch.engine.adjoint import Job
+from qtorch.engine.arguments import Entry
 from qtorch.engine.columns import Columns
 from qtorch.engine.graph import Graph, replay
 from qtorch.engine.layout import Layout, Source
@@ -20,9 +22,10 @@ from qtorch.engine.operations import Angle
 from qtorch.engine.program import Inputs, Settings, compile_program
 from qtorch.engine.segment import Readout
 from qtorch.engine.snapshot import Snapshot, Untraceable
-from qtorch.engine.tape import Entry, Tape, execute, to_steps
+from qtorch.engine.tape import Tape, execute, to_steps
+from qtorch.engine.transforms import under_transform
 
-MAX_TRACES = 32
+MAX_TRACES = MAX_JOBS = 32
 FREE_ATTEMPTS = 4  # after as many misses in a row, tracing is tried only at powers of two
 
 
@@ -62,6 +65,7 @@ class Trace:
         self, tape: Tape, graph: Graph, snapshot: Snapshot, readout: Readout, x: Tensor | None
     ) -> None:
         self.snapshot = snapshot
+        self._jobs: dict[tuple[int, Settings], Job] = {}  # by batch size: calls already checked
         self._n_discarded, self._normalise = tape.n_discarded, tape.normalise
         slots = list(map(graph.slot, tape.tensors))
         sources = [e.source for e in tape.entries if isinstance(e, Entry) and e.source]
@@ -117,19 +121,30 @@ class Trace:
         for (a, name_a), (b, name_b) in self._ties:
             if a[name_a] is not b[name_b]:
                 return None
-        return self.finish(values, x, settings) if replay(self._nodes, values) else None
+        applies = not self._nodes or replay(self._nodes, values)
+        return self.finish(values, x, settings) if applies else None
 
     def finish(self, values: dict[int, Tensor], x: Tensor | None, settings: Settings) -> Tensor:
         """Run the circuit on the values of the graph's slots."""
         for bundle in self._bundles:
             values[bundle.slot] = bundle.run(values)
+        roots = list(map(values.__getitem__, self._roots))
+        batch = x.shape[0] if self._batch is None else self._batch  # type: ignore[union-attr]
+        job = None if under_transform() else self._jobs.get((batch, settings))
+        if job is not None:
+            return job.run(*self._layout.gather(roots, settings, flat=False), None)
         inputs = Inputs(
-            *self._layout.gather(list(map(values.__getitem__, self._roots)), settings),
+            *self._layout.gather(roots, settings),
             list(map(values.__getitem__, self._matrices)),
             values[self._initial[0]] if self._initial else None,
         )
-        batch = x.shape[0] if self._batch is None else self._batch  # type: ignore[union-attr]
-        return execute(self._program, inputs, batch, self._n_discarded, self._normalise, settings)
+        output = execute(self._program, inputs, batch, self._n_discarded, self._normalise, settings)
+        repeatable = inputs.rows == batch and not (self._n_discarded or under_transform())
+        if repeatable and (job := self._program.repeatable_job(inputs, settings)):
+            self._jobs = {(batch, settings): job} | (
+                self._jobs if len(self._jobs) < MAX_JOBS else {}
+            )
+        return output
 
 
 def _leaves(snapshot: Snapshot) -> list[tuple[Any, Any]]:
@@ -163,8 +178,10 @@ class TraceCache:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return TraceCache, ()
 
-    def lookup(self, x: Tensor | None, readout: Readout, settings: Settings) -> Tensor | None:
-        key = _key(x, readout, settings)
+    def lookup(
+        self, circuit: nn.Module, x: Tensor | None, readout: Readout, settings: Settings
+    ) -> Tensor | None:
+        key = _key(circuit, x, readout, settings)
         rows = None if x is None else x.shape[0]
         for known, trace in self._traces:
             if known == key and trace.input_rows in (None, rows) and trace.snapshot.is_current():
@@ -213,13 +230,17 @@ class TraceCache:
             self.reason = str(reason)
             return tape.run(readout)
         self.reason = None
-        self._traces = [(_key(x, readout, settings), trace), *self._traces[: MAX_TRACES - 1]]
+        self._traces = [
+            (_key(circuit, x, readout, settings), trace),
+            *self._traces[: MAX_TRACES - 1],
+        ]
         return trace.finish(dict(enumerate(graph.values)), x, settings)
 
 
-def _key(x: Tensor | None, readout: Readout, settings: Settings) -> Hashable:
+def _key(circuit: nn.Module, x: Tensor | None, readout: Readout, settings: Settings) -> Hashable:
     described = None if x is None else (x.shape[1:], x.dtype, x.requires_grad)
     return (
+        circuit,
         described,
         readout,
         settings.dtype,

@@ -280,3 +280,10 @@ def test_state_read_inside_a_circuit():
     layer = QuantumLayer(Feedback(), 2)
     for x in torch.randn(3, 4, 1):
         assert_close(layer(x), torch.cat([x.cos(), x.cos().cos()], 1))
+
+
+def test_a_replaced_circuit_is_traced_afresh():
+    layer, x = QuantumLayer(circuits.AngleEncoding(2), 2), torch.rand(3, 2)
+    assert_close(layer(x), x.cos())
+    layer.circuit = circuits.AngleEncoding(2, scale=2.0)
+    assert_close(layer(x), (2 * x).cos())

@@ -5,7 +5,7 @@ What all samples share is handled once per worker, and the rest once per group o
 
 from math import factorial, pi
 
-from qtorch.engine.cpu.compiling import Array, helper, inline
+from qtorch.engine.cpu.compiling import Array, inline
 from qtorch.engine.cpu.lanes import load, peek, poke, rounded, store, zeros
 from qtorch.engine.cpu.rows import Job, Pair, Vector, add_to, get, put, slot, times
 from qtorch.engine.cpu.schedule import Schedule
@@ -36,7 +36,7 @@ def _turns_at(job: Job, worker: int, group: int) -> tuple[int, int]:
     return worker * job.n_shared, (job.workers - 1) * job.n_shared + own * job.n_own
 
 
-@helper()
+@inline()
 def read_angles(
     schedule: Schedule, job: Job, worker: int, group: int, values: Array, own: bool
 ) -> None:
@@ -53,7 +53,7 @@ def read_angles(
         put(job.turns, at + angle, _half_turn(value))
 
 
-@helper()
+@inline()
 def write_gradients(
     schedule: Schedule, job: Job, worker: int, group: int, gradients: Array, own: bool
 ) -> None:
@@ -70,7 +70,7 @@ def write_gradients(
             poke(gradients, at, peek(gradients, at) + lane_total(gradient))
 
 
-@helper()
+@inline()
 def bind(
     schedule: Schedule, job: Job, worker: int, group: int, first: int, last: int, own: bool
 ) -> None:
@@ -94,7 +94,7 @@ def bind(
         put(q, 2 * k + 1, (y, z))
 
 
-@helper()
+@inline()
 def unbind(
     schedule: Schedule, job: Job, worker: int, group: int, first: int, last: int, own: bool
 ) -> None:

@@ -13,6 +13,7 @@ Array = NDArray[Any]
 
 # Helpers allocate nothing, so they need no reference counts, which threads would fight over.
 helper = functools.partial(numba.njit, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# Whatever takes the whole job is inlined: Numba would pass hundreds of numbers on each call.
 inline = functools.partial(helper, forceinline=True)
 
 

@@ -23,7 +23,7 @@ def _samples(job: Job, worker: int, group: int) -> range:
     return range((group << job.sample_bits) + own.start, (group << job.sample_bits) + own.stop)
 
 
-@helper()
+@inline()
 def find_scales(job: Job, worker: int, group: int, initial: Array) -> None:
     """1 / |x| for each sample, or NaN if x has no direction."""
     width = len(initial) // job.batch
@@ -39,14 +39,14 @@ def find_scales(job: Job, worker: int, group: int, initial: Array) -> None:
         job.scales[sample] = 1 / largest / sqrt(total) if total > 0 else nan
 
 
-@helper()
+@inline()
 def scale_state(job: Job, worker: int, group: int, psi: Array) -> None:
     scales = from_samples(job.scales, job, group, 1, 0)
     for i in share(2 * len(psi), worker % job.parts, job.parts):
         store(psi, i, load(psi, i) * scales)
 
 
-@helper()
+@inline()
 def project_gradient(job: Job, worker: int, group: int, initial: Array, gradient: Array) -> None:
     """g <- (g - (g . u) u) / |x|, with u = x / |x|."""
     width = len(initial) // job.batch

@@ -1,6 +1,6 @@
 """Pauli expectations of a state, and the adjoint that their cotangents give."""
 
-from qtorch.engine.cpu.compiling import Array, helper, inline
+from qtorch.engine.cpu.compiling import Array, inline
 from qtorch.engine.cpu.lanes import LANE_BITS, load, parity, select, store, zeros
 from qtorch.engine.cpu.rows import (
     Job,
@@ -31,7 +31,7 @@ def _same_partner_until(terms: Table, first: int) -> int:
     return last
 
 
-@helper()
+@inline()
 def measure(
     schedule: Schedule, job: Job, worker: int, group: int, psi: Array, output: Array
 ) -> None:
@@ -67,7 +67,7 @@ def _signed_sum(values: Array, size: int, sign: int) -> Vector:
     return even - odd if sign & 1 else even + odd
 
 
-@helper()
+@inline()
 def seed(
     schedule: Schedule,
     job: Job,

@@ -35,42 +35,43 @@ class CpuRun:
     def __init__(
         self, segment: Segment, per_sample: Tensor, shared: Tensor, trains: bool, normalise: bool
     ) -> None:
-        self.segment, self.angles = segment, (_flat(per_sample), _flat(shared))
-        self.purpose = *per_sample.shape, len(self.angles[1]), trains, normalise
+        self.segment, self.trains, self.normalise = segment, trains, normalise
+        self.angles = per_sample.numpy(force=True), shared.numpy(force=True)
 
     def forward(self, initial: Tensor | None) -> Tensor:
-        dtype, real_start = self.angles[1].dtype, initial is not None and not initial.is_complex()
-        self.key = self.segment, dtype, real_start, threads.available(), *self.purpose
-        self.workspace = shelf.take(self.key) or _make_workspace(*self.key)
-        schedule, job, _ = self.workspace
-        self.initial = self.angles[1] if initial is None else _flat(initial)
+        own, common = self.angles
+        dtype, real_start = common.dtype, initial is not None and not initial.is_complex()
+        self.key = key = (
+            self.segment, dtype, real_start, threads.available(), len(own), own.size // len(own),
+            common.size, self.trains, self.normalise,
+        )  # fmt: skip
+        self.workspace = workspace = shelf.take(key) or _make_workspace(*key)
+        schedule, job, _ = workspace
+        self.initial = common.ravel() if initial is None else _flat(initial)
         if n_terms := len(schedule.terms):
-            output = np.zeros((job.parts * job.batch, n_terms), dtype)
+            output = np.zeros(job.parts * job.batch * n_terms, dtype)
         else:
-            output = np.empty((job.batch, 1 << self.segment.n_wires + job.reads_state), dtype)
-        arguments = schedule, job, (*self.angles, self.initial), output.ravel()
-        _launch(kernels.forward, kernels.forward_on_threads, arguments, 1)
+            output = np.empty(job.batch << self.segment.n_wires + job.reads_state, dtype)
+        inputs = own.ravel(), common.ravel(), self.initial
+        _launch(kernels.forward, kernels.forward_on_threads, (schedule, job, inputs, output), 1)
         if job.normalises and np.isnan(job.scales).any():
             initial_states.refuse()
-        if not len(job.adjoint):
-            shelf.put(self.key, self.workspace)
-        return _tensor(output, job.parts if n_terms else 1, job.reads_state)
+        if not self.trains:
+            shelf.put(key, workspace)
+        return _tensor(output, job.parts if n_terms else 1, (job.batch, -1), job.reads_state)
 
     def backward(self, cotangent: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        schedule, job, _ = self.workspace
-        dtype = self.initial.dtype
-        per_sample = np.zeros((job.parts * job.batch, job.width), dtype)
-        shared = np.zeros(job.workers * job.shared_width, dtype)
+        (schedule, job, _), (own, common) = self.workspace, self.angles
+        per_sample = np.zeros(job.parts * own.size, own.dtype)
+        shared = np.zeros(job.workers * common.size, own.dtype)
         start = shared if job.from_zero else np.empty_like(self.initial)
-        given, gradients = (self.initial, _flat(cotangent)), (per_sample.ravel(), shared, start)
-        _launch(
-            kernels.backward, kernels.backward_on_threads, (schedule, job, given, gradients), -1
-        )
+        arguments = schedule, job, (self.initial, _flat(cotangent)), (per_sample, shared, start)
+        _launch(kernels.backward, kernels.backward_on_threads, arguments, -1)
         shelf.put(self.key, self.workspace)
         return (
-            _tensor(per_sample, job.parts, False),
-            _tensor(shared, job.workers, False),
-            None if job.from_zero else _tensor(start.reshape(job.batch, -1), 1, not job.real_start),
+            _tensor(per_sample, job.parts, own.shape, False),
+            _tensor(shared, job.workers, common.shape, False),
+            None if job.from_zero else _tensor(start, 1, (job.batch, -1), not job.real_start),
         )
 
 
@@ -160,12 +161,12 @@ def _schedule_for(segment: Segment, batch: int, dtype: np.dtype[Any], n_threads:
     lane_bits = 0
     if segment.n_wires >= MIN_WIRES_IN_LANES and batch < 8 * LANES:
         lane_bits = max(0, LANE_BITS + 1 - (batch & -batch).bit_length())
-    tile_bits = TILE_BITS
-    if segment.n_wires - lane_bits > TILE_BITS:
+    tile_bits = TILE_BITS - (dtype.itemsize == 8 and TILE_BITS > MIN_TILE_BITS)
+    if segment.n_wires - lane_bits > tile_bits:
         # Several tiles for each thread share the work out, and keep its scratch space small.
         tiles = 4 if segment.terms else 8  # a dense output leaves less room
         share = (batch << segment.n_wires) // (tiles * LANES * n_threads)
-        tile_bits = min(TILE_BITS, max(MIN_TILE_BITS, share.bit_length() - 1))
+        tile_bits = min(tile_bits, max(MIN_TILE_BITS, share.bit_length() - 1))
     key = "cpu", lane_bits, tile_bits
     if key not in segment.plans:
         segment.plans[key] = make_schedule(segment, tile_bits, lane_bits)
@@ -184,11 +185,13 @@ def _divide(
 
 def _flat(tensor: Tensor) -> Array:
     flat = tensor.numpy(force=True).ravel()
-    return flat.view(flat.real.dtype) if tensor.is_complex() else flat
+    return flat.view(flat.real.dtype) if flat.dtype.kind == "c" else flat
 
 
-def _tensor(array: Array, n_addends: int, is_complex: bool) -> Tensor:
-    """The sum of the equal stretches of an array's leading axis."""
+def _tensor(flat: Array, n_addends: int, shape: tuple[int, ...], is_complex: bool) -> Tensor:
+    """The sum of an array's equal stretches."""
     if n_addends > 1:
-        array = array.reshape(n_addends, len(array) // n_addends, *array.shape[1:]).sum(0)
-    return torch.from_numpy(array.view(np.result_type(array, 1j)) if is_complex else array)
+        flat = flat.reshape(n_addends, len(flat) // n_addends).sum(0)
+    if is_complex:
+        flat = flat.view(np.result_type(flat, 1j))
+    return torch.from_numpy(flat.reshape(shape))

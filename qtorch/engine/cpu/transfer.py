@@ -82,7 +82,7 @@ def _move(
             poke(target, at + k + LANES, weight * peek(psi, at + k + LANES))
 
 
-@helper()
+@inline()
 def move_amplitudes(
     psi: Array, target: Array, samples: Array, addresses: Table, job: Job, worker: int, group: int,
     mode: int,
@@ -91,9 +91,19 @@ def move_amplitudes(
 
     Reading takes from `psi`. Writing fills `target`, for SEED_PROBS with 2 * samples * psi.
     """
-    bits, half, count = job.sample_bits, addresses.shape[1], samples_in(job, group)
-    size = len(psi) << LANE_BITS - bits
-    for high in share(size // half, worker % job.parts, job.parts):
+    size = len(psi) << LANE_BITS - job.sample_bits
+    highs = share(size // addresses.shape[1], worker % job.parts, job.parts)
+    sizes = size, job.sample_bits, samples_in(job, group)
+    _move_all(psi, target, samples, addresses, highs, sizes, group, mode)
+
+
+@helper()
+def _move_all(
+    psi: Array, target: Array, samples: Array, addresses: Table, highs: range,
+    sizes: tuple[int, int, int], group: int, mode: int,
+) -> None:  # fmt: skip
+    (size, bits, count), half = sizes, addresses.shape[1]
+    for high in highs:
         for low in range(half):
             address = peek(addresses, high) ^ peek(addresses, half + low)
             at = 2 * LANES * (address >> LANE_BITS - bits) + (address << bits & LANES - 1)

@@ -57,7 +57,7 @@ class GpuRun:
         self.segment, self.plan = segment, segment.plans[key]
         self.inputs = [t.detach().resolve_neg().contiguous() for t in (per_sample, shared)]
         self.batch, self.n_blocks = per_sample.shape[0], len(segment.blocks)
-        self.binding_sizes = self.batch, per_sample.shape[1], self.n_blocks
+        self.binding_sizes = self.batch, per_sample.numel() // self.batch, self.n_blocks
         self.binding_grid = (-(-self.batch // SAMPLES_PER_PROGRAM) * self.n_blocks,)
         self.deterministic = torch.are_deterministic_algorithms_enabled()
         self.n_slots = self.plan.tiles if self.deterministic else 1
@@ -138,9 +138,11 @@ class GpuRun:
             n_rotations, SAMPLES_PER_PROGRAM, self.deterministic, num_warps=2,
         )  # fmt: skip
         if self.deterministic and per_sample.numel():
-            per_sample.index_add_(1, columns.clamp(min=0), own * (columns >= 0))
+            per_sample.view(self.batch, -1).index_add_(
+                1, columns.clamp(min=0), own * (columns >= 0)
+            )
         if self.deterministic and shared.numel():
-            shared.index_add_(0, (~columns).clamp(min=0), own.sum(0) * (columns < 0))
+            shared.view(-1).index_add_(0, (~columns).clamp(min=0), own.sum(0) * (columns < 0))
         return per_sample, shared
 
     def _move(
