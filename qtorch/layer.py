@@ -221,7 +221,7 @@ class QuantumLayer(nn.Module):
 
     def placement(self, x: Tensor | None) -> tuple[torch.dtype, torch.device]:
         """The weights' dtype and device. A circuit without weights also follows its input."""
-        if (weight := first_weight(self._modules["circuit"])) is not None:
+        if (weight := first_weight(self.circuit)) is not None:
             device = weight.device
             if x is not None and x.device != device:
                 raise ValueError(f"x is on {x.device} but the layer is on {device}; use .to()")
@@ -248,7 +248,7 @@ class QuantumLayer(nn.Module):
             tape = Tape(self.n_wires, 1, settings)
             tape.set_state(state)
             return tape.run(readout)
-        output = self._traces.lookup(self._modules["circuit"], x, readout, settings)
+        output = self._traces.lookup(self.circuit, x, readout, settings)
         if output is not None:
             return output
         if under_transform() and not under_vmap_only():

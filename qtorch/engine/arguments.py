@@ -62,7 +62,7 @@ def checked_entry(
     expected, n_angles, _ = GATES[name]
     check_wires(name, wires, expected, n_wires)
     if not n_angles:
-        if shape is not None and prod(shape):
+        if shape is not None and 0 not in shape:
             raise ValueError(f"{name} takes no angles, but got params; leave them out")
         return Entry(name, wires, inverse, None)
     if shape is None or dtype is None:

@@ -42,6 +42,6 @@ def checked(state: Tensor) -> Tensor:
 
 def refuse() -> NoReturn:
     raise ValueError(
-        "the initial state holds NaN; amplitude encoding gives that for a row of zeros, "
-        "which has no direction: drop the row or add a constant feature"
+        "the initial state holds NaN; check the input for NaN and, under amplitude encoding, for a "
+        "row of zeros, which has no direction: drop the row or add a constant feature"
     )

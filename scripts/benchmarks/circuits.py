@@ -22,7 +22,7 @@ from qtorch import QuantumLayer, accelerate, circuits
 from scripts.benchmarks import _peers
 from scripts.benchmarks.harness import Case, Step
 
-MAX_WIRES_FOR_JAX, MAX_GATES_FOR_JAX = 6, 450
+MAX_WIRES_FOR_JAX, MAX_GATES_FOR_JAX = 10, 450
 
 
 class Repeated(nn.Module):

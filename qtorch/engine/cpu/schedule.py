@@ -61,7 +61,9 @@ def make_schedule(segment: Segment, tile_bits: int, lane_bits: int) -> Schedule:
     plan = make_plan(segment, tile_bits, lane_bits=lane_bits)
     rows, width = plan.tables.blocks.tolist(), plan.tables.offsets.shape[1].bit_length()
     order: list[list[int]] = []
-    passes, sweeps, steps, groups = [], [], [], []
+    sweeps: list[tuple[int, ...]] = []
+    groups: list[tuple[int, ...]] = []
+    passes, steps = [], []
     for first, last, n_bits in plan.tables.passes.tolist():
         first_sweep = len(sweeps)
         for kind, members, grouped in _sweeps(blocks, rows, first, last):
