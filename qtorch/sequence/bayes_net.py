@@ -1,6 +1,6 @@
 """Bayesian networks on any directed acyclic graph, classical and basis-enhanced."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 from math import prod
 from typing import Self
@@ -9,12 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import check_positive
+from qtorch.engine.memory import require_bytes
 from qtorch.engine.precision import full_precision
 from qtorch.sequence.batches import check_range
-from qtorch.sequence.distributions import logits_of, near_identity, offsets_of, unit_vectors
+from qtorch.sequence.distributions import draw, logits_of, near_identity, offsets_of, unit_vectors
 from qtorch.sequence.elimination import Factor, log_magnitude
-from qtorch.sequence.limits import require_numbers
-from qtorch.sequence.scans.chains import draw
 from qtorch.sequence.unitaries import exp_unitary
 
 
@@ -50,7 +49,8 @@ class Network(nn.Module):
             raise ValueError("the network needs at least one node that is not hidden")
         self.families = [(*own, node) for node, own in enumerate(self.parents)]
         self.shapes = [[self.n_values[node] for node in family] for family in self.families]
-        require_numbers(8 * sum(map(prod, self.shapes)), "the tables", "give nodes fewer parents")
+        needed, device = 32 * sum(map(prod, self.shapes)), torch.get_default_device()
+        require_bytes(needed, device, "the tables", "give nodes fewer parents")
 
     def forward(self, values: Tensor) -> Tensor:
         """The exact log-probability of each row."""
@@ -108,14 +108,15 @@ class BayesNet(Network):
         total = self.logits[0].new_zeros(batch)
         for family, logits in zip(self.families, self.logits, strict=True):
             known = [axis for axis, node in enumerate(family) if node in seen]
-            table = logits.log_softmax(-1).movedim(known, list(range(len(known))))
-            table = table[tuple(seen[family[axis]] for axis in known)] if known else table[None]
+            table = logits.log_softmax(-1).movedim(known, list(range(-len(known), 0)))
+            table = (
+                table[..., *(seen[family[axis]] for axis in known)] if known else table[..., None]
+            )
             if len(known) == len(family):
                 total = total + table
             else:
                 factors.append((table.exp(), tuple(node for node in family if node not in seen)))
-        sizes: dict[Hashable, int] = {node: self.n_values[node] for node in self.hidden}
-        return total + log_magnitude(factors, sizes, batch) if factors else total
+        return total + log_magnitude(factors, batch) if factors else total
 
     @torch.no_grad()
     def sample(self, count: int, *, generator: torch.Generator | None = None) -> Tensor:
@@ -159,30 +160,41 @@ class BasisEnhancedBayesNet(Network):
         return model
 
     def _log_marginal(self, seen: dict[int, Tensor], batch: int) -> Tensor:
-        factors: list[Factor] = [
-            (unit_vectors(weight)[None], family)
-            for weight, family in zip(self.conditionals, self.families, strict=True)
-        ]
-        for node, basis in zip(self.visible, self.bases, strict=True):
-            if node in seen:
-                factors.append((exp_unitary(basis).index_select(0, seen[node]), (node,)))
-        sizes: dict[Hashable, int] = {node: size for node, size in enumerate(self.n_values)}  # noqa: C416
+        return self._contract(*self._amplitudes(), seen, batch)
+
+    def _amplitudes(self) -> tuple[list[Factor], dict[int, Tensor]]:
+        """The factors psi_i, and the V_i of the visible nodes."""
+        tables = [table[..., None] for table in _map_by_shape(unit_vectors, self.conditionals)]
+        bases = zip(self.visible, _map_by_shape(exp_unitary, self.bases), strict=True)
+        return list(zip(tables, self.families, strict=True)), dict(bases)
+
+    def _contract(
+        self, factors: list[Factor], bases: dict[int, Tensor], seen: dict[int, Tensor], batch: int
+    ) -> Tensor:
+        factors = factors + [(bases[node].T[:, own], (node,)) for node, own in seen.items()]
         if len(seen) == len(self.parents):
-            return 2 * log_magnitude(factors, sizes, batch)
+            return 2 * log_magnitude(factors, batch)
         # The amplitude times its conjugate, whose seen nodes have variables of their own.
-        twins: dict[Hashable, int] = {node: -1 - node for node in seen}
-        sizes |= {twin: sizes[node] for node, twin in twins.items()}
-        mirrored = [(t.conj(), tuple(twins.get(v, v) for v in own)) for t, own in factors]
-        return log_magnitude(factors + mirrored, sizes, batch)
+        mirrored = [(t.conj(), tuple(~v if v in seen else v for v in own)) for t, own in factors]
+        return log_magnitude(factors + mirrored, batch)
 
     @torch.no_grad()
     def sample(self, count: int, *, generator: torch.Generator | None = None) -> Tensor:
         """(count, visible nodes), drawn node by node from exact marginals."""
-        drawn: dict[int, Tensor] = {}
-        for node in (node for node in self.order if node in self.visible):
+        (factors, bases), drawn = self._amplitudes(), dict[int, Tensor]()
+        for node in (node for node in self.order if node in bases):
             size = self.n_values[node]
             tried = {other: own.repeat_interleave(size) for other, own in drawn.items()}
-            tried[node] = torch.arange(size, device=self.bases[0].device).repeat(count)
-            log_p = self._log_marginal(tried, count * size).reshape(count, size)
+            tried[node] = torch.arange(size, device=bases[node].device).repeat(count)
+            log_p = self._contract(factors, bases, tried, count * size).reshape(count, size)
             drawn[node] = draw(log_p.softmax(1), generator)
         return torch.stack([drawn[node] for node in self.visible], 1)
+
+
+def _map_by_shape(function: Callable[[Tensor], Tensor], weights: Iterable[Tensor]) -> list[Tensor]:
+    """Apply a function that takes leading axes, in one call for all weights of a shape."""
+    groups: dict[tuple[int, ...], list[Tensor]] = {}
+    for weight in weights:
+        groups.setdefault(tuple(weight.shape), []).append(weight)
+    results = {shape: list(function(torch.stack(own)).unbind()) for shape, own in groups.items()}
+    return [results[tuple(weight.shape)].pop(0) for weight in weights]

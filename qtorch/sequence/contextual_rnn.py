@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import check_positive
-from qtorch.sequence.limits import require_numbers
+from qtorch.engine.memory import require_bytes
 from qtorch.sequence.recurrent import Cell, Recurrent
 from qtorch.sequence.scans import lattice
 
@@ -17,7 +17,8 @@ class ContextualCell(Cell):
 
     def __init__(self, input_size: int, n: int, contextual: bool, epsilon: float) -> None:
         super().__init__()
-        require_numbers(4 * n * n * (input_size + n), f"{n} modes", "use a smaller hidden_size")
+        needed, device = 16 * n * n * (input_size + n), torch.get_default_device()
+        require_bytes(needed, device, f"{n} modes", "use a smaller hidden_size")
         self.hidden_size, self.epsilon = n, epsilon
         self.n_lattice = n if contextual else 0
         self.state_size = n * (n + self.n_lattice + 1)

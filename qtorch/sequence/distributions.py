@@ -1,4 +1,4 @@
-"""Unconstrained weights for probability tables and for their amplitudes."""
+"""Probability tables and their amplitudes: unconstrained weights for them, and draws."""
 
 from collections.abc import Sequence
 
@@ -31,3 +31,8 @@ def offsets_of(probabilities: Tensor) -> Tensor:
 def near_identity(generator: Tensor, angle: float) -> None:
     """Fill a unitary's generator so that it turns by about twice `angle`."""
     nn.init.normal_(generator, std=angle / generator.shape[-1] ** 0.5)
+
+
+def draw(weights: Tensor, generator: torch.Generator | None) -> Tensor:
+    """One index for each row of unnormalised probabilities."""
+    return torch.multinomial(weights.clamp(min=0), 1, generator=generator).squeeze(1)

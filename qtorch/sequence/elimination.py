@@ -1,35 +1,36 @@
 """Sum a product of factors over all their variables, one variable at a time."""
 
-from collections.abc import Hashable, Mapping
 from math import prod
 
 import torch
 from torch import Tensor
 
-Factor = tuple[Tensor, tuple[Hashable, ...]]  # (batch or 1, *sizes), and the variables of its axes
+Factor = tuple[Tensor, tuple[int, ...]]  # (*sizes, batch or 1), and the variables of its axes
 MAX_ENTRIES = 1 << 28
 
 
-def log_magnitude(factors: list[Factor], sizes: Mapping[Hashable, int], batch: int) -> Tensor:
+def log_magnitude(factors: list[Factor], batch: int) -> Tensor:
     """log |sum|, as (batch,). The variable that makes the smallest table goes first.
 
     Each new table is rescaled, so long networks do not underflow. A sum below rounding noise
     counts as that noise and has no gradient.
     """
     pool = dict(enumerate(factors))
-    users: dict[Hashable, set[int]] = {}
-    for number, (_, variables) in pool.items():
-        for variable in variables:
+    users: dict[int, set[int]] = {}
+    sizes: dict[int, int] = {}
+    for number, (table, variables) in pool.items():
+        for axis, variable in enumerate(variables):
             users.setdefault(variable, set()).add(number)
+            sizes[variable] = table.shape[axis]
 
-    def scope(variable: Hashable) -> list[Hashable]:
+    def scope(variable: int) -> list[int]:
         return list({v: None for number in sorted(users[variable]) for v in pool[number][1]})
 
-    def entries(variable: Hashable) -> int:
+    def entries(variable: int) -> int:
         return prod([sizes[v] for v in scope(variable)])
 
     costs = {variable: entries(variable) for variable in users}
-    total = torch.zeros_like(factors[0][0].real.sum()).expand(batch)
+    total = torch.zeros_like(factors[0][0].real.sum()).expand(batch)  # the log of |sum|**2
     for number in range(len(factors), len(factors) + len(users)):
         variable = list(costs)[list(costs.values()).index(min(costs.values()))]
         if costs.pop(variable) * max(batch, 1) > MAX_ENTRIES:
@@ -39,29 +40,36 @@ def log_magnitude(factors: list[Factor], sizes: Mapping[Hashable, int], batch: i
             )
         kept = tuple(v for v in scope(variable) if v != variable)
         merged = users.pop(variable)
-        table, *others = (_aligned(pool.pop(n), (*kept, variable)) for n in sorted(merged))
+        table, *others = (_aligned(pool.pop(n), (variable, *kept)) for n in sorted(merged))
         for index, factor in enumerate(others):
             if index % 4 == 3:  # a node may have hundreds of children
                 table, total = _rescaled(table, total)
             table = table * factor
-        table, total = _rescaled(table.sum(-1), total)
-        pool[number] = table, kept
+        if kept:
+            table, total = _rescaled(table.sum(0), total)
+            pool[number] = table, kept
+        else:
+            total = total + _squared_norm(table.sum(0)).log()
         for other in kept:
             users[other] = users[other] - merged | {number}
         for other in kept:
             costs[other] = entries(other)
-    return total
+    return total / 2
 
 
-def _aligned(factor: Factor, axes: tuple[Hashable, ...]) -> Tensor:
+def _aligned(factor: Factor, axes: tuple[int, ...]) -> Tensor:
     table, variables = factor
-    own = [variables.index(v) + 1 for v in axes if v in variables]
-    shape = [table.shape[variables.index(v) + 1] if v in variables else 1 for v in axes]
-    return table.permute(0, *own).reshape(table.shape[0], *shape)
+    own = [variables.index(v) for v in axes if v in variables]
+    shape = [table.shape[variables.index(v)] if v in variables else 1 for v in axes]
+    return table.permute(*own, -1).reshape(*shape, table.shape[-1])
 
 
-def _rescaled(table: Tensor, log_scale: Tensor) -> tuple[Tensor, Tensor]:
-    parts = torch.view_as_real(table.resolve_conj()) if table.is_complex() else table[..., None]
-    squared = parts.square().flatten(1).sum(1).clamp(min=torch.finfo(parts.dtype).eps ** 4)
-    scale = squared.rsqrt().reshape(table.shape[0], *[1] * (table.dim() - 1))
-    return table * scale, log_scale + squared.log() / 2
+def _squared_norm(table: Tensor) -> Tensor:
+    squares = (table * table.conj()).real[None].flatten(0, -2)
+    return squares.sum(0).clamp(min=torch.finfo(squares.dtype).eps ** 4)
+
+
+def _rescaled(table: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
+    """Any scale gives the same result, so it can be a constant."""
+    squared = _squared_norm(table.detach())
+    return table * squared.rsqrt(), total + squared.log()

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import check_positive
+from qtorch.engine.memory import require_bytes
 from qtorch.engine.precision import full_precision
 from qtorch.sequence.batches import Layout, Lengths, Sequences
 from qtorch.sequence.distributions import logits_of, near_identity, offsets_of, unit_vectors
-from qtorch.sequence.limits import require_numbers
 from qtorch.sequence.scans import chains
 from qtorch.sequence.unitaries import exp_unitary
 
@@ -36,14 +36,14 @@ class MarkovModel(nn.Module):
         if x is not None:
             keys = keys + self.n_outcomes * layout.matching_tokens("x", x, self.n_tables)
         with full_precision(keys.device):
-            chain, firsts = self._dynamics()
+            chain, firsts = self._dynamics(keys)
             state = firsts.index_select(0, keys[:, 0])
             weight = chain.weight(state).clamp(min=chain.floor)
             log_p, state = weight.log(), chain.rescale(state, weight)
             if layout.steps > 1:
                 weights, state = chain.scan(layout.blank(keys, -1)[:, 1:], state)
                 log_p = log_p + weights.log().sum(1)
-            log_p = log_p + self._ending(state, None).clamp(min=chain.floor).log()
+            log_p = log_p + state.sum(1).clamp(min=chain.floor).log()
         return log_p.reshape(layout.batch_shape)
 
     def log_prob(
@@ -68,26 +68,26 @@ class MarkovModel(nn.Module):
         layout = Layout("x", inputs, 0, True, lengths)
         tokens = layout.tokens(self.n_tables)
         following = nn.functional.pad(layout.blank(tokens, -1)[:, 1:], (0, 1), value=-1)
-        rows = torch.arange(layout.batch, device=tokens.device)
-        state, outcomes = None, []
+        outcomes = []
         with full_precision(tokens.device):
-            chain, firsts = self._dynamics()
-            for token, upcoming in zip(tokens.unbind(1), following.unbind(1), strict=True):
-                keys = [token * self.n_outcomes + y for y in range(self.n_outcomes)]
-                branches = [firsts[k] if state is None else chain.advance(k, state) for k in keys]
-                weights = torch.stack([self._ending(branch, upcoming) for branch in branches], 1)
-                outcomes.append(drawn := chains.draw(weights, generator))
-                state = torch.stack(branches, 1)[rows, drawn]
-                state = chain.rescale(state, chain.weight(state))
+            chain, firsts = self._dynamics(tokens)
+            branch, endings = chain.branching(self.n_outcomes), self._endings()
+            branches = firsts.unflatten(0, (-1, self.n_outcomes))[tokens[:, 0]]
+            for upcoming in following.unbind(1):
+                chances = (branches * endings[upcoming, None]).sum(2)
+                drawn, state = chain.choose(branches, chances, generator)
+                branches = branch(upcoming.clamp(min=0), state)
+                outcomes.append(drawn)
         return layout.restore(torch.stack(outcomes, 1))
 
-    def _dynamics(self) -> tuple[chains.Chain, Tensor]:
-        """The chain, and the state after a first step for each key."""
+    def _dynamics(self, keys: Tensor) -> tuple[chains.Chain, Tensor]:
+        """A chain that suits the shape of `keys`, and the state after each first key."""
         raise NotImplementedError
 
-    def _ending(self, state: Tensor, upcoming: Tensor | None) -> Tensor:
-        """The probability of the outcomes so far, given the next input; -1 or None at the end."""
-        return state.sum(1)
+    def _endings(self) -> Tensor:
+        """A state times row x is the probability of the outcomes so far if x is the next input.
+        The last row is for the end of a sequence."""
+        return self.start.new_ones(self.n_tables + 1, 1)
 
     def _check_conditioning(self, given: bool) -> None:
         if given and self.n_inputs is None:
@@ -131,7 +131,7 @@ class HMM(MarkovModel):
         """Start, transition [from, to] and emission tables, with a leading axis for the inputs."""
         return self.start.softmax(-1), self.transition.softmax(-1), self.emission.softmax(-1)
 
-    def _dynamics(self) -> tuple[chains.Chain, Tensor]:
+    def _dynamics(self, keys: Tensor) -> tuple[chains.Chain, Tensor]:
         start, transition, emission = self.probabilities()
         table = (transition[:, None] * emission.mT[:, :, None]).flatten(0, 1)
         firsts = (start[:, None] * emission.mT).flatten(0, 1)
@@ -153,8 +153,8 @@ class BasisEnhancedHMM(MarkovModel):
     def __init__(self, n_outcomes: int, n_states: int, n_inputs: int | None = None) -> None:
         super().__init__(n_outcomes, n_states, n_inputs)
         self.dim = dim = n_outcomes * n_states
-        entries = self.n_tables * (4 * n_outcomes + 64) * dim**2
-        require_numbers(entries, f"nodes of {dim} values", "use fewer states or outcomes")
+        needed, device = 16 * self.n_tables * (n_outcomes + 16) * dim**2, torch.get_default_device()
+        require_bytes(needed, device, f"nodes of {dim} values", "use fewer states or outcomes")
         self.start = nn.Parameter(torch.empty(self.n_tables, dim, 2))
         self.transition = nn.Parameter(torch.empty(self.n_tables, dim, dim, 2))  # [previous, next]
         self.basis = nn.Parameter(torch.empty(self.n_tables, dim, dim))
@@ -178,7 +178,7 @@ class BasisEnhancedHMM(MarkovModel):
         near_identity(model.basis, noise)
         return model
 
-    def _dynamics(self) -> tuple[chains.Chain, Tensor]:
+    def _dynamics(self, keys: Tensor) -> tuple[chains.Chain, Tensor]:
         start, transition = unit_vectors(self.start), unit_vectors(self.transition).mT
         rows = exp_unitary(self.basis).unflatten(1, (self.n_outcomes, self.n_states))
         masks = rows.mT @ rows.conj()
@@ -194,11 +194,9 @@ class BasisEnhancedHMM(MarkovModel):
             return moved * masks.index_select(0, keys)
 
         chain = chains.Densities(channel, masks.shape[0], self.dim, self.start.dtype)
-        return chain, chains.from_hermitian(firsts.flatten(0, 1))
+        return chain.lifted(keys), chains.from_hermitian(firsts.flatten(0, 1))
 
-    def _ending(self, state: Tensor, upcoming: Tensor | None) -> Tensor:
-        if upcoming is None:
-            return state.sum(1)
+    def _endings(self) -> Tensor:
         transition = unit_vectors(self.transition)
         overlaps = chains.from_hermitian(transition.conj() @ transition.mT)  # T^H T
-        return (state * torch.cat([overlaps, torch.ones_like(overlaps[:1])])[upcoming]).sum(1)
+        return nn.functional.pad(overlaps, (0, 0, 0, 1), value=1.0)

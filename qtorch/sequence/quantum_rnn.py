@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from qtorch.circuits.parts import check_choice, check_positive
 from qtorch.engine.precision import full_precision
 from qtorch.sequence.batches import Layout, Lengths, Sequences
+from qtorch.sequence.circuit_unitary import CircuitUnitary
 from qtorch.sequence.qubit_cells import ExpectationCell, MeasuredCell, QubitCell
 from qtorch.sequence.recurrent import Recurrent
-from qtorch.sequence.unitaries import CircuitUnitary, FreePhases, FreeTable
+from qtorch.sequence.unitaries import FreePhases, FreeTable
 
 
 class QuantumRNN(Recurrent):
@@ -33,7 +34,7 @@ class QuantumRNN(Recurrent):
         circuit: gives U(x) on all wires, ancillas included; by default U is unconstrained. The
             `n_features` inputs of a `forward(qdev, x)` circuit, or offsets to the weights of a
             `forward(qdev)` one, are learned for each token or as an affine map of x. Layers after
-            the first get copies.
+            the first get copies. It must be the same unitary on every call: no dropout or resets.
         n_features: by default the circuit's attribute of that name, else its number of wires.
         layer_options: passed on to the circuit's `QuantumLayer`.
     """
@@ -77,7 +78,7 @@ class QuantumRNN(Recurrent):
                 own = copy.deepcopy(circuit) if made else circuit
                 made.append(CircuitUnitary(size, width, tokens, own, n_features, layer_options))
             if tokens:
-                return MeasuredCell(made[-1], n_wires, cell, 1 << n_measured)
+                return MeasuredCell(made[-1], n_wires, cell, size, 1 << n_measured)
             return ExpectationCell(made[-1], n_wires, cell)
 
         super().__init__(make_cell, input_size, num_layers, batch_first, dropout)
@@ -123,10 +124,12 @@ class QuantumRNN(Recurrent):
     ) -> tuple[Any, Tensor]:
         """Sampled outcomes, laid out like x, and the state that they leave."""
         cell, layout = self._measured(), Layout("x", x, 0, self.batch_first, lengths)
-        tokens = layout.blank(layout.tokens(self.input_size), -1)
-        with full_precision(tokens.device):
+        with full_precision(layout.rows.device):
             start = self._starts(state, layout)[0]
-            outcomes, final = cell.chain().sample(tokens, self.n_outcomes, start, generator)
+            chain, tokens = cell.chain(layout.tokens(self.input_size))
+            outcomes, final = chain.sample(
+                layout.blank(tokens, -1), self.n_outcomes, start, generator
+            )
         return layout.restore(outcomes), self._stack([final], layout)
 
     def sample(
@@ -150,11 +153,11 @@ class QuantumRNN(Recurrent):
         if outcomes is None:
             raise ValueError("mode='measure' needs outcomes= to score; generate() draws them")
         cell, layout = self._measured(), Layout("x", x, 0, self.batch_first, lengths)
-        keys = layout.tokens(self.input_size) * self.n_outcomes
-        keys = keys + layout.matching_tokens("outcomes", outcomes, self.n_outcomes)
-        with full_precision(keys.device):
+        given = layout.matching_tokens("outcomes", outcomes, self.n_outcomes)
+        with full_precision(given.device):
             start = self._starts(state, layout)[0]
-            weights, final = cell.chain().scan(layout.blank(keys, -1), start)
+            chain, tokens = cell.chain(layout.tokens(self.input_size))
+            weights, final = chain.scan(layout.blank(tokens * self.n_outcomes + given, -1), start)
         return layout, weights.log(), self._stack([final], layout)
 
     def extra_repr(self) -> str:

@@ -39,28 +39,41 @@ def apply_kraus(operators: Tensor, rho: Tensor) -> Tensor:
 class MeasuredCell(QubitCell):
     """Tokens in, outcomes out."""
 
-    def __init__(self, unitary: nn.Module, n_wires: int, kind: str, n_outcomes: int) -> None:
+    def __init__(
+        self, unitary: nn.Module, n_wires: int, kind: str, n_tokens: int, n_outcomes: int
+    ) -> None:
         super().__init__(unitary, n_wires, is_pure=kind != "mixed")
-        self.kind, self.n_outcomes, self.hidden_size = kind, n_outcomes, 1
+        self.kind, self.n_tokens, self.n_outcomes, self.hidden_size = kind, n_tokens, n_outcomes, 1
 
-    def kraus(self) -> Tensor:
-        """(tokens, outcomes, discarded outcomes, D, D)."""
-        columns = self.unitary.columns(None, self.dim)
+    def kraus(self, tokens: Tensor | None = None) -> Tensor:
+        """(tokens, outcomes, discarded outcomes, D, D), by default for all tokens."""
+        if tokens is None:
+            tokens = torch.arange(self.n_tokens, device=self.start.device)
+        columns = self.unitary.columns(tokens, self.dim)
         if self.kind != "projective":
             return columns.reshape(columns.shape[0], self.n_outcomes, -1, self.dim, self.dim)
         eigenspaces = columns.unflatten(2, (self.n_outcomes, -1)).transpose(1, 2)
         return (eigenspaces @ eigenspaces.mH).unsqueeze(2)
 
-    def chain(self) -> chains.Chain:
-        table = self.kraus().flatten(0, 1)
+    def chain(self, tokens: Tensor) -> tuple[chains.Chain, Tensor]:
+        """The chain for tokens (batch, time), and their numbers in it.
+
+        Fewer steps than there are tokens, as in decoding, get just their own operators.
+        """
+        wanted = None
+        if 0 < tokens.numel() < self.n_tokens:
+            wanted = tokens.flatten()
+            tokens = torch.arange(tokens.numel(), device=tokens.device).view(tokens.shape)
+        table = self.kraus(wanted).flatten(0, 1)
         if self.is_pure:
-            return chains.amplitudes(table.squeeze(1))
-        return chains.Densities(
+            return chains.amplitudes(table.squeeze(1)), tokens
+        chain = chains.Densities(
             lambda keys, rho: apply_kraus(table.index_select(0, keys), rho),
             table.shape[0],
             self.dim,
             self.start.dtype,
         )
+        return chain.lifted(tokens), tokens
 
 
 class _Load(nn.Module):
@@ -79,11 +92,12 @@ class ExpectationCell(QubitCell):
     def forward(self, x: Tensor, lengths: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
         """Rounding moves the norm a little at each step, so results are divided by it."""
         if self.is_pure:
-            states = self.unitary.evolve(x, torch.complex(*state.chunk(2, 1)))
-            norms = torch.view_as_real(states).square().sum((2, 3))[..., None]
-            last = last_steps(states, lengths)
-            final = torch.cat([last.real, last.imag], 1) * last_steps(norms, lengths).rsqrt()
-            return self.bloch(states).flatten(2) / norms, final
+            psi = torch.complex(*nn.functional.normalize(state).chunk(2, 1))
+            states = self.unitary.evolve(x.transpose(0, 1), psi)
+            norms = torch.view_as_real(states.detach()).flatten(2).norm(dim=2, keepdim=True)
+            output = (self.bloch(states).flatten(2) / norms.square()).transpose(0, 1)
+            last, norm = (last_steps(own.transpose(0, 1), lengths) for own in (states, norms))
+            return output, torch.cat([last.real, last.imag], 1) / norm
         columns = self.unitary.columns(x.flatten(0, 1), self.dim)
         kraus = columns.unflatten(1, (-1, self.dim)).unflatten(0, x.shape[:2])
         rho, steps = chains.to_hermitian(state, self.dim), []

@@ -116,7 +116,8 @@ def cases(device: str) -> list[Case]:
     return found
 
 
-def saved_megabytes(step: Step) -> float:
+def saved_mebibytes(step: Step) -> float:
+    """What autograd keeps for the backward pass."""
     storages = {}
 
     def note(tensor: Tensor) -> Tensor:
@@ -125,13 +126,13 @@ def saved_megabytes(step: Step) -> float:
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         step()
-    return sum(storages.values()) / 1e6
+    return sum(storages.values()) / 2**20
 
 
 def extra(device: str) -> str:
     rows = [
         "## Growth with length\n\nA training step, and the tensors saved for its backward pass.\n",
-        "| Layer | ms at 100 | ms at 1,000 | MB at 100 | MB at 1,000 |",
+        "| Layer | ms at 100 | ms at 1,000 | MiB at 100 | MiB at 1,000 |",
         "| --- | --: | --: | --: | --: |",
     ]
     layers: dict[str, Any] = {
@@ -144,6 +145,6 @@ def extra(device: str) -> str:
     for name, build in layers.items():
         steps = [build(length=length) for length in (100, 1000)]
         cells = [1e3 * median_seconds(step, device)[0] for step in steps]
-        cells += map(saved_megabytes, steps)
+        cells += map(saved_mebibytes, steps)
         rows.append(f"| {name} | {' | '.join(f'{cell:,.1f}' for cell in cells)} |")
     return "\n".join(rows)

@@ -7,6 +7,7 @@ from torch.testing import assert_close
 from qtorch import BasisEnhancedHMM
 from qtorch.sequence import HMM
 from qtorch.sequence.distributions import unit_vectors
+from qtorch.sequence.scans import chains
 from qtorch.sequence.unitaries import exp_unitary
 from tests.sequence.references import (
     EMISSION,
@@ -38,20 +39,22 @@ def test_classical_likelihood_matches_hmmlearn():
 
 
 @pytest.mark.parametrize("n_inputs", [None, 3])
-@pytest.mark.parametrize("copies", [1, 8])  # enough work to make superoperators pay, or not
-def test_enhanced_likelihood_matches_the_state_vector(n_inputs, copies):
+@pytest.mark.parametrize("max_lifted", [0, 16], ids=["channels", "superoperators"])
+def test_enhanced_likelihood_matches_the_state_vector(n_inputs, max_lifted, monkeypatch):
+    monkeypatch.setattr(chains, "MAX_LIFTED", max_lifted)
     model, x = BasisEnhancedHMM(2, 2, n_inputs).double(), [2, 0, 1] if n_inputs else [0, 0, 0]
     t, v = unit_vectors(model.transition)[x], exp_unitary(model.basis)[x]
     psi = torch.einsum("a,ab,bc,ia,jb,kc->ijk", unit_vectors(model.start)[x[0]], *t[1:], *v)
     expected = psi.abs().square().view([2] * 6).sum((1, 3, 5)).flatten()
-    y = all_strings(2, 3).repeat(copies, 1)
-    assert_close(model(y, torch.tensor(x).expand_as(y) if n_inputs else None)[:8].exp(), expected)
+    y = all_strings(2, 3)
+    assert_close(model(y, torch.tensor(x).expand_as(y) if n_inputs else None).exp(), expected)
     assert expected.sum().item() == pytest.approx(1)
 
 
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize(("kind", "max_lifted"), [(HMM, 0), (MODELS[1], 0), (MODELS[1], 16)])
 @pytest.mark.parametrize("n_inputs", [None, 3])
-def test_samples_follow_the_likelihood(kind, n_inputs):
+def test_samples_follow_the_likelihood(kind, max_lifted, n_inputs, monkeypatch):
+    monkeypatch.setattr(chains, "MAX_LIFTED", max_lifted)
     model, y, x = kind(3, 2, n_inputs), all_strings(3, 3), torch.tensor([2, 0, 1, 1])
     samples = model.sample(x.expand(9000, 4) if n_inputs else (9000, 4), lengths=[3] * 9000)
     assert_drawn_from(samples[:, :3], y, model(y, x[:3].expand_as(y) if n_inputs else None))

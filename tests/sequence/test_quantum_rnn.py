@@ -9,6 +9,8 @@ from qtorch import QuantumRNN, circuits
 from qtorch.sequence import PauliMeasurements
 from qtorch.sequence.scans.chains import from_hermitian
 from qtorch.sequence.tq_cell import TorchQuantumCell
+from qtorch.sequence.unitaries import exp_unitary
+from scripts.benchmarks._sequence_peers import torchquantum_bloch
 from tests.sequence import references
 from tests.sequence.references import EMISSION, START, TRANSITION, generator_of
 
@@ -88,11 +90,57 @@ def test_circuit_cell_matches_torchquantum():
     assert_close(rnn.kraus_operators()[..., 1].flatten(1), qdev.get_states_1d())
 
 
-def test_circuit_without_input_gets_weights_for_each_token():
+@pytest.mark.parametrize("chained", [False, True])
+def test_circuit_without_input_gets_weights_for_each_token(chained):
     circuit = tq.Op1QAllLayer(tq.RY, 1, has_params=True, trainable=True)
+    circuit = circuits.Chain(circuit) if chained else circuit
     rnn = measured(3, 1, circuit=circuit)
     angles = rnn.cells[0].unitary.angles.weight[:, 0] + next(circuit.parameters())[0]
     assert_close(rnn.kraus_operators()[:, 0, 0, 0, 0].real, (angles / 2).cos() ** 2)
+
+
+@pytest.mark.parametrize("steps", [1, 4, 11, 37])  # strides of 1, 2, 4 and 8
+def test_expectations_match_a_torchquantum_loop(steps):
+    circuit, x = TorchQuantumCell(2, 2), torch.randn(3, steps, 4)
+    rnn, found = QuantumRNN(4, 2, batch_first=True, circuit=circuit), []
+    for output in rnn(x)[0], torchquantum_bloch(rnn, circuit, x):
+        found.append((output, torch.autograd.grad(output.sin().sum(), list(rnn.parameters()))))
+    assert_close(*found, atol=2e-4, rtol=1e-3)
+
+
+def test_each_step_moves_the_weights_of_a_circuit_without_input():
+    circuit = tq.Op1QAllLayer(tq.RY, 1, has_params=True, trainable=True)
+    rnn, x = QuantumRNN(3, 1, circuit=circuit), torch.randn(11, 2, 3)
+    turned = (rnn.cells[0].unitary.angles(x) + next(circuit.parameters())).cumsum(0)
+    output, _ = rnn(x, torch.tensor([1.0, 0, 0, 0]).expand(1, 2, 4))
+    expected = torch.cat([turned.sin(), 0 * turned, turned.cos()], -1)
+    assert_close(output, expected)
+    assert_close(
+        *(torch.autograd.grad(t.sum(), [*circuit.parameters()]) for t in (output, expected))
+    )
+
+
+class Forgetful(torch.nn.Module):
+    def forward(self, qdev, x):
+        qdev.reset_states(len(x))
+        qdev.ry(wires=0, params=x[:, 0])
+
+
+@pytest.mark.parametrize("circuit", [Forgetful(), circuits.AmplitudeEncoding()], ids=repr)
+def test_a_circuit_that_overwrites_the_memory_is_refused(circuit):
+    with pytest.raises(ValueError, match="no unitary on the memory"):
+        measured(3, 2, circuit=circuit).kraus_operators()
+
+
+@pytest.mark.parametrize("scale", [0.0, 1.0, 30.0])
+def test_gradient_of_the_exponential(scale):
+    generator = (scale * torch.randn(2, 5, 5).double()).requires_grad_()
+    exponent = torch.complex(generator - generator.mT, generator + generator.mT)
+    cotangent, unitaries = (
+        torch.randn_like(exponent),
+        (exp_unitary(generator), exponent.matrix_exp()),
+    )
+    assert_close(*(torch.autograd.grad(unitary, generator, cotangent) for unitary in unitaries))
 
 
 @pytest.mark.parametrize(

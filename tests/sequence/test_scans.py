@@ -44,6 +44,16 @@ def test_chain_kernels(kernels, squared, size):
             chain.scan(keys + 1, state)
 
 
+def test_many_sequences_share_each_product():
+    """More than a worker takes at once, with groups of every size."""
+    table = torch.rand(30, 20, 20, dtype=torch.float64)
+    table[2] = 0
+    chain, keys = chains.Vectors(table.requires_grad_()), torch.randint(-1, 30, (300, 4))
+    state = torch.rand(300, 20, dtype=torch.float64, requires_grad=True)
+    expected = results(lambda: chains.Chain.scan(chain, keys, state), table, state)
+    assert_close(results(lambda: chain.scan(keys, state), table, state), expected)
+
+
 def test_chain_kernels_compile_for_sm_90():
     pytest.importorskip("triton")
     command = [sys.executable, "-m", "tests.sequence.compile_for_hopper"]

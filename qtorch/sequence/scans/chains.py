@@ -11,12 +11,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from qtorch.sequence.distributions import draw
 from qtorch.sequence.scans import fused
 
 LANES = 8
-MAX_LIFTED = 8  # larger density matrices multiply faster than their superoperators do
+MAX_LIFTED = 16  # larger density matrices multiply faster than their superoperators do
+STEP_OVERHEAD = 64  # a step in plain torch costs as much as this many more sequences in it
+Branching = Callable[[Tensor, Tensor], Tensor]
 
 
 class Chain(ABC):
@@ -44,25 +47,37 @@ class Chain(ABC):
             weights.append(weight.masked_fill(skipped, self.floor).masked_fill(key < 0, 1))
         return torch.stack(weights, 1), state
 
+    def branching(self, n_outcomes: int) -> Branching:
+        """For sampling: inputs (batch,) and states -> `advance` by each outcome, as (batch,
+        n_outcomes, size). The key is input * n_outcomes + outcome."""
+
+        def branch(inputs: Tensor, state: Tensor) -> Tensor:
+            keys = inputs[:, None] * n_outcomes + torch.arange(n_outcomes, device=inputs.device)
+            moved = self.advance(keys.flatten(), state.repeat_interleave(n_outcomes, 0))
+            return moved.unflatten(0, keys.shape)
+
+        return branch
+
+    def choose(
+        self, branches: Tensor, chances: Tensor, generator: torch.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        """Draw a branch of each row by `chances`: its number, and its rescaled state."""
+        drawn = draw(chances, generator)
+        state = branches.take_along_dim(drawn[:, None, None], 1).squeeze(1)
+        return drawn, self.rescale(state, self.weight(state))
+
     def sample(
         self, inputs: Tensor, n_outcomes: int, state: Tensor, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        """Draw outcomes for inputs (batch, time), where key = input * n_outcomes + outcome."""
-        rows, outcomes = torch.arange(len(state), device=state.device), []
-        for token in inputs.unbind(1):
-            first = token.clamp(min=0) * n_outcomes
-            branches = torch.stack([self.advance(first + y, state) for y in range(n_outcomes)], 1)
-            weights = self.weight(branches)
-            drawn = draw(weights.masked_fill(weights <= self.floor, 0), generator)
-            moved = self.rescale(branches[rows, drawn], weights[rows, drawn])
-            state = torch.where(token[:, None] < 0, state, moved)
+        """Outcomes for inputs (batch, time), drawn by their weights, and the final states."""
+        branch, outcomes = self.branching(n_outcomes), []
+        for token, padding in zip(inputs.clamp(min=0).T, (inputs < 0).T[..., None], strict=True):
+            branches = branch(token, state)
+            chances = nn.functional.threshold(self.weight(branches), self.floor, 0)
+            drawn, moved = self.choose(branches, chances, generator)
+            state = torch.where(padding, state, moved)
             outcomes.append(drawn)
         return torch.stack(outcomes, 1), state
-
-
-def draw(weights: Tensor, generator: torch.Generator | None) -> Tensor:
-    """One index for each row of unnormalised probabilities."""
-    return torch.multinomial(weights.clamp(min=0), 1, generator=generator).squeeze(1)
 
 
 class Vectors(Chain):
@@ -85,6 +100,21 @@ class Vectors(Chain):
         trace = self.table.new_empty(0) if self.trace is None else self.trace
         return fused.run("chain", [keys, trace, self.table, state], self.floor)
 
+    def branching(self, n_outcomes: int) -> Branching:
+        """An embedding bag weighs a matrix's rows where they lie, with no copy for each state."""
+        size = self.table.shape[1]
+        rows = self.table.unflatten(0, (-1, n_outcomes)).transpose(1, 2).contiguous()
+        rows = rows.view(-1, n_outcomes * size)
+        numbers = torch.arange(len(rows), device=rows.device).view(-1, size)
+
+        def branch(inputs: Tensor, state: Tensor) -> Tensor:
+            moved = nn.functional.embedding_bag(
+                numbers[inputs], rows, mode="sum", per_sample_weights=state
+            )
+            return moved.unflatten(1, (n_outcomes, size))
+
+        return branch
+
 
 def amplitudes(operators: Tensor) -> Vectors:
     """psi <- operators[key] @ psi, on states that hold the real parts, then the imaginary ones."""
@@ -99,7 +129,7 @@ class Densities(Chain):
     def __init__(
         self, channel: Callable[[Tensor, Tensor], Tensor], n_keys: int, dim: int, dtype: torch.dtype
     ) -> None:
-        self.channel, self.n_keys, self.dim = channel, n_keys, dim
+        self.channel, self.n_keys, self.dim, self.dtype = channel, n_keys, dim, dtype
         self.floor = 8 * torch.finfo(dtype).eps  # a trace is as noisy as the entries it sums
 
     def advance(self, keys: Tensor, state: Tensor) -> Tensor:
@@ -108,14 +138,15 @@ class Densities(Chain):
     def weight(self, state: Tensor) -> Tensor:
         return state[..., :: self.dim + 1].sum(-1)
 
-    def scan(self, keys: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        size = self.dim**2
-        if self.dim > MAX_LIFTED or self.n_keys * size > keys.numel():
-            return super().scan(keys, state)
-        basis = torch.eye(size, dtype=state.dtype, device=state.device)
+    def lifted(self, keys: Tensor) -> Chain:
+        """The channels as matrices for the fused scan, if that pays for keys (batch, time)."""
+        size, (batch, steps) = self.dim**2, keys.shape
+        if self.dim > MAX_LIFTED or self.n_keys * size > steps * (batch + STEP_OVERHEAD):
+            return self
+        basis = torch.eye(size, dtype=self.dtype, device=keys.device)
         every_key = torch.arange(self.n_keys, device=keys.device).repeat_interleave(size)
         table = self.advance(every_key, basis.repeat(self.n_keys, 1)).unflatten(0, (-1, size))
-        return Vectors(table, self.weight(basis), self.floor).scan(keys, state)
+        return Vectors(table, self.weight(basis), self.floor)
 
 
 def from_hermitian(matrix: Tensor) -> Tensor:

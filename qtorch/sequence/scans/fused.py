@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from qtorch.engine.adjoint import runner_for, under_transform
-from qtorch.sequence.limits import require_numbers
+from qtorch.engine.adjoint import runner_for
+from qtorch.engine.memory import require_bytes
+from qtorch.engine.transforms import under_transform
 
 
 class Scan(NamedTuple):
@@ -75,8 +76,10 @@ def _forward(name: str, inputs: list[Tensor], option: float, keep: bool) -> tupl
     state = inputs[-1]
     if any(t.device != state.device or t.dtype not in (state.dtype, torch.int64) for t in inputs):
         raise ValueError("the weights, the input and the state must share one dtype and device")
-    history = prod(SCANS[name].shapes(inputs, keep)[1])
-    require_numbers(history, "the states of all steps", "use fewer or shorter sequences", state)
+    history = prod(SCANS[name].shapes(inputs, keep)[1]) * state.dtype.itemsize
+    require_bytes(
+        history, state.device, "the states of all steps", "use fewer or shorter sequences"
+    )
     results = _allocate(name, inputs, option, keep)
     _kernels(name, state.device).forward(_dense(inputs), option, *results)
     return results

@@ -1,10 +1,9 @@
 """Numba kernels for the recurrence of lattice.py, whose symbols they use.
 
-Sequences are sorted by length and run in groups of 8. One that has ended keeps running on its
-padding until its group ends, with no effect on the results.
+Sequences are sorted by length and run in groups of 8, one in each SIMD lane. One that has ended
+keeps running on its padding until its group ends, with no effect on the results.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numba
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from qtorch.engine.cpu.compiling import Array, kernel
+from qtorch.engine.cpu.compiling import Array
 from qtorch.engine.cpu.lanes import LANES
 from qtorch.sequence.scans import workers
 from qtorch.sequence.scans.lattice import Inputs
@@ -24,8 +23,6 @@ from qtorch.sequence.scans.matrices_cpu import (
     at,
     clear,
     column,
-    helper,
-    inline,
     invert,
     matrix,
     product,
@@ -33,6 +30,7 @@ from qtorch.sequence.scans.matrices_cpu import (
     symmetrise,
     transposed,
 )
+from qtorch.sequence.scans.workers import helper, inline
 
 # Slots of the scratch memory. Those from D_BLOCKS on are the four blocks' gradients.
 MAPPED, _, B, Q, S, X, T, Z, FEATURES, DRIVES, OUTPUT, D_MAPPED, _, D_X, D_STATE, _ = range(16)
@@ -236,13 +234,13 @@ def _backward(job: Job, worker: int) -> None:
                     job.end[job.rows[group, lane], k] = scratch[d_state[1] + k, lane]
 
 
-@partial(kernel, parallel=True)
+@workers.threaded_kernel
 def _forward_on_threads(job: Job) -> None:
     for worker in numba.prange(job.workers):
         _forward(job, numba.intp(worker))
 
 
-@partial(kernel, parallel=True)
+@workers.threaded_kernel
 def _backward_on_threads(job: Job) -> None:
     for worker in numba.prange(job.workers):
         _backward(job, numba.intp(worker))

@@ -1,11 +1,9 @@
-"""Small matrices in Numba, for 8 sequences at once: one in each SIMD lane.
+"""Small matrices in Numba, whose entries are numbers or SIMD vectors.
 
-A matrix is (array, offset, row stride, column stride). An array (entries, LANES) has a matrix per
-lane; a flat one has a single matrix for all. Numba's disk cache does not notice edits to this
-file: touch lattice_cpu.py after changing it.
+A matrix is (array, offset, row stride, column stride). In a flat array its entries are numbers,
+and in an array (entries, LANES) they are vectors. Results are always vectors.
 """
 
-from functools import partial
 from typing import Any
 
 import numba
@@ -13,11 +11,9 @@ from numba.extending import overload
 
 from qtorch.engine.cpu.compiling import Array
 from qtorch.engine.cpu.lanes import LANES, load, store, zeros
-from qtorch.sequence.scans.workers import OPTIONS
+from qtorch.sequence.scans.workers import helper, inline
 
 Matrix = tuple[Array, int, int, int]
-helper = partial(numba.njit, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
-inline = partial(helper, forceinline=True)
 
 
 def _entry(array: Array, index: int) -> Any:

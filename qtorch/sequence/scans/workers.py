@@ -4,16 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from qtorch.engine.cpu import threads
-from qtorch.engine.cpu.kernels import kernel
+from qtorch.engine.cpu import compiling, threads
 
-# Kernels allocate nothing, so they need no reference counts, which threads would fight over.
-OPTIONS: dict[str, Any] = {"_nrt": False, "fastmath": {"reassoc"}, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"_nrt": False, "fastmath": {"reassoc"}, "error_model": "numpy"}
 MIN_WORK = 1 << 19  # products per worker below which another thread does not pay
 
-
-def serial_kernel(function: Callable[..., None]) -> Any:
-    return kernel(function, **OPTIONS)
+serial_kernel: Any = partial(compiling.kernel, **_OPTIONS)
+threaded_kernel: Any = partial(compiling.kernel, parallel=True)
+helper = partial(compiling.helper, **_OPTIONS)
+inline = partial(compiling.inline, **_OPTIONS)
 
 
 def count(parts: int, products: int) -> int:

@@ -10,6 +10,7 @@ from torch import Tensor
 from qtorch.circuits.parts import check_positive
 from qtorch.sequence import HMM, BasisEnhancedHMM
 from qtorch.tasks.findings import Findings, Study
+from qtorch.tasks.optimiser import LeanAdamW
 
 CHECKS = 15  # validations in each stage
 NOISE = 0.02  # of the warm start
@@ -70,7 +71,7 @@ def _nll(net: Any, sequences: Tensor) -> Tensor:
 def _fit(net: Any, data: Any, steps: int, lr: float) -> float:
     """Leave `net` with the weights of its least validation NLL, and return that."""
     (train,), (val,) = data.splits["train"], data.splits["val"]
-    optimizer = torch.optim.Adam(net.parameters(), lr, fused=True)
+    optimizer = LeanAdamW(list(net.parameters()), lr)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     least, best = inf, net.state_dict()
     for step in range(steps + 1):

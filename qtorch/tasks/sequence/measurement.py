@@ -33,15 +33,6 @@ class MeasurementTask(Task):
         self.tally(stage, nll=nll, excess=nll - least / x.shape[1])
         return nll.mean()
 
-    def training_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> Tensor:
-        return self._step("train", batch)
-
-    def validation_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> None:
-        self._step("val", batch)
-
-    def test_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> None:
-        self._step("test", batch)
-
     def _judge(self, data: PauliRecords, x: Tensor, y: Tensor) -> tuple[Tensor, float]:
         """Each sequence's excess NLL, and the valid share of one sample for each."""
         x, y = x.to(self.device), y.to(self.device)

@@ -10,7 +10,7 @@ from qtorch.baselines.transformers import WindowTransformer
 from qtorch.circuits.parts import check_choice
 from qtorch.sequence import HMM
 from qtorch.sequence.batches import check_range
-from qtorch.sequence.scans.chains import draw
+from qtorch.sequence.distributions import draw
 
 
 class OutcomeNetwork(nn.Module):

@@ -35,15 +35,6 @@ class TranslationTask(Task):
         self.tally(stage, nll=nll)
         return nll.mean()
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        return self._step("train", batch)
-
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self._step("val", batch)
-
-    def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self._step("test", batch)
-
     def translate(self, sentences: list[str], data: SentencePairs) -> list[str]:
         """Greedy translations, in lower case. Words outside the vocabulary are read as <unk>."""
         tokens = list(map(tokenize, sentences))

@@ -1,0 +1,149 @@
+"""The unitaries of a circuit, with the interface of the free ones in unitaries.py."""
+
+import threading
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from qtorch.circuits import Chain
+from qtorch.circuits.parts import Device
+from qtorch.engine import opaque
+from qtorch.engine.driver import takes_input
+from qtorch.layer import QuantumLayer
+
+MAX_STRIDE = 8  # steps in one call of the engine
+MAX_STRIDED_AMPLITUDES = 1 << 14  # in a batch; above it, a step's work outweighs the call
+_swapping = threading.RLock()  # `functional_call` puts other weights into a module while it runs
+
+
+def _reads_input(circuit: nn.Module) -> bool:
+    """A `Chain` accepts x even if none of its parts does."""
+    return any(map(_reads_input, circuit)) if isinstance(circuit, Chain) else takes_input(circuit)
+
+
+class _Steps(nn.Module):
+    """Rows hold a state's real and imaginary parts in turn, then the angles of one or more steps.
+
+    Angles are the circuit's input if it takes one, and otherwise stand in for its weights.
+    """
+
+    def __init__(self, circuit: nn.Module, n_wires: int, n_features: int | None) -> None:
+        super().__init__()
+        self.inner, self.dim = circuit, 1 << n_wires
+        self.shapes: dict[str, tuple[int, ...]] = {}  # of the weights that angles stand in for
+        if _reads_input(circuit):
+            self.n_angles = n_features or getattr(circuit, "n_features", n_wires)
+            return
+        self.shapes = {n: tuple(p.shape) for n, p in circuit.named_parameters() if p.requires_grad}
+        self.n_angles = sum(map(prod, self.shapes.values()))
+        if not self.shapes:
+            raise ValueError("the circuit has neither an input nor weights for the input to move")
+
+    def forward(self, qdev: Device, x: Tensor) -> None:
+        parts = x[:, : 2 * self.dim].clone(memory_format=torch.contiguous_format)
+        qdev.set_states(torch.view_as_complex(parts.view(-1, self.dim, 2)))
+        tape = getattr(qdev, "tape", None)  # TorchQuantum's own device has none
+        loaded = tape and tape.initial
+        for start in range(2 * self.dim, x.shape[1], self.n_angles):
+            angles = x[:, start : start + self.n_angles]
+            if self.shapes:
+                functional_call(self.inner, self._as_weights(angles), (qdev,))
+            else:
+                self.inner(qdev, angles)
+        if tape and tape.initial is not loaded:
+            raise ValueError(
+                "the circuit sets, resets or reads the state, so it is no unitary on the memory; "
+                "leave out reset_states, amplitude encoders and measurements"
+            )
+
+    def _as_weights(self, angles: Tensor) -> dict[str, Tensor]:
+        """This runs under `vmap`, where there is one row."""
+        pieces = zip(self.shapes, angles[0].split([*map(prod, self.shapes.values())]), strict=True)
+        return {name: piece.view(self.shapes[name]) for name, piece in pieces}
+
+
+class _Evolution(nn.Module):
+    """The rows of `_Steps` -> the new states. Angles that stand in for weights are offsets."""
+
+    def __init__(self, steps: _Steps, n_wires: int, options: dict[str, Any]) -> None:
+        super().__init__()
+        self.layer: Any = QuantumLayer(steps, n_wires, "state", **options)
+        self._handle = opaque.register(self)
+
+    def forward(self, x: Tensor) -> Tensor:
+        steps = self.layer.circuit
+        if torch.compiler.is_compiling():
+            dtype = torch.complex128 if x.dtype == torch.float64 else torch.complex64
+            return opaque.call(self, self._handle, x, [x.shape[0], steps.dim], dtype)
+        if not steps.shapes:
+            return self.layer(x)
+        with _swapping:
+            own = dict(steps.inner.named_parameters())
+            weights = torch.cat([own[name].flatten() for name in steps.shapes])
+            weights = weights.repeat((x.shape[1] - 2 * steps.dim) // steps.n_angles)
+            x = x + nn.functional.pad(weights, (2 * steps.dim, 0))
+            # Given the module itself, `vmap` would spend longer on its repr than on the call.
+            return torch.vmap(self.layer.__call__)(x) if len(x) else self.layer(x)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._handle = opaque.register(self)
+
+
+class CircuitUnitary(nn.Module):
+    """A circuit whose angles are an affine map of the features, or each token's own."""
+
+    def __init__(
+        self,
+        input_size: int,
+        n_wires: int,
+        tokens: bool,
+        circuit: nn.Module,
+        n_features: int | None,
+        options: dict[str, Any],
+    ) -> None:
+        super().__init__()
+        if not isinstance(circuit, nn.Module):
+            raise TypeError(f"circuit must be an nn.Module, got {type(circuit).__name__}")
+        if (own := getattr(circuit, "n_wires", None)) not in (None, n_wires):
+            raise ValueError(
+                f"the circuit has {own} wires but the cell has {n_wires}, counting its ancillas"
+            )
+        steps = _Steps(circuit, n_wires, n_features)
+        self.evolution, self.dim = _Evolution(steps, n_wires, options), 1 << n_wires
+        self.angles = (nn.Embedding if tokens else nn.Linear)(input_size, steps.n_angles)
+
+    def _run(self, psi: Tensor, angles: Tensor) -> Tensor:
+        return self.evolution(torch.cat([torch.view_as_real(psi).flatten(1), angles], 1))
+
+    def columns(self, x: Tensor, count: int) -> Tensor:
+        angles = self.angles(x)
+        basis = torch.eye(2 * count, 2 * self.dim, dtype=angles.dtype, device=angles.device)[::2]
+        parts = basis.expand(angles.shape[0], -1, -1), angles[:, None].expand(-1, count, -1)
+        rows = torch.cat(parts, -1).flatten(0, 1)
+        return self.evolution(rows).reshape(angles.shape[0], count, self.dim).mT
+
+    def evolve(self, x: Tensor, psi: Tensor) -> Tensor:
+        """A small step costs less than a call of the engine. So first stride through time, several
+        steps to a call, and then take the single steps of all strides side by side."""
+        steps, batch, stride = *x.shape[:2], 1
+        while (
+            batch * self.dim <= MAX_STRIDED_AMPLITUDES
+            and 2 * stride <= MAX_STRIDE
+            and 2 * stride**2 < steps
+        ):
+            stride *= 2
+        angles = self.angles(nn.functional.pad(x, (0, 0, 0, 0, 0, -steps % stride)))
+        strides, states = angles.unflatten(0, (-1, stride)), [psi]
+        for own in strides.transpose(1, 2).flatten(2).unbind()[: None if stride == 1 else -1]:
+            states.append(self._run(states[-1], own))
+        if stride == 1:
+            return torch.stack(states[1:])
+        psi, filled = torch.cat(states), []
+        for own in strides.unbind(1):
+            psi = self._run(psi, own.flatten(0, 1))
+            filled.append(psi.unflatten(0, (len(states), batch)))
+        return torch.stack(filled, 1).flatten(0, 1)[:steps]
