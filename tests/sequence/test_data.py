@@ -29,6 +29,8 @@ PAIRS = [
         CLEAN.replace("\n", "\tCC-BY 2.0\n"),
         CLEAN.replace("é", "e\u0301").replace("'", "\u2019"),
         CLEAN.replace('¿Qué "es"?', '"¿Qué ""es""?"'),
+        CLEAN.replace('¿Qué "es"?', '"¿Qué\t""es""\n?"'),
+        CLEAN.replace("\t", "\t\t"),
         "My sentences\t\n\n" + CLEAN,
     ],
 )
@@ -36,10 +38,15 @@ def test_pairs_as_people_save_them(text):
     assert parse_pairs(text, "pairs.tsv") == PAIRS
 
 
+def test_quotes_around_part_of_a_cell_are_text():
+    assert parse_pairs('"A," b\t"c\nd\te', "") == [(tuple('"a,"b'), tuple('"c')), (("d",), ("e",))]
+
+
 def test_bad_pairs(tmp_path):
     for content, message in {
         CLEAN.replace("\t", ";").encode(): "separate them by a tab",
         (CLEAN + "Sí. Yes.\n").encode(): "line 3",
+        b"1\tHola.\tHello.\n2\tVale.\tFine.": "column 1 holds numbers",
         CLEAN.encode("utf-16"): "not UTF-8",
         CLEAN.encode(): "2 rows cannot be split",
     }.items():

@@ -5,8 +5,8 @@ import re
 import unicodedata
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ MAX_TOKENS = 512  # all rows are padded to the longest
 Words = tuple[str, ...]
 Pair = tuple[Words, Words]
 _BREAKS = re.compile("""([.,;:!?¡¿"“”„«»()。、，！？])""")  # noqa: RUF001
+# Spreadsheets quote whole cells. In other files a quote is text, which the csv module would eat.
+_CELL = re.compile(r'(?: *"((?:[^"]|"")++)" *|([^\t\n]*))(\t|\r?\n|\Z)')
 
 
 def tokenize(sentence: str) -> Words:
@@ -36,28 +38,39 @@ def _count_words(tokens: Words) -> int:
     return sum(not _BREAKS.fullmatch(token) for token in tokens)
 
 
+def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row that has any, and the line on which it starts."""
+    number, cells = 1, []
+    for quoted, bare, end in _CELL.findall(text):
+        cells.append(quoted.replace('""', '"') or bare)
+        if end != "\t":
+            if any(map(str.strip, cells)):
+                yield number, [cell.strip() for cell in cells]
+            number, cells = number + 1 + "".join(cells).count("\n"), []
+
+
 def parse_pairs(text: str, name: object) -> list[Pair]:
-    """The distinct pairs in the first two columns. Lines before the first tab are a title."""
+    """The distinct pairs in the first two columns. Lines before the first pair are a title."""
+    rows = list(dropwhile(lambda row: sum(map(bool, row[1])) < 2, _rows(text)))
+    if not rows:
+        raise ValueError(f"{name} has no line with two sentences; separate them by a tab")
+    used = sorted({column for _, cells in rows for column, cell in enumerate(cells) if cell})
+    for column in used[:2] if len(used) > 2 else ():
+        if 2 * sum("".join(cells[column : column + 1]).isdigit() for _, cells in rows) > len(rows):
+            raise ValueError(
+                f"{name}: column {column + 1} holds numbers, but the first two columns are read as "
+                "the sentences; delete it"
+            )
     pairs: dict[Pair, None] = {}
-    started = False
-    for number, line in enumerate(text.split("\n"), start=1):
-        cells = [cell.strip() for cell in line.split("\t")[:2]]
-        if not any(cells) or not (started or (len(cells) == 2 and all(cells))):
-            continue
-        if len(cells) < 2 or not all(cells):
-            raise ValueError(f"{name}, line {number}: expected two sentences and a tab between")
-        started = True
-        # Spreadsheets put quotes around a cell and double those inside it.
+    for number, cells in rows:
         first, second = (
-            tokenize(c[1:-1].replace('""', '"') if re.fullmatch('"([^"]|"")+"', c) else c)
-            for c in cells
+            tokenize(cells[column]) if column < len(cells) else () for column in used[:2]
         )
+        if not (first and second):
+            raise ValueError(f"{name}, line {number}: expected two sentences and a tab between")
         if max(len(first), len(second)) > MAX_TOKENS:
             raise ValueError(f"{name}, line {number}: over {MAX_TOKENS} words; split it up")
-        if first and second:
-            pairs[first, second] = None
-    if not started:
-        raise ValueError(f"{name} has no line with two sentences; separate them by a tab")
+        pairs[first, second] = None
     return list(pairs)
 
 

@@ -41,12 +41,8 @@ class PauliRecords(Splits):
             else PauliMeasurements.all_paulis(paulis)
         )
         self.title = "square" if paulis == "square" else f"{paulis} qubits"
-        self.length, self.n_train, self.n_test, self.split_seed = (
-            length,
-            n_train,
-            n_test,
-            split_seed,
-        )
+        self.length, self.split_seed = length, split_seed
+        self.n_train, self.n_test = n_train, n_test
 
     def draw(self, count: int, length: int, stream: int) -> Tensors:
         """Streams 0 to 2 are the splits."""
