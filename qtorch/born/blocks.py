@@ -86,7 +86,7 @@ class Blocks(Spins):
 
     def _log_prob(self, bits: Tensor) -> Tensor:
         places = 1 << torch.arange(self.n_wires - 1, -1, -1, device=bits.device)
-        index = (bits.unflatten(-1, (self.blocks, self.n_wires)) * places).sum(-1)
+        index = (bits.unflatten(-1, (self.blocks, self.n_wires)).double() @ places.double()).long()
         starts = torch.arange(0, self.probs.numel(), self.probs.shape[-1], device=bits.device)
         return safe_log(self.probs.flatten()[index + starts.view(self.probs.shape[:-1])]).sum(-1)
 

@@ -1,9 +1,7 @@
 """Many copies of one circuit, each with its own weights, as one batch on the engine."""
 
 import copy
-import functools
 import threading
-from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,88 +14,94 @@ from qtorch.born.ansatzes import HardwareEfficientAnsatz, MeanFieldAnsatz
 from qtorch.born.posterior import Weights
 from qtorch.born.recording import GateList
 from qtorch.engine import opaque
-from qtorch.engine.program import Settings
 from qtorch.layer import QuantumLayer
 
 _swapping = threading.RLock()  # `functional_call` changes the module while it runs
 _known_gates: WeakKeyDictionary[nn.Module, tuple[Any, GateList]] = WeakKeyDictionary()
 
 
-class Copies(QuantumLayer):
-    """Outcome probabilities (..., copies, 2**n_wires).
+class Copies(nn.Module):
+    """Outcome probabilities (..., copies, 2**n_wires). `weights` have the circuit's own names.
 
     For more than one, the layer holds a copy of the circuit whose weights have a leading axis.
     """
 
     def __init__(
-        self, circuit: nn.Module, n_wires: int, copies: int, jitter: float, **layer_options: Any
+        self, circuit: nn.Module, n_wires: int, count: int, jitter: float, **layer_options: Any
     ) -> None:
-        super().__init__(circuit, n_wires, "probs", **layer_options)
-        self.copies = copies
-        if copies > 1:
-            self.circuit = copy.deepcopy(circuit)
-            for weight in self.circuit.parameters():
-                weight.data = weight.data.expand(copies, *weight.shape).clone()
-                if weight.requires_grad:
-                    weight.data += jitter * torch.randn_like(weight)
+        super().__init__()
+        self.count = count
+        circuit = copy.deepcopy(circuit) if count > 1 else circuit
+        self.layer = QuantumLayer(circuit, n_wires, "probs", **layer_options)
+        for weight in circuit.parameters() if count > 1 else ():
+            weight.data = weight.data.expand(count, *weight.shape).clone()
+            if weight.requires_grad:
+                weight.data += jitter * torch.randn_like(weight)
+        self._handle = opaque.register(self)
 
-    def forward(  # type: ignore[override]
-        self, weights: Weights | None = None, *, one: Callable[[], Tensor] | None = None
-    ) -> Tensor:
-        if one is not None:  # called back by `_each`, with one copy's weights swapped in
-            return one()
+    def forward(self, weights: Weights | None = None) -> Tensor:
+        layer = self.layer
         if torch.compiler.is_compiling() and not weights:
-            shape = [self.copies, 1 << self.n_wires]
-            return opaque.call(self, self._handle, None, shape, self.settings().dtype)
-        is_default = (self.backend, self.gradient, self.memory_budget) == ("auto", "adjoint", None)
-        if self._is_ansatz() and is_default and not self._device_model():  # spares `vmap`'s cost
-            gates, angles = self.record(weights)
+            shape, dtype = [self.count, 1 << layer.n_wires], layer.placement(None)[0]
+            return opaque.call(self, self._handle, None, shape, dtype)
+        is_ideal = layer.shots is layer.noise is layer.estimator is layer.memory_budget is None
+        if (
+            is_ideal
+            and (layer.backend, layer.gradient) == ("auto", "adjoint")
+            and self._is_ansatz()
+        ):
+            gates, angles = self.record(weights)  # spares the cost of `vmap`
             return gates.probs(angles)
-        return self._each(super().forward, weights)
-
-    def settings(self) -> Settings:
-        return self._settings(*self.placement(None))
+        return self._each(layer, "circuit.", weights)
 
     def record(self, weights: Weights | None = None) -> tuple[GateList, Tensor]:
         """The gates, and their angles (..., copies, p)."""
-        if self._is_ansatz():
-            ansatz: Any = self.circuit
-            shape = ansatz.n_wires, ansatz.depth, ansatz.axes, ansatz.entangler
-            if _known_gates.get(self, [None])[0] != shape:
-                _known_gates[self] = shape, self._record_one()[0]
-            angles = (weights or {}).get("circuit.weight", ansatz.weight).flatten(-3)
-            return _known_gates[self][1], angles if self.copies > 1 else angles.unsqueeze(-2)
-        found: list[Any] = []
-
-        def angles_of_one() -> Tensor:
-            found[:] = self._record_one()
-            return found[1]
-
-        angles = self._each(angles_of_one, weights)
-        return found[0], angles
-
-    def _record_one(self) -> tuple[GateList, Tensor]:
-        return recording.split(self.tape())
+        if not self._is_ansatz():
+            angles = self._each(recorder := _Angles(self.layer), "layer.circuit.", weights)
+            return recorder.gates, angles
+        ansatz: Any = self.layer.circuit
+        shape = ansatz.n_wires, ansatz.depth, ansatz.axes, ansatz.entangler
+        if _known_gates.get(self, [None])[0] != shape:
+            _known_gates[self] = shape, recording.split(self.layer.tape())[0]
+        angles = (weights["weight"] if weights else ansatz.weight).flatten(-3)
+        return _known_gates[self][1], angles if self.count > 1 else angles.unsqueeze(-2)
 
     def _is_ansatz(self) -> bool:
         """Then the gates are known, and the angles are the weights in their own order."""
-        return type(self.circuit) in (HardwareEfficientAnsatz, MeanFieldAnsatz)
+        return type(self.layer.circuit) in (HardwareEfficientAnsatz, MeanFieldAnsatz)
 
-    def _each(self, one: Callable[[], Tensor], weights: Weights | None) -> Tensor:
-        """Evaluate `one() -> (d,)` for every copy and every batch member: (..., copies, d)."""
+    def _each(self, module: nn.Module, prefix: str, weights: Weights | None) -> Tensor:
+        """`module() -> (d,)` for every copy and batch member: (..., copies, d).
+
+        `prefix` leads from the module to the circuit.
+        """
         with _swapping:
-            own = dict(self.named_parameters())
-            if not own or (self.copies == 1 and not weights):
-                return one().expand(self.copies, -1)
+            own = dict(self.layer.circuit.named_parameters())
+            if not own or (self.count == 1 and not weights):
+                return module().expand(self.count, -1)
             given = own | dict(weights or {})
             batch = torch.broadcast_shapes(
                 *{given[name].shape[: given[name].dim() - own[name].dim()] for name in own}
             )
-            rows = batch.numel() * self.copies
             for name, weight in own.items() if weights else ():
-                single = weight.shape[self.copies > 1 :]
-                given[name] = given[name].expand(batch + weight.shape).reshape(rows, *single)
-            call = functools.partial(functional_call, self, args=(), kwargs={"one": one})
-            return torch.vmap(call, randomness="different")(given).unflatten(
-                0, (*batch, self.copies)
-            )
+                rows = batch.numel() * self.count, *weight.shape[self.count > 1 :]
+                given[name] = given[name].expand(batch + weight.shape).reshape(rows)
+            each = torch.vmap(lambda one: functional_call(module, one, ()), randomness="different")
+            named = {prefix + name: weight for name, weight in given.items()}
+            return each(named).unflatten(0, (*batch, self.count))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._handle = opaque.register(self)
+
+
+class _Angles(nn.Module):
+    """Recording as a module, so that `functional_call` can give it other weights."""
+
+    def __init__(self, layer: QuantumLayer) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self) -> Tensor:
+        self.gates, angles = recording.split(self.layer.tape())
+        return angles

@@ -85,7 +85,10 @@ def free_energy(
             raise ValueError(
                 "estimator='moments' needs blocks or a state vector, and no log_ratio; use 'score'"
             )
-        energy = losses(q.relaxed_sample(samples, generator)).mean(0)
+        relaxed = q.relaxed_sample(samples, generator)
+        energy = losses(relaxed).mean(0)
+        if relaxed.requires_grad and not energy.requires_grad:
+            raise ValueError("estimator='moments' needs a loss with a gradient in w; use 'score'")
         return energy + beta * divergence.kl_divergence(q, prior, generator=generator)
     spins = q.sample((samples,), generator)
     if estimator == "shift":

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from itertools import combinations
 from math import log, prod
 from typing import Any
 
@@ -175,7 +174,7 @@ class BornLinear(BornLayer):
     close to the truth above a fan-in of about 50. It costs (block_size + 3) / 2 matrix products.
     """
 
-    _design: Tensor  # each spin, then each pair's product, for all outcomes of a block
+    _design: Tensor  # for all outcomes of a block: each spin, then their products by distance
 
     def __init__(
         self,
@@ -189,8 +188,8 @@ class BornLinear(BornLayer):
         template = nn.Linear(in_features, out_features, bias, device="meta")
         super().__init__(template, device, dtype, **options)
         self.in_features, self.out_features = in_features, out_features
-        spins = all_spins(self.block_size, self.log_scale).unbind(1)
-        design = torch.stack([*spins, *(a * b for a, b in combinations(spins, 2))])
+        spins = all_spins(self.block_size, self.log_scale).T
+        design = torch.cat([spins, *(spins[d:] * spins[:-d] for d in range(1, self.block_size))])
         self.register_buffer("_design", design, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -213,17 +212,16 @@ class BornLinear(BornLayer):
         rows = x.reshape(-1, self.in_features)
         if self.idle:
             rows = nn.functional.pad(rows, (0, self.idle))
-        # One contiguous matrix per wire of a block, or pair of wires: these stay in the cache.
-        inputs = rows.unflatten(1, (-1, size)).permute(2, 0, 1).contiguous().unbind()
-        expectations = self._design @ self.distribution().probs.T
-        means = expectations.unflatten(1, (self.out_features, -1)).unbind()
-        mean = variance = rows.new_zeros(())
-        for x_j, m_j in zip(inputs, means[:size], strict=True):
-            mean = mean.addmm(x_j, m_j.T)
-            variance = variance.addmm(x_j * x_j, (1 - m_j * m_j).T)
-        for (i, j), product in zip(combinations(range(size), 2), means[size:], strict=True):
-            covariance = product - means[i] * means[j]
-            variance = variance.addmm(inputs[i] * inputs[j], covariance.T, alpha=2)
+        # Both are (rows or neurons, wires of a block, blocks), so pairs at a distance are slices.
+        inputs = rows.unflatten(1, (-1, size)).mT.contiguous()
+        tables = self.distribution().probs.unflatten(0, (self.out_features, -1))
+        means, *products = (self._design @ tables.mT).split([size, *range(size - 1, 0, -1)], 1)
+        flat, weight = inputs.flatten(1), means.flatten(1)
+        mean, variance = flat @ weight.T, (flat * flat) @ (1 - weight * weight).T
+        for d, product in enumerate(products, start=1):
+            covariance = product.addcmul(means[:, d:], means[:, :-d], value=-1).flatten(1)
+            pairs = (inputs[:, d:] * inputs[:, :-d]).flatten(1)
+            variance = variance.addmm(pairs, covariance.T, alpha=2)
         shape = *x.shape[:-1], self.out_features
         return mean.reshape(shape), variance.relu().reshape(shape)
 

@@ -41,17 +41,19 @@ class Learner(nn.Module):
         raise NotImplementedError
 
     def _nll(self, output: Tensor, y: Tensor) -> Tensor:
-        """One task's mean, up to a constant: (points, ..., networks) -> (networks,)."""
-        if y.is_floating_point():
-            if output.shape[:-1].numel() != y.numel():
-                raise ValueError(
-                    f"the network gives {tuple(output.shape[:-1])} for a task, but y is "
-                    f"{tuple(y.shape)}; real targets need one output each"
-                )
-            error = output.reshape(y.numel(), -1) - y.reshape(-1, 1)
-            return (error * error).sum(0) / (2 * self.sigma**2 * len(y))
-        log_probs = output.log_softmax(-2).flatten(0, -3)
-        return -log_probs.take_along_dim(y.reshape(-1, 1, 1), 1).mean((0, 1))
+        """The mean, up to a constant: (tasks, points, ..., networks) -> (tasks, networks)."""
+        if not y.is_floating_point():
+            log_probs = output.log_softmax(-2).flatten(1, -3)
+            return -log_probs.take_along_dim(y.reshape(len(y), -1, 1, 1), 2).mean((1, 2))
+        if output.shape[:-1].numel() != y.numel():
+            raise ValueError(
+                f"the network gives {tuple(output.shape[1:-1])} for a task, but y is "
+                f"{tuple(y.shape[1:])}; real targets need one output each"
+            )
+        output = output.flatten(1, -2)
+        target = y.to(output.dtype).reshape(len(y), -1, 1).expand_as(output)
+        squares = nn.functional.mse_loss(output, target, reduction="none")
+        return squares.sum(1) / (2 * self.sigma**2 * y.shape[1])
 
 
 class Hypernetwork(Learner):
@@ -89,15 +91,15 @@ class Hypernetwork(Learner):
         return {name: p for name, p in self.posterior.named_parameters() if p.requires_grad}
 
     def objective(self, x: Tensor, y: Tensor) -> Objective:
-        def of_task(spins: Tensor, x: Tensor, y: Tensor) -> Tensor:
-            return self._nll(torch.vmap(self.network, (0, None), -1)(spins, x), y)
+        every_network = torch.vmap(self.network.__call__, (0, None), -1)
+        every_task = torch.vmap(every_network, (None if self.is_exact else 1, 0))
 
-        def sampled(spins: Tensor) -> Tensor:
-            return torch.vmap(of_task, (1, 0, 0), 1)(spins, x, y)
+        def losses(spins: Tensor) -> Tensor:
+            """(networks, [tasks,] n) -> (networks, tasks)."""
+            return self._nll(every_task(spins, x), y).T
 
-        loss: estimators.Loss | Tensor = sampled
-        if self.is_exact:  # the table does not depend on the weights, so all steps share it
-            loss = torch.vmap(of_task, (None, 0, 0), 1)(self._every, x, y)
+        # The table does not depend on the weights, so all steps share it.
+        loss = losses(self._every) if self.is_exact else losses
         prior = None if self.prior is None else self.prior()
         return lambda weights: estimators.free_energy(
             self.posterior,
@@ -112,7 +114,7 @@ class Hypernetwork(Learner):
 
     def predict(self, weights: Weights, x: Tensor, logits: bool = False) -> Tensor:
         def outputs(spins: Tensor, x: Tensor) -> Tensor:
-            output = torch.vmap(self.network, (0, None))(spins, x)
+            output = torch.vmap(self.network.__call__, (0, None))(spins, x)
             return output.softmax(-1) if logits else output
 
         q = self.posterior(weights)
@@ -127,7 +129,7 @@ class Hypernetwork(Learner):
         def loss(weights: Weights) -> Tensor:
             logits = not y.is_floating_point()
             mean = self.predict(weights, x, logits)
-            nll = torch.vmap(self._nll)((safe_log(mean) if logits else mean)[..., None], y)[:, 0]
+            nll = self._nll((safe_log(mean) if logits else mean)[..., None], y)[:, 0]
             if self.prior is None:
                 return nll
             fixed = self.posterior({name: weight.detach() for name, weight in weights.items()})
@@ -156,7 +158,9 @@ class LayeredNetwork(Learner):
             return networks.predict(self.model, x, self.samples, logits=logits).mean
         with networks.shared_circuits(), networks.in_mode(self.model, training=True):
             kl = networks.model_kl(self.model)
-            return self._nll(self.model(x)[..., None], y)[0] + self.kl_weight * kl / len(y)
+            return self._nll(self.model(x)[None, ..., None], y[None])[
+                0, 0
+            ] + self.kl_weight * kl / len(y)
 
     def initialisation(self) -> dict[str, Tensor]:
         return {name: p for name, p in self.named_parameters() if p.requires_grad}

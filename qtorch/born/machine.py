@@ -47,7 +47,7 @@ class BornMachine(Posterior):
         if simulator == "auto":
             simulator = "mps" if n_wires > MAX_AUTO_STATE_VECTOR and blocks == 1 else "statevector"
         self.simulator = simulator
-        self.layer = Copies(circuit, n_wires, blocks, jitter, **layer_options)
+        self.copies = Copies(circuit, n_wires, blocks, jitter, **layer_options)
         if simulator == "mps":
             if blocks > 1 or layer_options:
                 raise ValueError(
@@ -59,21 +59,21 @@ class BornMachine(Posterior):
 
     @property
     def circuit(self) -> nn.Module:
-        return self.layer.circuit
+        return self.copies.layer.circuit
 
     def forward(self, weights: Weights | None = None) -> Spins:
         if self.simulator == "mps":
             return self.replay(*self.record(weights))
-        return Blocks(self.layer(self._within_layer(weights)))
+        return Blocks(self.copies(self._within_circuit(weights)))
 
     def record(self, weights: Weights | None = None) -> tuple[GateList, Tensor]:
         """The circuit's gates, and their angles (..., blocks, p)."""
-        if self.layer.noise or self.layer.shots:
+        if self.copies.layer.noise or self.copies.layer.shots:
             raise ValueError(
                 "estimator='shift' samples the ideal circuit, so it cannot have noise= or shots=; "
                 "use estimator='enumerate' or 'score'"
             )
-        return self.layer.record(self._within_layer(weights))
+        return self.copies.record(self._within_circuit(weights))
 
     def replay(self, gates: GateList, angles: Tensor) -> Spins:
         """The distribution that a recording gives at any angles."""
@@ -81,8 +81,9 @@ class BornMachine(Posterior):
             return MatrixProduct(gates.chain.sites(angles.squeeze(-2)), angles)
         return Blocks(gates.probs(angles))
 
-    def _within_layer(self, weights: Weights | None) -> Weights:
-        return {name.removeprefix("layer."): w for name, w in self._checked(weights).items()}
+    def _within_circuit(self, weights: Weights | None) -> Weights:
+        given = self._checked(weights).items()
+        return {name.removeprefix("copies.layer.circuit."): weight for name, weight in given}
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, simulator={self.simulator!r}"

@@ -10,6 +10,7 @@ from qtorch.born.spins import Spins, safe_log, score_term
 from qtorch.engine.plain import probabilities
 
 NARROW = 4  # up to this bond, multiplying matrices pairwise beats a Python loop over the wires
+FEW_ENTRIES = 1 << 13  # likewise in `log_prob`, up to this many matrix entries on each wire
 
 
 class MatrixProduct(Spins):
@@ -60,7 +61,7 @@ class MatrixProduct(Spins):
         return torch.from_numpy(arrays[-1]).to(self.like)
 
     def _log_prob(self, bits: Tensor) -> Tensor:
-        if self.bond <= NARROW:
+        if bits.shape[:-1].numel() * self.bond**2 <= FEW_ENTRIES:
             return _pairwise_log_prob(self.sites, bits).to(self.like)
         row = _first_unit(self.sites).expand(*bits.shape[:-1], -1)
         norms = []

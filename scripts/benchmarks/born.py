@@ -20,6 +20,7 @@ from qtorch import born
 from qtorch.data.sine_tasks import SineTasks
 from qtorch.tasks.born.meta import TanhBasis
 from scripts.benchmarks.harness import Case, Step, median_seconds
+from scripts.benchmarks.sequence import saved_mebibytes
 
 
 class BernoulliLinear(nn.Module):
@@ -101,11 +102,6 @@ def cases(device: str) -> list[Case]:
 
 def chain_row(n_wires: int, device: str) -> str:
     machine = born.BornMachine(born.HardwareEfficientAnsatz(n_wires, 2), n_wires).to(device)
-    held: dict[int, int] = {}
-
-    def count(tensor: Tensor) -> Tensor:
-        held[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor
 
     def step() -> list[Tensor]:
         born.free_energy(machine, lambda w: w.mean(-1).square(), samples=64).backward()
@@ -113,9 +109,7 @@ def chain_row(n_wires: int, device: str) -> str:
 
     sampling = median_seconds(lambda: [machine.sample((64,))], device)[0]
     training = median_seconds(step, device)[0]
-    with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
-        step()
-    cells = [1e3 * sampling, 1e3 * training, sum(held.values()) / 2**20]
+    cells = [1e3 * sampling, 1e3 * training, saved_mebibytes(step)]
     return f"| {n_wires:,} | {' | '.join(f'{cell:,.1f}' for cell in cells)} |"
 
 

@@ -104,7 +104,7 @@ def test_estimators_agree_with_enumeration(build, options):
 def test_batched_weights_get_their_own_gradients(estimator):
     machine = machine_at(EXAMPLE)
     angles = torch.stack([torch.zeros(2, 3, 1), machine.circuit.weight.data]).requires_grad_()
-    weights = {"layer.circuit.weight": angles}
+    weights = {"copies.layer.circuit.weight": angles}
     energy = free_energy(
         machine, example_loss, estimator=estimator, samples=20_000, weights=weights
     )
@@ -179,6 +179,7 @@ def test_classifier_recovers_the_kl_from_samples():
         (7, example_loss, {"estimator": "enumerate"}, "estimator='score'"),
         (1, example_loss, {"estimator": "gumbel"}, "auto, enumerate"),
         (1, example_loss, {"estimator": "score", "samples": 1}, "samples >= 2"),
+        (1, lambda w: (w > 0).sum(-1), {"estimator": "moments"}, "gradient in w"),
         (1, torch.sum, {}, "one value per vector"),
     ],
 )

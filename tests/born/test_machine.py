@@ -100,7 +100,9 @@ def test_blocks_are_copies_of_the_circuit():
         (Mixed(), 4),
     ],
 )
-def test_chain_equals_state_vector(circuit, n_wires):
+@pytest.mark.parametrize("few_entries", [0, 1 << 20], ids=["wire by wire", "pairwise"])
+def test_chain_equals_state_vector(circuit, n_wires, few_entries, monkeypatch):
+    monkeypatch.setattr("qtorch.born.mps.FEW_ENTRIES", few_entries)
     found = []
     scrambled(circuit)
     for simulator in ("mps", "statevector"):

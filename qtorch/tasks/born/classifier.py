@@ -12,6 +12,7 @@ from qtorch import born
 from qtorch.born.layers import BornLayer
 from qtorch.born.spins import safe_log
 from qtorch.tasks.findings import Curve, Findings
+from qtorch.tasks.optimiser import LeanAdamW
 from qtorch.tasks.supervised import Batch, Supervised
 
 BINS = 15
@@ -69,6 +70,7 @@ class BayesianClassifier(Supervised):
         return self._log_probs(self.net, x)
 
     def _log_probs(self, net: nn.Module, x: Tensor) -> Tensor:
+        x = x.to(self.dtype)
         if not self.is_bayesian:
             return net(x).log_softmax(-1)
         return safe_log(born.predict(net, x, self.samples, logits=True).mean)
@@ -116,17 +118,16 @@ class BayesianClassifier(Supervised):
         twin = copy.deepcopy(self.net).train()
         twin.load_state_dict(self._untrained)
         steps = min(self.twin_steps, self.trainer.global_step)
-        optimizer = torch.optim.AdamW(
-            twin.parameters(), self.lr, weight_decay=self.weight_decay, fused=True
-        )
+        optimizer = LeanAdamW(list(twin.parameters()), self.lr, self.weight_decay)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
         batches = (batch for _ in range(steps) for batch in data.train_dataloader())
         for _, (x, y) in zip(range(steps), batches, strict=False):
             if (seen := ~self._is_held_out(y)).any():
                 optimizer.zero_grad()
-                self._objective(twin, x[seen].to(self.device), y[seen].to(self.device))[
-                    0
-                ].backward()
+                loss, _ = self._objective(
+                    twin, x[seen].to(self.device, self.dtype), y[seen].to(self.device)
+                )
+                loss.backward()
                 optimizer.step()
                 schedule.step()
         return twin.eval()

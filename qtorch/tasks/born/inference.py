@@ -104,7 +104,7 @@ class Inference(Study):
         """The distribution before the first step and after each, (steps + 1, 2**n)."""
         optimizer = torch.optim.Adam(self.posterior.parameters(), self.lr)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-        classifier = born.RatioClassifier(self.posterior.size)
+        classifier = born.RatioClassifier(self.posterior.size).to(self.device)
         critic = torch.optim.Adam(classifier.parameters(), CLASSIFIER_LR)
         options: dict[str, Any] = {"estimator": self.estimator, "samples": self.samples}
         if self.loss == "samples_only":
@@ -131,7 +131,7 @@ class Inference(Study):
         order = torch.maximum(exact, fitted).argsort(descending=True)[:MAX_BARS]
         labels = [
             ", ".join(name for name, w in zip(self.network.latent, row, strict=True) if w < 0)
-            for row in to_spins(order, self.posterior.size, exact.dtype)
+            for row in to_spins(order, self.posterior.size, exact.dtype).tolist()
         ]
         figure = Figure(figsize=(5.5, 3.8), layout="constrained")
         axes, places = figure.subplots(), torch.arange(len(order)).numpy()

@@ -59,10 +59,12 @@ class MetaLearning(Task):
             error = (output.reshape(y.shape) - y).square().flatten(1).mean(1)
             return {"loss": error, "mse": error}
         nll = -safe_log(output.gather(-1, y[..., None])).flatten(1).mean(1)
-        return {"loss": nll, "nll": nll, "acc": (output.argmax(-1) == y).float().mean(1)}
+        accuracy = (output.argmax(-1) == y).float().flatten(1).mean(1)
+        return {"loss": nll, "nll": nll, "acc": accuracy}
 
-    def summarise(self, means: dict[str, float]) -> dict[str, float]:
-        return means | ({"rmse": means["mse"] ** 0.5} if "mse" in means else {})
+    def _step(self, stage: str, batch: Tasks) -> Tensor:
+        self.tally(stage, **(scores := self.scores(batch)))
+        return scores["loss"].mean()
 
     def training_step(self, batch: Tasks, batch_idx: int) -> Tensor:
         trainable = sum(weight.requires_grad for weight in self.parameters())
@@ -71,12 +73,6 @@ class MetaLearning(Task):
         settings = self.algorithm, self.inner_steps, self.inner_lr, self.outer
         self.tally("train", query_loss=(losses := meta_loss(self.net, batch, *settings)))
         return losses.mean()
-
-    def validation_step(self, batch: Tasks, batch_idx: int) -> None:
-        self.tally("val", **self.scores(batch))
-
-    def test_step(self, batch: Tasks, batch_idx: int) -> None:
-        self.tally("test", **self.scores(batch))
 
     def predict_step(self, batch: Tasks, batch_idx: int = 0) -> Tensor:
         return self(*batch[:3])
@@ -104,8 +100,7 @@ class MetaLearning(Task):
         if not self._history:
             return findings
         metric, values = "rmse" if "mse" in scores else "acc", []
-        past = copy.deepcopy(self.state_dict())
-        best = past
+        best = past = copy.deepcopy(self.state_dict())
         for state in self._history.values():
             if any(not torch.equal(value, past[name].to(value)) for name, value in state.items()):
                 self.load_state_dict(past := state)
