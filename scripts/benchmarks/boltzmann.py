@@ -30,9 +30,9 @@ from qtorch.boltzmann import (
     presets,
 )
 from qtorch.engine import memory
+from qtorch.engine.paulis import MATRICES
 from scripts.benchmarks.harness import Case, Step
 
-PAULIS = {"I": np.eye(2), "X": [[0, 1], [1, 0]], "Y": [[0, -1j], [1j, 0]], "Z": [[1, 0], [0, -1]]}
 STEP_SIZE = 1e-15  # contenders run different numbers of steps, and must still agree
 
 
@@ -84,7 +84,9 @@ def quimb(terms: list[str], real: bool) -> Any:
 
 def scipy(terms: list[str], real: bool, dense: bool) -> Any:
     size = 2 ** len(terms[0])
-    products = (reduce(sparse.kron, [sparse.coo_array(PAULIS[p]) for p in term]) for term in terms)
+    products = (
+        reduce(sparse.kron, [sparse.coo_array(MATRICES[p]) for p in term]) for term in terms
+    )
     stack = sparse.vstack([product.reshape(1, -1) for product in products]).tocsr()
     stack = stack.real if real else stack.astype(complex)
     stack.eliminate_zeros()

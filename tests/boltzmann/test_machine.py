@@ -10,7 +10,7 @@ from torch.func import functional_call
 
 from qtorch import QuantumBoltzmannMachine
 from qtorch.boltzmann import BinaryData, GibbsState, presets
-from qtorch.boltzmann.solvers import chebyshev, dense
+from qtorch.boltzmann.solvers import chebyshev, dense, exact
 from tests.boltzmann.reference import all_bits, build, close, gibbs, matrix, means
 
 MIXED = ["XYZ", "YIY", {"ZZI": 0.5, "IXX": -1.0, "III": 2.0}, "IYI", "ZZI"]
@@ -58,6 +58,38 @@ def test_chebyshev_matches_the_reference(std, real, monkeypatch):
     found = machine.estimate(observables)
     close(found.log_partition, log_partition)
     close(found.expectations, means(rho, observables))
+
+
+@pytest.mark.parametrize("real", [True, False])
+def test_log_prob_without_gradients_needs_no_diagonalising(real, monkeypatch):
+    monkeypatch.setattr(dense.Spectrum, "of", None)
+    machine = build("chain", 7, std=0.5, real=real)
+    with torch.no_grad():
+        close(machine(all_bits(7)), np.log(gibbs(machine)[1].diagonal().real), 1e-10)
+
+
+def test_log_prob_of_strings_below_the_series_accuracy():
+    fields = {"I" * wire + "Z" + "I" * (6 - wire): 6.0 for wire in range(7)}
+    machine = build("mean_field", 7, theta=fields)
+    with torch.no_grad():
+        close(machine(torch.ones(7)), -7 * np.logaddexp(0, 12), 1e-10)
+
+
+@pytest.mark.parametrize(("std", "real"), [(0, True), (0.5, False), (2, True)])
+def test_few_strings_get_the_derivatives_of_diagonalising(std, real, monkeypatch):
+    machine, bits = build("chain", 6, std=std, real=real), all_bits(6)[[3, 60, 3, 17, 0]]
+
+    def derivatives():
+        logs = machine(bits)
+        loss = logs @ torch.arange(5.0).double()
+        (first,) = torch.autograd.grad(loss, machine.theta, retain_graph=True)
+        (again,) = torch.autograd.grad(loss, machine.theta, create_graph=True)
+        return torch.cat([logs, first, *torch.autograd.grad(again.sum(), machine.theta)])
+
+    expected = derivatives()
+    monkeypatch.setattr(exact, "MIN_RECURRENCE_WIRES", 6)
+    monkeypatch.setattr(exact.ExactSolver, "probabilities", None)
+    close(derivatives(), expected, 1e-9)
 
 
 def test_chebyshev_on_one_and_on_two_threads():

@@ -16,16 +16,13 @@ from qtorch.boltzmann.solvers import kernels
 from qtorch.boltzmann.solvers.kernels import LANES, TILE, TILE_BITS, WIDTH
 from qtorch.boltzmann.terms import Array, PauliTerms, Signs, sign_table
 from qtorch.engine.cpu import threads
+from qtorch.engine.cpu.workspaces import allocate
 
 WORK_PER_THREAD = 1 << 14  # rows times flips below which a further thread does not pay
 
 
 def has_kernels(device: torch.device) -> bool:
     return device.type == "cpu"
-
-
-def _share(serial: Any, threaded: Any, job: Any, *arguments: Any) -> None:
-    threads.share(job.workers, partial(serial, job, *arguments), partial(threaded, job, *arguments))
 
 
 class BlockOperator:
@@ -51,7 +48,8 @@ class BlockOperator:
 
     @classmethod
     def hamiltonian(cls, terms: PauliTerms, theta: Tensor) -> "BlockOperator":
-        return cls(terms, not terms.is_real(theta), terms.weights(theta))
+        weights = terms.weights(theta)
+        return cls(terms, bool((weights * terms.imaginary).any()), weights)
 
     @classmethod
     def readout(cls, observables: PauliTerms, lifted: bool) -> "BlockOperator":
@@ -70,7 +68,8 @@ class BlockOperator:
     def read(self, x: Tensor, y: Tensor) -> Tensor:
         """<x|P|y> for the identity and each string, (1 + strings, LANES) in float64.
 
-        Column l adds up the vectors l, l + LANES, l + 2 LANES and so on.
+        Each vector of y must be a multiple of that of x. Column l adds up the vectors l, l + LANES,
+        l + 2 LANES and so on.
         """
         if has_kernels(x.device):
             sums = torch.from_numpy(self._launch(x, y, len(self._order)).sum(0))
@@ -82,24 +81,27 @@ class BlockOperator:
             sums = torch.cat(parts) * parts[0].new_tensor(self._weights)[:, None]
         return self._unsorted(sums)
 
-    def trace_squared(self, series: Array, readout: "BlockOperator") -> Tensor:
-        """Tr(P A**2) for the identity and each string P of `readout`, on the CPU.
+    def trace_squared(
+        self, coefficients: Array, entries: Array, flips: Array
+    ) -> tuple[Tensor, Array]:
+        """Tr(P A**2) for the identity and each string P, and A as blocks of columns; on the CPU.
 
-        A is the Chebyshev series in half this operator, which must have at least 5 wires.
+        A = 2 sum_k c_k T_k(X) has at least 6 wires. `entries` and `flips` are those of 2 X.
         """
         size = 1 << self.n_bits
-        workers = min(threads.available(), size // WIDTH >> self.lifted)
-        job = kernels.Series(
-            series,
-            # torch aligns to cache lines and NumPy does not.
-            torch.empty(workers, 2, size, WIDTH, dtype=torch.float64, device="cpu").numpy(),
-            np.empty((workers, TILE, LANES)),
-            np.zeros((workers, len(readout._order), LANES)),
+        shape = (size // WIDTH >> self.lifted, size, WIDTH)
+        workers = min(threads.available(), shape[0])
+        even, odd = allocate(dict.fromkeys(("even", "odd"), (shape, np.float64)))[0].values()
+        scratch = np.empty((workers, LANES, TILE))
+        sums = np.zeros((workers, len(self._order), LANES))
+        job = kernels.Series(coefficients, entries, flips, even, odd, scratch, sums, workers)
+        tables = self.tables(np.float64)
+        threads.share(
             workers,
+            lambda worker: None if worker else kernels.series(job, tables),
+            partial(kernels.series_on_threads, job, tables),
         )
-        tables = self.tables(np.float64), readout.tables(np.float64)
-        _share(kernels.trace, kernels.trace_on_threads, job, *tables, int(self.lifted))
-        return readout._unsorted(torch.from_numpy(job.sums.sum((0, 2))))
+        return self._unsorted(torch.from_numpy(sums.sum((0, 2)))), even
 
     def _unsorted(self, sums: Tensor) -> Tensor:
         found = sums.new_zeros(self._count, *sums.shape[1:])
@@ -120,9 +122,12 @@ class BlockOperator:
             raise ValueError(f"blocks must be alike, contiguous and (2**{self.n_bits}, {WIDTH})")
         rows, first = min(TILE, 1 << self.n_bits), x.numpy()
         workers = max(1, min(threads.available(), len(x) * len(self.flips) // WORK_PER_THREAD))
-        scratch = np.empty((workers, TILE, LANES), first.dtype)
+        scratch = np.empty((workers, max(len(self.flips), LANES), TILE), first.dtype)
         job = kernels.Job(first, y.numpy(), scratch, np.zeros((workers, n_sums, LANES)), workers)
-        _share(kernels.run, kernels.run_on_threads, job, self.tables(first.dtype), rows)
+        arguments = job, self.tables(first.dtype), rows
+        threads.share(
+            workers, partial(kernels.run, *arguments), partial(kernels.run_on_threads, *arguments)
+        )
         return job.sums
 
     def _groups(self, x: Tensor) -> Iterator[tuple[slice, Signs, Tensor]]:

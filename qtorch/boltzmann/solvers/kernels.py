@@ -33,45 +33,56 @@ class Strings(NamedTuple):
 class Job(NamedTuple):
     x: Array
     y: Array
-    scratch: Array  # (workers, TILE, LANES)
+    scratch: Array  # (workers, groups or at least LANES, TILE)
     sums: Array  # (workers, strings, LANES) to read; empty to multiply
     workers: int
 
 
 class Series(NamedTuple):
+    """A symmetric matrix is stored as blocks of its columns, (blocks, rows, WIDTH)."""
+
     coefficients: Array
-    blocks: Array  # scratch, (workers, 2, rows, WIDTH)
-    scratch: Array
-    sums: Array
+    entries: Array  # of 2 X, from `tabulate`
+    flips: Array
+    even: Array  # a matrix, which ends as the result
+    odd: Array  # another, as scratch
+    scratch: Array  # (workers, LANES, TILE)
+    sums: Array  # (workers, strings, LANES)
     workers: int
 
 
 @partial(kernel, _nrt=False)
-def _multiply(strings: Strings, x: Array, y: Array, scratch: Array, base: int, rows: int) -> None:
-    """y <- H x - y on one tile."""
-    table, flips = scratch.reshape(WAYS, TILE), strings.flips
+def _tabulate(strings: Strings, table: Array, base: int) -> None:
+    """table[group, row] <- H[base + row, base + row ^ flips[group]]."""
+    for group in range(len(strings.flips)):
+        a = b = c = d = zeros(table)
+        for k in range(strings.starts[group], strings.starts[group + 1]):
+            weight = strings.weights[k] * (1 - 2 * parity(base & strings.signs[k]))
+            a = a + load(strings.tile_signs, 4 * k) * weight
+            b = b + load(strings.tile_signs, 4 * k + 1) * weight
+            c = c + load(strings.tile_signs, 4 * k + 2) * weight
+            d = d + load(strings.tile_signs, 4 * k + 3) * weight
+        store(table, 4 * group, a)
+        store(table, 4 * group + 1, b)
+        store(table, 4 * group + 2, c)
+        store(table, 4 * group + 3, d)
+
+
+@partial(kernel, _nrt=False)
+def _multiply(
+    table: Array, flips: Array, x: Array, y: Array, keep: float, base: int, rows: int
+) -> None:
+    """y <- H x + keep y on one tile."""
     for first in range(0, len(flips), WAYS):
-        ways = min(WAYS, len(flips) - first)
-        for way in range(ways):
-            a = b = c = d = zeros(x)
-            for k in range(strings.starts[first + way], strings.starts[first + way + 1]):
-                weight = strings.weights[k] * (1 - 2 * parity(base & strings.signs[k]))
-                a = a + load(strings.tile_signs, 4 * k) * weight
-                b = b + load(strings.tile_signs, 4 * k + 1) * weight
-                c = c + load(strings.tile_signs, 4 * k + 2) * weight
-                d = d + load(strings.tile_signs, 4 * k + 3) * weight
-            store(table, 4 * way, a)
-            store(table, 4 * way + 1, b)
-            store(table, 4 * way + 2, c)
-            store(table, 4 * way + 3, d)
+        last = min(first + WAYS, len(flips))
         for row in range(rows):
             here = 4 * (base + row)
             a, b, c, d = load(y, here), load(y, here + 1), load(y, here + 2), load(y, here + 3)
             if first == 0:
-                a, b, c, d = a * -1.0, b * -1.0, c * -1.0, d * -1.0
-            for way in range(ways):
-                entry = table[np.uintp(way), np.uintp(row)]
-                there = here ^ 4 * flips[np.uintp(first + way)]
+                a, b, c, d = a * keep, b * keep, c * keep, d * keep
+            for group in range(first, last):
+                entry = table[np.uintp(group), np.uintp(row)]
+                there = here ^ 4 * flips[np.uintp(group)]
                 a = a + load(x, there) * entry
                 b = b + load(x, there + 1) * entry
                 c = c + load(x, there + 2) * entry
@@ -86,8 +97,14 @@ def _multiply(strings: Strings, x: Array, y: Array, scratch: Array, base: int, r
 def _read(
     strings: Strings, x: Array, y: Array, scratch: Array, sums: Array, base: int, rows: int
 ) -> None:
-    """Add one tile's share of <x|P|y>. Lane l collects the columns l, l + LANES and so on."""
+    """Add one tile's share of <x|P|y>. Lane l collects the columns l, l + LANES and so on.
+
+    y's columns are multiples of x's, so two tiles that a flip exchanges have equal shares.
+    """
     for group in range(len(strings.flips)):
+        partner = base ^ strings.flips[group] & -TILE
+        if partner < base:
+            continue
         for row in range(rows):
             here = 4 * (base + row)
             there = here ^ 4 * strings.flips[group]
@@ -101,7 +118,7 @@ def _read(
                 a = a + load(scratch, row) * signs[np.uintp(row)]
                 b = b + load(scratch, row + 1) * signs[np.uintp(row + 1)]
             weight = strings.weights[k] * (1 - 2 * parity(base & strings.signs[k]))
-            store(sums, k, load(sums, k) + (a + b) * weight)
+            store(sums, k, load(sums, k) + (a + b) * (weight if partner == base else 2 * weight))
 
 
 @kernel
@@ -111,7 +128,8 @@ def run(job: Job, strings: Strings, rows: int, worker: int) -> None:
         if len(sums):
             _read(strings, job.x, job.y, scratch, sums, tile * rows, rows)
         else:
-            _multiply(strings, job.x, job.y, scratch, tile * rows, rows)
+            _tabulate(strings, scratch, tile * rows)
+            _multiply(scratch, strings.flips, job.x, job.y, -1.0, tile * rows, rows)
 
 
 @partial(kernel, parallel=True)
@@ -121,55 +139,86 @@ def run_on_threads(job: Job, strings: Strings, rows: int) -> None:
 
 
 @kernel
-def trace(job: Series, doubled: Strings, readout: Strings, lifted: int, worker: int) -> None:
-    """Sum <a|P|a> over this worker's columns a of sum_k c_k T_k(X), where `doubled` is 2 X.
+def tabulate(strings: Strings, size: int) -> Array:
+    """All of H's entries, (tiles, groups, TILE)."""
+    entries = np.empty((size // TILE, len(strings.flips), TILE))
+    for tile in range(len(entries)):
+        _tabulate(strings, entries[tile], tile * TILE)
+    return entries
 
-    Clenshaw's recurrence b_k = c_k + 2 X b_k+1 - b_k+2 runs on one block at a time, in cache.
-    The series is b_0 - X b_1, so the last step takes X in place of 2 X.
+
+@partial(kernel, _nrt=False)
+def _clenshaw(job: Series, order: int, worker: int) -> None:
+    """b_k = c_k + 2 X b_k+1 - b_k+2 for k = order. The last step gives twice the series.
+
+    Every b_k is Hermitian, so half of its squares of WIDTH x WIDTH entries are mirror images.
     """
-    scratch, sums, size = job.scratch[worker], job.sums[worker], job.blocks.shape[2]
-    halved = Strings(
-        doubled.flips, doubled.starts, doubled.signs, doubled.weights / 2, doubled.tile_signs
-    )
-    for first in range(worker * WIDTH, size >> lifted, job.workers * WIDTH):
-        job.blocks[worker] = 0
-        current, previous = job.blocks[worker, 0], job.blocks[worker, 1]
-        for order in range(len(job.coefficients) - 1, -1, -1):
-            for base in range(0, size if order < len(job.coefficients) - 1 else 0, TILE):
-                _multiply(
-                    doubled if order else halved, current, previous, scratch, base, numba.intp(TILE)
-                )
-            current, previous = previous, current
-            for column in range(WIDTH):
-                current[first + column << lifted, column] += job.coefficients[order]
-        for base in range(0, size, TILE):
-            _read(readout, current, current, scratch, sums, base, numba.intp(TILE))
+    source, target = (job.even, job.odd) if order & 1 else (job.odd, job.even)
+    n_blocks, factor = len(target), 1.0 if order else 2.0
+    parts = target.shape[1] // (n_blocks * WIDTH)  # 2 if lifted: real and imaginary rows alternate
+    height = parts * WIDTH
+    for block in range(worker, n_blocks, job.workers):
+        x, y = source[block], target[block]
+        reach = n_blocks // 2 + (2 * block < n_blocks)
+        if order == len(job.coefficients) - 1:
+            reach = 0
+            for index in range(x.size // LANES):
+                store(x, index, 0.0)
+                store(y, index, 0.0)
+        for offset in range(reach):
+            other = (block + offset) % n_blocks
+            for base in range(other * height, (other + 1) * height, TILE):
+                _multiply(job.entries[base // TILE], job.flips, x, y, -factor, base, np.intp(TILE))
+            square, image = y[other * height :], target[other, block * height :]
+            for part in range(parts if offset else 0):
+                for j in range(WIDTH):
+                    for i in range(WIDTH):
+                        entry = square[np.uintp(parts * i + part), j]
+                        image[np.uintp(parts * j + part), i] = -entry if part else entry
+        for column in range(WIDTH):
+            y[block * height + parts * column, column] += factor * job.coefficients[order]
+
+
+@partial(kernel, _nrt=False)
+def _read_columns(job: Series, readout: Strings, worker: int) -> None:
+    scratch, sums = job.scratch[worker], job.sums[worker]
+    for block in range(worker, len(job.even), job.workers):
+        for base in range(0, job.even.shape[1], TILE):
+            _read(readout, job.even[block], job.even[block], scratch, sums, base, np.intp(TILE))
+
+
+@kernel
+def series(job: Series, readout: Strings) -> None:
+    """Set job.even to A = 2 sum_k c_k T_k(X), and add <a|P|a> over its columns to job.sums."""
+    for order in range(len(job.coefficients) - 1, -1, -1):
+        for worker in range(job.workers):
+            _clenshaw(job, order, worker)
+    for worker in range(job.workers):
+        _read_columns(job, readout, worker)
 
 
 @partial(kernel, parallel=True)
-def trace_on_threads(job: Series, doubled: Strings, readout: Strings, lifted: int) -> None:
-    for worker in numba.prange(job.workers):
-        trace(job, doubled, readout, lifted, numba.intp(worker))
+def series_on_threads(job: Series, readout: Strings) -> None:
+    for order in range(len(job.coefficients) - 1, -2, -1):
+        for worker in numba.prange(job.workers):
+            if order < 0:
+                _read_columns(job, readout, numba.intp(worker))
+            else:
+                _clenshaw(job, order, numba.intp(worker))
 
 
 @partial(kernel, fastmath=True)
-def tridiagonalise(strings: Strings, start: Array, steps: int) -> tuple[Array, Array]:
+def tridiagonalise(entries: Array, flips: Array, start: Array, steps: int) -> tuple[Array, Array]:
     """The diagonal and off-diagonal of up to `steps` Lanczos steps from one unit vector."""
-    size, flips = len(start), strings.flips
-    entries = np.zeros((len(flips), size))
-    for group in range(len(flips)):
-        for k in range(strings.starts[group], strings.starts[group + 1]):
-            for base in range(0, size, TILE):
-                weight = strings.weights[k] * (1 - 2 * parity(base & strings.signs[k]))
-                for row in range(TILE):
-                    entries[group, np.uintp(base + row)] += weight * strings.tile_signs[k, row]
-    alphas, betas = np.zeros(steps), np.zeros(steps)
+    size, alphas, betas = len(start), np.zeros(steps), np.zeros(steps)
     vector, following = start.copy(), np.zeros(size)
     for step in range(steps):
-        for group in range(len(flips)):
-            flip, line = flips[group], entries[group]
-            for row in range(size):
-                following[row] += line[row] * vector[np.uintp(row ^ flip)]
+        for tile in range(len(entries)):
+            for group in range(len(flips)):
+                first = tile * TILE ^ flips[group]
+                for row in range(TILE):
+                    product = entries[tile, group, row] * vector[np.uintp(first ^ row)]
+                    following[np.uintp(tile * TILE + row)] += product
         alpha = square = 0.0
         for row in range(size):
             alpha += following[row] * vector[row]

@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-from qtorch.boltzmann.solvers.blocks import BlockOperator
+from qtorch.boltzmann.solvers.blocks import WIDTH, BlockOperator
 from qtorch.boltzmann.solvers.dense import divided_differences
 from qtorch.engine import memory
 
 KEPT_BYTES = 4 << 30  # of the basis, and never more than a third of the free memory
+RESERVED_BLOCKS = 14  # the most that are alive at once, and room for a share of the basis
 BLOCKS_PER_PASS = 3
 BREAKDOWN = 1e-12
 
@@ -90,20 +91,29 @@ class Krylov:
     def unit_vectors(self) -> Tensor:
         return self._combine(self._coordinates[..., None])[0]
 
-    def derivative(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def derivative(self, cutoff: float) -> Iterator[tuple[Tensor, Tensor]]:
         """Blocks w and weights l with d log(v^T exp(H) v) = sum of l * w^T dH w, per column.
 
         In the Ritz basis the derivative is the matrix c_ab u_a u_b, where u is v's overlaps and c
-        are divided differences. Its rank is low.
+        are divided differences. Its rank is low: weights below `cutoff` are left out.
         """
         overlaps = self._ritz[:, 0]
         exponents = (self._energies - 2 * self._log_growth[:, None]).clamp_max(600)
         matrix = divided_differences(exponents) * overlaps[:, :, None] * overlaps[:, None]
         weights, vectors = torch.linalg.eigh(matrix)
-        large = (weights.abs() > self.tolerance**0.5).any(0)
+        large = (weights.abs() > cutoff).any(0)
         for chosen in large.nonzero()[:, 0].split(BLOCKS_PER_PASS):
             blocks = self._combine(self._ritz @ vectors[..., chosen])
             yield from zip(blocks, weights[:, chosen].T.to(blocks), strict=True)
+
+
+def require_blocks(hamiltonian: BlockOperator, dtype: torch.dtype, device: torch.device) -> None:
+    memory.require_bytes(
+        RESERVED_BLOCKS * WIDTH * dtype.itemsize << hamiltonian.n_bits,
+        device,
+        f"Lanczos on {hamiltonian.n_bits - hamiltonian.lifted} wires",
+        "use fewer wires, or a real Hamiltonian, which needs half as much as a complex one",
+    )
 
 
 def _reciprocal(norms: Tensor) -> Tensor:

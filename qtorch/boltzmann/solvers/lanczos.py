@@ -8,19 +8,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from qtorch.boltzmann.solvers.blocks import LANES, WIDTH, BlockOperator
 from qtorch.boltzmann.solvers.interface import GibbsEstimate, GibbsSolver
-from qtorch.boltzmann.solvers.krylov import Krylov
+from qtorch.boltzmann.solvers.krylov import Krylov, require_blocks
+from qtorch.boltzmann.solvers.strings import Accuracy, LogWeights
 from qtorch.boltzmann.terms import PauliTerms
 from qtorch.circuits.parts import check_positive
-from qtorch.engine import memory
 from qtorch.engine.hardware.sampling import draw_seed
 from qtorch.engine.precision import full_precision
 
 MAX_WIRES = 26
-RESERVED_BLOCKS = 14  # the most that are alive at once, and room for a share of the basis
 SKETCH_TOLERANCE = 1e-2  # any orthonormal sketch leaves the estimate unbiased
 BASIS_STATE_TOLERANCE = 1e-10  # a rare string has little overlap with the dominant eigenvectors
 
@@ -119,14 +117,15 @@ class LanczosSolver(GibbsSolver):
     def log_prob(self, terms: PauliTerms, theta: Tensor, states: Tensor) -> Tensor:
         """One recurrence per distinct string, in float64. Only log Z is stochastic."""
         distinct, inverse = states.unique(return_inverse=True)
-        weights = _LogWeights.apply(theta, self, terms, distinct)
+        accuracy = Accuracy(BASIS_STATE_TOLERANCE, BASIS_STATE_TOLERANCE**0.5, self.max_steps)
+        weights = LogWeights.apply(theta, terms, distinct, accuracy)
         return weights[inverse] - self.log_partition(terms, theta)
 
     def _thermal_blocks(
         self, hamiltonian: BlockOperator, device: torch.device
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """A applied to the sketch, then to each random block, as (block, log of squared scale)."""
-        _require_blocks(hamiltonian, self.dtype, device)
+        require_blocks(hamiltonian, self.dtype, device)
         generator = torch.Generator(device).manual_seed(self.pinned().seed or 0)
         size = 1 << hamiltonian.n_bits
 
@@ -147,53 +146,3 @@ class LanczosSolver(GibbsSolver):
         for _ in range(self._n_blocks):
             block = random_signs()
             yield evolve(block.addmm_(sketch, sketch.T @ block, alpha=-1))
-
-    def _from_basis_states(
-        self, hamiltonian: BlockOperator, states: Tensor
-    ) -> Iterator[tuple[slice, Krylov]]:
-        _require_blocks(hamiltonian, torch.float64, states.device)
-        for first in range(0, len(states), WIDTH):
-            rows = states[first : first + WIDTH] << int(hamiltonian.lifted)
-            block = rows.new_zeros(1 << hamiltonian.n_bits, WIDTH, dtype=torch.float64)
-            block[rows, torch.arange(len(rows), device=rows.device)] = 1
-            krylov = Krylov(hamiltonian, block, BASIS_STATE_TOLERANCE, self.max_steps)
-            yield slice(first, first + WIDTH), krylov
-            krylov.release()
-
-
-def _require_blocks(hamiltonian: BlockOperator, dtype: torch.dtype, device: torch.device) -> None:
-    memory.require_bytes(
-        RESERVED_BLOCKS * WIDTH * dtype.itemsize << hamiltonian.n_bits,
-        device,
-        f"Lanczos on {hamiltonian.n_bits - hamiltonian.lifted} wires",
-        "use fewer wires, or a real Hamiltonian, which needs half as much as a complex one",
-    )
-
-
-class _LogWeights(torch.autograd.Function):
-    """log <s|exp(H)|s>. Backward runs the recurrences again, so nothing large is saved."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, theta: Tensor, solver: LanczosSolver, terms: PauliTerms, states: Tensor
-    ) -> Tensor:
-        ctx.solver, ctx.terms = solver, terms
-        ctx.save_for_backward(theta, states)
-        logs = theta.new_empty(len(states) + WIDTH)
-        hamiltonian = BlockOperator.hamiltonian(terms, theta)
-        for part, krylov in solver._from_basis_states(hamiltonian, states):
-            logs[part] = 2 * krylov.log_norms
-        return logs[: len(states)].clone()
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None, None, None]:
-        (theta, states), terms = ctx.saved_tensors, ctx.terms
-        hamiltonian = BlockOperator.hamiltonian(terms, theta)
-        readout = BlockOperator.readout(terms, hamiltonian.lifted)
-        cotangent = torch.cat([cotangent, cotangent.new_zeros(WIDTH)])
-        gradient = theta.new_zeros(len(terms.strings))
-        for part, krylov in ctx.solver._from_basis_states(hamiltonian, states):
-            for block, weights in krylov.derivative():
-                gradient += readout.read(block, block * (weights * cotangent[part]))[1:].sum(1)
-        return terms.gather(gradient), None, None, None
