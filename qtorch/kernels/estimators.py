@@ -1,10 +1,13 @@
 """scikit-learn estimators. Scalers, components and the bandwidth are frozen by `fit`.
 
 They simulate exactly, in float64 and in eval mode, so no row influences another's prediction.
+Matrix algebra is torch's, as NumPy's BLAS leaves threads spinning on the cores that circuits need.
 """
 
 import copy
 from collections.abc import Callable
+from functools import lru_cache
+from math import sqrt
 from typing import Any, Self
 
 import numpy as np
@@ -17,22 +20,49 @@ from sklearn.base import (
     RegressorMixin,
     TransformerMixin,
 )
-from sklearn.kernel_ridge import KernelRidge
 from sklearn.svm import SVC
-from sklearn.utils import check_random_state, gen_batches
+from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
 from qtorch.circuits import parts
 from qtorch.kernels.embeddings import SCALE, named_embedding
-from qtorch.kernels.features import Pairs, ProjectedFeatures
-from qtorch.kernels.gaussian import Matrix
+from qtorch.kernels.features import Pairs
+from qtorch.kernels.gaussian import Matrix, unit_gamma
 from qtorch.kernels.inputs import Reduction
-from qtorch.kernels.modules import FidelityKernel, ProjectedKernel, QuantumKernel, require_gram
+from qtorch.kernels.modules import (
+    FidelityKernel,
+    ProjectedKernel,
+    QuantumKernel,
+    require_gram,
+    require_positive,
+)
 
 DEFAULT_WIDTH = 12
-BLOCK_ENTRIES = 1 << 24  # of kernel values, or of states, held at once while predicting
+N_PROBES = 8
+GRAM_ENTRIES, STATE_ENTRIES = 1 << 20, 1 << 24  # held at once while predicting
+
+
+def _frozen_kernel(
+    kind: str, circuit: nn.Module, n_wires: int | None, pairs: Pairs, device: str
+) -> QuantumKernel:
+    kernel = (
+        FidelityKernel(circuit, n_wires)
+        if kind == "fidelity"
+        else ProjectedKernel(circuit, n_wires, pairs=pairs)
+    )
+    return kernel.to(device, torch.float64).eval().requires_grad_(False)
+
+
+def _hashable(pair: Any) -> Any:
+    return tuple(pair) if np.iterable(pair) else pair
+
+
+@lru_cache(maxsize=32)
+def _named_kernel(kind: str, name: str, width: int, *options: Any) -> QuantumKernel:
+    """Shared by all fits of a search, since tracing a circuit can cost more than running it."""
+    return _frozen_kernel(kind, named_embedding(name, width, scale=1.0), *options)
 
 
 class _Embedded(BaseEstimator):
@@ -62,20 +92,35 @@ class _Embedded(BaseEstimator):
         self.embedding, self.width, self.n_wires = embedding, width, n_wires
         self.scale, self.pairs, self.device = scale, pairs, device
 
-    def _fit_circuit(self, x: Matrix) -> nn.Module:
+    def _fit_embedding(self, x: Matrix, kind: str) -> None:
+        circuit = self.embedding if isinstance(self.embedding, nn.Module) else None
         usual: Any = min(x.shape[1], DEFAULT_WIDTH)
-        if isinstance(self.embedding, nn.Module):
-            usual = getattr(self.embedding, "n_features", x.shape[1])
-        self.reduction_ = Reduction(usual if self.width is None else self.width).fit(x)
-        if isinstance(self.embedding, nn.Module):
-            return copy.deepcopy(self.embedding)
-        return named_embedding(self.embedding, self.reduction_.width, scale=1.0)
+        if circuit is not None:
+            usual = getattr(circuit, "n_features", x.shape[1])
+        width = usual if self.width is None else self.width
+        self.reduction_ = Reduction(width).fit(x)
+        pairs = self.pairs if isinstance(self.pairs, str) else tuple(map(_hashable, self.pairs))
+        options = self.n_wires, pairs, self.device
+        if circuit is None:
+            self._kernel = _named_kernel(kind, self.embedding, width, *options)
+            return
+        self._kernel = _frozen_kernel(kind, copy.deepcopy(circuit), *options)
+        if self.width is None and not hasattr(circuit, "n_features"):
+            self._require_last_column(width)
 
-    def _frozen(self, module: Any) -> Any:
-        return module.to(self.device, torch.float64).eval().requires_grad_(False)
+    def _require_last_column(self, width: int) -> None:
+        """A circuit that does not say how wide x is could silently drop columns."""
+        probes = np.random.default_rng(0).normal(size=(2, N_PROBES, width))
+        probes[1, :, :-1] = probes[0, :, :-1]
+        before, after = self._kernel.transform(probes.reshape(-1, width), progress=False).chunk(2)
+        if before.allclose(after, rtol=0, atol=1e-12):
+            raise ValueError(
+                f"{type(self.embedding).__name__} ignores the last of the table's {width} columns; "
+                "pass width=, the number that it reads, and PCA will reduce the table to it"
+            )
 
-    def _angles(self, x: Matrix) -> Matrix:
-        return self.scale * self.reduction_.transform(x)
+    def _embed(self, x: Matrix) -> Tensor:
+        return self._kernel.transform(self.scale * self.reduction_.transform(x), progress=False)
 
     def _checked(self, x: ArrayLike) -> Matrix:
         check_is_fitted(self)
@@ -86,14 +131,12 @@ class ProjectedTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _E
     """Replace each row by its `ProjectedFeatures`."""
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        circuit = self._fit_circuit(validate_data(self, X, dtype=np.float64))
-        self.features_ = self._frozen(ProjectedFeatures(circuit, self.n_wires, pairs=self.pairs))
-        self._n_features_out = self.features_.out_features
+        self._fit_embedding(validate_data(self, X, dtype=np.float64), "projected")
+        self._n_features_out = self._kernel.features.out_features  # type: ignore[union-attr]
         return self
 
     def transform(self, X: ArrayLike) -> Matrix:
-        angles = self._angles(self._checked(X))
-        return self.features_.transform(angles, progress=False).numpy(force=True)
+        return self._embed(self._checked(X)).numpy(force=True)
 
 
 class _Kernelised(_Embedded):
@@ -102,29 +145,27 @@ class _Kernelised(_Embedded):
     kernel: str
     gamma: float
 
-    def _fit_kernel(self, x: Matrix, rows: Any = slice(None)) -> Matrix:
+    def _fit_kernel(self, x: Matrix, rows: Any = slice(None)) -> Tensor:
         """Keep the given rows as the points to compare with, and return their Gram matrix."""
         parts.check_choice("kernel", self.kernel, ("projected", "fidelity"))
-        circuit, kept = self._fit_circuit(x), x[rows]
+        require_positive(gamma=self.gamma)
+        kept = x[rows]
         require_gram(len(kept), len(kept), torch.float64, torch.device(self.device))
-        self.kernel_: QuantumKernel = self._frozen(
-            FidelityKernel(circuit, self.n_wires)
-            if self.kernel == "fidelity"
-            else ProjectedKernel(circuit, self.n_wires, pairs=self.pairs)
-        )
-        self.points_ = self._embed(kept)
-        if isinstance(self.kernel_, ProjectedKernel):
-            self.kernel_.calibrate(self.points_, self.reduction_.width, self.gamma)
-        return self.kernel_.gram(self.points_).numpy(force=True)
+        self._fit_embedding(x, self.kernel)
+        points, self._stretch = self._embed(kept), 1.0
+        if self.kernel == "projected":  # the module's own bandwidth stays 1
+            self._stretch = sqrt(self.gamma * unit_gamma(points, self.reduction_.width))
+        self._points = points.mul_(self._stretch)
+        return self._kernel.gram(self._points)
 
-    def _embed(self, x: Matrix) -> Tensor:
-        return self.kernel_.transform(self._angles(x), progress=False)
-
-    def _map(self, function: Callable[[Matrix], NDArray[Any]], x: Matrix) -> NDArray[Any]:
+    def _map(self, function: Callable[[Tensor], Any], x: Matrix) -> NDArray[Any]:
         """`function` of each row's kernel values against the kept points."""
-        blocks = gen_batches(len(x), max(1, BLOCK_ENTRIES // max(self.points_.shape)))
-        grams = (self.kernel_.gram(self._embed(x[rows]), self.points_) for rows in blocks)
-        return np.concatenate([function(gram.numpy(force=True)) for gram in grams])
+        n_points, size = self._points.shape
+        step, results = max(1, min(GRAM_ENTRIES // n_points, STATE_ENTRIES // size)), []
+        for start in range(0, len(x), step):
+            points = self._embed(x[start : start + step]).mul_(self._stretch)
+            results.append(function(self._kernel.gram(points, self._points)))
+        return np.concatenate(results)
 
 
 class QuantumNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Kernelised):
@@ -157,14 +198,15 @@ class QuantumNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Kernel
         parts.check_positive(n_components=self.n_components)
         x = validate_data(self, X, dtype=np.float64)
         rows = check_random_state(self.random_state).permutation(len(x))[: self.n_components]
-        values, vectors = np.linalg.eigh(self._fit_kernel(x, rows))
+        values, vectors = torch.linalg.eigh(self._fit_kernel(x, rows))
         kept = values > 1e-10 * values[-1]
-        self.normalization_ = (vectors[:, kept] / np.sqrt(values[kept])) @ vectors[:, kept].T
+        self._whitening = (vectors[:, kept] / values[kept].sqrt()) @ vectors[:, kept].T
         self._n_features_out = len(rows)
         return self
 
     def transform(self, X: ArrayLike) -> Matrix:
-        return self._map(lambda gram: gram @ self.normalization_, self._checked(X))
+        x = self._checked(X)
+        return self._map(lambda gram: (gram @ self._whitening).numpy(force=True), x)
 
 
 class QuantumKernelClassifier(ClassifierMixin, _Kernelised):
@@ -193,17 +235,18 @@ class QuantumKernelClassifier(ClassifierMixin, _Kernelised):
         check_classification_targets(labels)
         if len(classes := np.unique(labels)) < 2:
             raise ValueError(f"y has one class, {classes[0]}; a classifier needs at least two")
-        self.machine_ = SVC(kernel="precomputed", C=self.C).fit(self._fit_kernel(x), labels)
+        gram = self._fit_kernel(x).numpy(force=True)
+        self.machine_ = SVC(kernel="precomputed", C=self.C).fit(gram, labels)
         self.classes_ = classes
         return self
 
     def decision_function(self, X: ArrayLike) -> Matrix:
         x = self._checked(X)
-        return self._map(self.machine_.decision_function, x)
+        return self._map(lambda gram: self.machine_.decision_function(gram.numpy(force=True)), x)
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         x = self._checked(X)
-        return self._map(self.machine_.predict, x)
+        return self._map(lambda gram: self.machine_.predict(gram.numpy(force=True)), x)
 
 
 class QuantumKernelRegressor(RegressorMixin, _Kernelised):
@@ -229,11 +272,12 @@ class QuantumKernelRegressor(RegressorMixin, _Kernelised):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         x, targets = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
-        self.intercept_ = targets.mean(dtype=np.float64)
-        self.ridge_ = KernelRidge(alpha=self.alpha, kernel="precomputed")
-        self.ridge_.fit(self._fit_kernel(x), targets - self.intercept_)
+        require_positive(alpha=self.alpha)
+        gram, self.intercept_ = self._fit_kernel(x), targets.mean(dtype=np.float64)
+        gram.diagonal().add_(self.alpha)
+        self._duals = torch.linalg.solve(gram, gram.new_tensor(targets - self.intercept_))
         return self
 
     def predict(self, X: ArrayLike) -> Matrix:
         x = self._checked(X)
-        return self._map(self.ridge_.predict, x) + self.intercept_
+        return self._map(lambda gram: (gram @ self._duals).numpy(force=True), x) + self.intercept_

@@ -3,6 +3,7 @@
 from typing import Self
 
 import numpy as np
+import torch
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
@@ -27,10 +28,11 @@ class Reduction:
                 f"the data have {x.shape[1]} feature(s), fewer columns than the {self.width} that "
                 f"the qubits encode; use a width of at most {x.shape[1]}"
             )
-        self.scaler = StandardScaler().fit(x)
+        scaler = StandardScaler().fit(x)
+        self.mean, self.deviation = scaler.mean_, scaler.scale_
         if x.shape[1] > self.width:
             self.projection = np.zeros((x.shape[1], self.width))
-            if (scaled := self.scaler.transform(x)).any():
+            if (scaled := scaler.transform(x)).any():
                 pca = PCA(min(self.width, len(x)), random_state=0).fit(scaled)
                 varies = np.flatnonzero(pca.explained_variance_ > FLAT * x.shape[1])
                 deviations = np.sqrt(pca.explained_variance_[varies])
@@ -38,5 +40,8 @@ class Reduction:
         return self
 
     def transform(self, x: Matrix) -> Matrix:
-        scaled = self.scaler.transform(x)
-        return scaled @ self.projection if x.shape[1] > self.width else scaled
+        scaled = (x - self.mean) / self.deviation
+        if x.shape[1] == self.width:
+            return scaled
+        # NumPy's BLAS would leave threads spinning on the cores that the circuit needs next.
+        return (torch.from_numpy(scaled) @ torch.tensor(self.projection)).numpy()

@@ -61,7 +61,8 @@ class ProjectedKernel(QuantumKernel):
     ) -> None:
         super().__init__()
         self.features = ProjectedFeatures(circuit, n_wires, **options)
-        self.log_gamma = nn.Parameter(torch.tensor(_log_gamma(gamma)))
+        require_positive(gamma=gamma)
+        self.log_gamma = nn.Parameter(torch.tensor(log(gamma)))
 
     def embed(self, x: Tensor) -> Tensor:
         return self.features(x)
@@ -71,8 +72,9 @@ class ProjectedKernel(QuantumKernel):
 
     def calibrate(self, features: Tensor, n_inputs: int, gamma: float = 1.0) -> Self:
         """Set the bandwidth to gamma / (n_inputs Var(features)), from the training features."""
+        require_positive(gamma=gamma)
         with torch.no_grad():
-            self.log_gamma.fill_(_log_gamma(gamma) + log(unit_gamma(features, n_inputs)))
+            self.log_gamma.fill_(log(gamma * unit_gamma(features, n_inputs)))
         return self
 
     def _compare(self, a: Tensor, b: Tensor) -> Tensor:
@@ -106,7 +108,13 @@ class FidelityKernel(QuantumKernel):
 
     def _compare(self, a: Tensor, b: Tensor) -> Tensor:
         overlaps = a @ b.mH
-        return overlaps.real.square() + overlaps.imag.square()
+        return overlaps.real.square().addcmul_(overlaps.imag, overlaps.imag)
+
+
+def require_positive(**numbers: float) -> None:
+    for name, number in numbers.items():
+        if not 0 < number < inf:
+            raise ValueError(f"{name} must be a positive number, got {number!r}")
 
 
 def require_gram(rows: int, columns: int, dtype: torch.dtype, device: torch.device) -> None:
@@ -116,9 +124,3 @@ def require_gram(rows: int, columns: int, dtype: torch.dtype, device: torch.devi
         f"a {rows} x {columns} Gram matrix",
         "use QuantumNystroem with a linear model",
     )
-
-
-def _log_gamma(gamma: float) -> float:
-    if not 0 < gamma < inf:
-        raise ValueError(f"gamma must be a positive number, got {gamma!r}")
-    return log(gamma)

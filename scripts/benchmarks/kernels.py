@@ -6,6 +6,11 @@ qtorch always runs all 800 points. A peer that would need more than about a seco
 few, and **its time is scaled up to 800** in proportion. sQUlearn uses its Qulacs executor, which
 like PennyLane's `lightning.qubit` takes one point at a time; `default.qubit` takes a batch.
 sQUlearn's default executor is slower still, and the widest E3 case would take it hours.
+
+The scikit-learn cases fit a new classifier to 200 rows and predict 100 more, as a search does, and
+nothing is scaled up: `QuantumKernelClassifier` in float64, sQUlearn's `QSVC`, and PennyLane's
+features in a pipeline with `SVC`. sQUlearn skips E3, which would take it minutes. Fits share the
+trace of an embedding given by name, while one given as a module is copied and traced by each.
 """
 
 import time
@@ -19,8 +24,16 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.svm import SVC
 
-from qtorch.kernels import ProjectedKernel, QuantumNystroem
+from qtorch.kernels import (
+    ProjectedKernel,
+    ProjectedTransformer,
+    QuantumKernelClassifier,
+    QuantumNystroem,
+)
 from qtorch.kernels.embeddings import named_embedding
 from scripts.benchmarks.harness import Case, Step
 
@@ -36,6 +49,7 @@ SIZES = {
     ("E3", 16): (0, 4, 2),
 }
 WIDE_POINTS = 64
+N_FITTED, N_PREDICTED = 200, 100
 
 
 def _points(count: int, n: int) -> np.ndarray:
@@ -66,10 +80,10 @@ def qtorch(name: str, n: int, device: str, count: int = N_POINTS) -> Step:
     return lambda: [kernel.gram(kernel.transform(x, progress=False))[:N_COMPARED, :N_COMPARED]]
 
 
-def pennylane(simulator: str, name: str, n: int, count: int) -> Step:
+def _pennylane_features(simulator: str, name: str, n: int) -> Callable[[np.ndarray], np.ndarray]:
     import pennylane as qml
 
-    circuit, x = named_embedding(name, n), _points(count, n)
+    circuit = named_embedding(name, n)
     gates = {"h": qml.Hadamard, "rx": qml.RX, "ry": qml.RY, "rz": qml.RZ}
     gates |= {"rxx": qml.IsingXX, "ryy": qml.IsingYY, "rzz": qml.IsingZZ}
 
@@ -79,16 +93,21 @@ def pennylane(simulator: str, name: str, n: int, count: int) -> Step:
             gates[gate](*angles, wires=wires)
         return [qml.expval(p(w)) for w in range(circuit.n_wires) for p in (qml.X, qml.Y, qml.Z)]
 
-    return lambda: [rbf_kernel(np.transpose(features(x)), gamma=GAMMA)[:N_COMPARED, :N_COMPARED]]
+    return lambda rows: np.transpose(features(rows))
 
 
-def squlearn(name: str, n: int, count: int) -> Step:
+def pennylane(simulator: str, name: str, n: int, count: int) -> Step:
+    features, x = _pennylane_features(simulator, name, n), _points(count, n)
+    return lambda: [rbf_kernel(features(x), gamma=GAMMA)[:N_COMPARED, :N_COMPARED]]
+
+
+def _squlearn_kernel(name: str, n: int, gamma: float, caching: bool) -> Any:
     from qc_executor import QuantumCircuit
     from squlearn import Executor
     from squlearn.encoding_circuit.encoding_circuit_base import EncodingCircuitBase
     from squlearn.kernel import ProjectedQuantumKernel
 
-    circuit, x = named_embedding(name, n), _points(count, n)
+    circuit = named_embedding(name, n)
 
     class Encoding(EncodingCircuitBase):
         num_encoding_slots = n
@@ -99,10 +118,31 @@ def squlearn(name: str, n: int, count: int) -> Step:
                 getattr(built, gate)(*wires, *angles)
             return built
 
-    kernel = ProjectedQuantumKernel(
-        Encoding(circuit.n_wires), Executor("qulacs", caching=False), gamma=GAMMA, caching=False
-    )
+    executor = Executor("qulacs", caching=False)
+    return ProjectedQuantumKernel(Encoding(circuit.n_wires), executor, gamma=gamma, caching=caching)
+
+
+def squlearn(name: str, n: int, count: int) -> Step:
+    kernel, x = _squlearn_kernel(name, n, GAMMA, caching=False), _points(count, n)
     return lambda: [kernel.evaluate(x)[:N_COMPARED, :N_COMPARED]]
+
+
+def classifier(contender: str, name: str, n: int, as_module: bool, device: str) -> Step:
+    x, new = np.split(_points(N_FITTED + N_PREDICTED, n), [N_FITTED])
+    gamma = 1 / (n * ProjectedTransformer(name).fit_transform(x).var())  # as qtorch sets it
+
+    def make() -> Any:
+        if contender == "qtorch":
+            embedding = named_embedding(name, n, scale=1.0) if as_module else name
+            return QuantumKernelClassifier(embedding, device=device)
+        if contender == "sQUlearn":
+            from squlearn.kernel import QSVC
+
+            return make_pipeline(StandardScaler(), QSVC(_squlearn_kernel(name, n, gamma, True)))
+        features = FunctionTransformer(_pennylane_features(contender, name, n))
+        return make_pipeline(StandardScaler(), features, SVC(gamma=gamma))
+
+    return lambda: [make().fit(x, x[:, 0] * x[:, 1] > 0).decision_function(new)]
 
 
 def cases(device: str) -> list[Case]:
@@ -115,6 +155,13 @@ def cases(device: str) -> list[Case]:
         contenders |= {peer: partial(peers[peer], name, n, count) for peer, count in rows.items()}
         factors = {peer: N_POINTS / count for peer, count in rows.items()}
         found.append(Case(f"{name}, n = {n}", contenders, factors=factors))
+    for name, as_module, skipped in [("E2", False, 0), ("E3", False, 1), ("E3", True, 1)]:
+        contenders = {
+            contender: partial(classifier, contender, name, 8, as_module, device)
+            for contender in ["qtorch", *list(peers)[skipped:]]
+        }
+        given = "as a module" if as_module else "by name"
+        found.append(Case(f"scikit-learn, {name} {given}, n = 8", contenders, tolerance=1e-2))
     return found
 
 

@@ -71,11 +71,11 @@ def test_regressor_is_kernel_ridge_with_the_training_bandwidth():
 def test_a_prediction_ignores_its_batch(kernel, monkeypatch):
     model = QuantumKernelClassifier(kernel=kernel, width=2).fit(X, Y)
     together = model.decision_function(np.vstack([X[:3], 100 * X]))[:3]
-    monkeypatch.setattr(estimators, "BLOCK_ENTRIES", 1)
+    monkeypatch.setattr(estimators, "GRAM_ENTRIES", 1)
     np.testing.assert_allclose(model.decision_function(X[:3]), together, atol=1e-10)
 
 
-def test_a_circuit_is_copied_and_run_in_eval_mode():
+def test_a_circuit_is_copied():
     circuit = TorchQuantumReuploading(1)
     fitted = ProjectedTransformer(circuit).fit(X)
     before = fitted.transform(X)
@@ -83,7 +83,30 @@ def test_a_circuit_is_copied_and_run_in_eval_mode():
         assert (weight.dtype, weight.requires_grad) == (torch.float32, True)
         weight.data += 1
     np.testing.assert_array_equal(fitted.transform(X), before)
-    assert not fitted.features_.layer.circuit.training
+
+
+class FirstTwoColumns(torch.nn.Module):
+    n_wires = 2
+
+    def forward(self, qdev, x):
+        for wire in range(2):
+            qdev.rx(wire, 2 * torch.nn.functional.dropout(x[:, wire], training=self.training))
+
+
+def test_a_circuit_runs_in_eval_mode_and_drops_no_column_silently():
+    found = ProjectedTransformer(FirstTwoColumns()).fit_transform(X[:, :2])
+    np.testing.assert_allclose(found, e1_features(scale(X[:, :2])), atol=1e-12)
+    with pytest.raises(ValueError, match="ignores the last of the table's 3 columns"):
+        ProjectedTransformer(FirstTwoColumns()).fit(X)
+    reduced, named = (ProjectedTransformer(e, width=2) for e in (FirstTwoColumns(), "E1"))
+    np.testing.assert_allclose(reduced.fit_transform(X), named.fit_transform(X), atol=1e-12)
+
+
+def test_a_later_fit_leaves_an_earlier_one_alone():
+    first = QuantumKernelRegressor("E2", pairs=[[0, 1]]).fit(X, Y)
+    before = first.predict(X)
+    QuantumKernelRegressor("E2", pairs=[[0, 1]], gamma=9, scale=1).fit(X[:9], Y[:9])
+    np.testing.assert_array_equal(first.predict(X), before)
 
 
 def test_nystroem_reproduces_the_kernel_from_few_of_60000_rows():
@@ -117,6 +140,7 @@ def test_reduction_whitens_what_varies_and_rotates_only_when_it_must():
         ({"width": 4}, X, Y, "3 feature.*fewer columns than the 4"),
         ({"embedding": "E4"}, X, Y, "one of E1, E2, E3"),
         ({"kernel": "rbf"}, X, Y, "one of projected, fidelity"),
+        ({"pairs": [0, 1]}, X, Y, "pairs must be"),
         ({"gamma": 0}, X, Y, "gamma must be"),
     ],
 )
