@@ -5,5 +5,4 @@ scales: [0.1, 0.3]
 folds: 4
 max_rows: 1000 # for training, and again for testing
 grid: ${budget.name}
-device: cpu
 seed: ${seed}

@@ -4,5 +4,4 @@ embeddings: [E1, E2, E3]
 scale: 0.3
 folds: 4
 grid: ${budget.name}
-device: cpu
 seed: ${seed}

@@ -8,4 +8,3 @@ tolerance: null
 max_steps: 1000
 likelihood_steps: 0
 solver: auto
-device: cpu

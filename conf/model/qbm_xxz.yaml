@@ -11,4 +11,3 @@ shots: 4000 # per term and step, in the model and in the target
 step_size: null # the theorem's
 max_steps: 50000
 solver: auto
-device: cpu

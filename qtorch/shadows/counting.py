@@ -62,9 +62,9 @@ def _count(
                 for wire in range(n_wires):
                     y = z = odd = 0
                     for place in range(min(64, stop - first)):
-                        basis = np.int64(bases[np.uintp(first + place), wire])
+                        basis: Any = np.int64(bases[np.uintp(first + place), wire])
                         y, z = y | (basis & 1) << place, z | (basis >> 1) << place
-                        odd |= np.int64(bits[np.uintp(first + place), wire]) << place
+                        odd |= bits[np.uintp(first + place), wire] * (1 << place)
                     filled[word] = -1 if stop - first >= 64 else (1 << stop - first) - 1
                     for basis, marks in enumerate((filled[word] & ~(y | z), y, z)):
                         chosen[word, 3 * wire + basis], flipped[word, 3 * wire + basis] = marks, odd

@@ -82,7 +82,8 @@ def _steps(circuit: nn.Module, n_wires: int, n_features: int) -> Array:
     """(steps, features). Angles are probed, so any Python that is affine in x qualifies."""
     rng = np.random.default_rng(0)
     checks = np.concatenate([size * rng.standard_normal((8, n_features)) for size in PROBE_SIZES])
-    probes = np.concatenate([np.zeros((1, n_features)), np.eye(n_features), checks])
+    # Around x = 1, since some encodings refuse a row of zeros.
+    probes = np.concatenate([1 + np.eye(1 + n_features, n_features, -1), checks])
     # A second batch exposes what depends on the batch as a whole, or on one row of it.
     batches = probes, -2 * probes - 1
     precise = copy.deepcopy(circuit).to("cpu").double()  # or a large offset would swamp a slope
@@ -114,9 +115,10 @@ def _same(first: list[Tensor], second: list[Tensor]) -> bool:
 
 
 def _slopes(entry: Entry, at_units: Array, x: Array, found: Array) -> Array:
-    """(angles, features), from the angles at 0 and at each unit vector. `found` are those at x."""
+    """(angles, features), from the angles at 1 and a unit beside it. `found` are those at x."""
     with np.errstate(invalid="ignore"):
-        offsets, slopes = at_units[0], at_units[1:] - at_units[0]
+        slopes = at_units[1:] - at_units[0]
+        offsets = at_units[0] - slopes.sum(0)
         slack = TOLERANCE * (np.abs(x) @ np.abs(slopes) + np.abs(offsets) + 1)
         affine = np.abs(x @ slopes + offsets - found) <= slack
     if not affine.all():

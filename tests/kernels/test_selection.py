@@ -6,7 +6,7 @@ from sklearn.model_selection import GridSearchCV
 
 from qtorch.baselines.selection import RIDGES, Selection, Tuned
 from qtorch.baselines.suite import GRIDS, tune_suite
-from qtorch.tasks.kernels.contest import Gap, classical_kernels
+from qtorch.tasks.kernels.contest import classical_kernels, gain
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(90, 3))
@@ -56,10 +56,10 @@ def test_every_family_of_the_suite_learns(y):
     assert max(model.test_error for model in tuned) < 0.75 * selection.constant().test_error
 
 
-def test_gap_is_a_paired_t_interval():
+def test_gain_is_a_paired_t_interval():
     ours, rival = (Tuned("", {}, 0, errors) for errors in RNG.random((2, 20)))
     low, high = stats.ttest_rel(rival.test_errors, ours.test_errors).confidence_interval()
-    assert Gap.of(ours, rival) == pytest.approx(((low + high) / 2, (high - low) / 2))
+    assert gain(ours, rival) == pytest.approx(((low + high) / 2, (high - low) / 2))
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,6 @@ class SpikeStudy(Study):
         max_steps: int = 1000,
         likelihood_steps: int = 0,
         solver: str = "auto",
-        device: str = "cpu",
     ) -> None:
         super().__init__()
         if classical is not None:
@@ -49,11 +48,10 @@ class SpikeStudy(Study):
             count = (n_wires, pairs, triples, matched)[RIVALS.index(classical)]
             terms, solver = presets.classical(n_wires, min(count, 2**n_wires - 1)), "exact"
         self.machine = QuantumBoltzmannMachine(terms, n_wires, solver, real=True).double()
-        self.l2, self.method, self.tolerance, self.device = l2, method, tolerance, device
+        self.l2, self.method, self.tolerance = l2, method, tolerance
         self.max_steps, self.likelihood_steps = max_steps, likelihood_steps
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
-        self.machine.to(self.device)
         train, val = data.splits["train"][0], data.splits["val"][0]
         findings = self._fit(train, quick)
         findings.metrics["val/nll"] = float(self._nll(val).mean())

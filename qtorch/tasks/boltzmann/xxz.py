@@ -38,17 +38,16 @@ class XXZStudy(Study):
         step_size: float | None = None,
         max_steps: int = 50_000,
         solver: str = "auto",
-        device: str = "cpu",
     ) -> None:
         super().__init__()
         self.machine = QuantumBoltzmannMachine(terms, n_wires, solver, real=real).double()
         self.hamiltonian, self.pretraining = presets.xxz(n_wires, j, delta, h), pretraining
         self.epsilon, self.shots = epsilon, shots
-        self.step_size, self.max_steps, self.device = step_size, max_steps, device
+        self.step_size, self.max_steps = step_size, max_steps
 
     @torch.no_grad()
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
-        machine = self.machine.to(self.device)
+        machine = self.machine
         target = GibbsState(self.hamiltonian, -1, machine.solver, self.device)
         prepared = machine.pretrain(target, self.pretraining) if self.pretraining else None
         with warnings.catch_warnings(action="ignore", category=NotConvergedWarning):

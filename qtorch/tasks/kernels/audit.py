@@ -7,8 +7,9 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from qtorch.baselines.selection import RIDGES, Array, Selection, Tuned
+from qtorch.circuits.parts import check_choice
 from qtorch.kernels import diagnostics
-from qtorch.kernels.embeddings import named_embedding
+from qtorch.kernels.embeddings import EMBEDDINGS, named_embedding
 from qtorch.kernels.gaussian import gaussian_grams
 from qtorch.kernels.geometry import ClassicalKernels
 from qtorch.kernels.inputs import Reduction
@@ -40,12 +41,11 @@ class Audit(Study):
         folds: int = 4,
         max_rows: int = 1000,
         grid: str = "default",
-        device: str = "cpu",
         seed: int = 0,
     ) -> None:
         super().__init__()
         for name in embeddings:
-            named_embedding(name, 1)
+            check_choice("embedding", name, EMBEDDINGS)
         if not set(embeddings) - {"E1"} or not scales or (widths is not None and not widths):
             raise ValueError(
                 "the audit needs a width, a scale and one of the embeddings E2 and E3; "
@@ -53,7 +53,7 @@ class Audit(Study):
             )
         self.embeddings, self.widths, self.scales = embeddings, widths, scales
         self.folds, self.max_rows, self.grid = folds, max_rows, grid
-        self.device, self.seed = device, seed
+        self.seed = seed
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
         max_rows = min(self.max_rows, QUICK_ROWS) if quick else self.max_rows

@@ -1,11 +1,10 @@
 """What the kernel studies share: tuned contenders, and the paired gap between two of them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-from scipy import stats
 from torch import Tensor, nn
 
 from qtorch.baselines.selection import Array, Selection, Settings, Tuned
@@ -13,26 +12,14 @@ from qtorch.baselines.suite import tune_suite
 from qtorch.kernels.features import ProjectedFeatures
 from qtorch.kernels.gaussian import gaussian_grams
 from qtorch.kernels.modules import FidelityKernel
+from qtorch.tasks.statistics import Estimate, estimate
 
 GAMMAS = (0.025, 0.1, 0.25, 0.5, 1, 2, 5, 20)  # for classical and projected kernels alike
 
 
-class Gap(NamedTuple):
-    """How much lower one model's test error is than another's, with its 95% margin."""
-
-    mean: float
-    margin: float
-
-    @classmethod
-    def of(cls, ours: Tuned, rival: Tuned) -> "Gap":
-        differences = rival.test_errors - ours.test_errors
-        if len(differences) < 2:
-            return cls(float(differences.mean()), np.inf)
-        margin = stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
-        return cls(float(differences.mean()), float(margin))
-
-    def __str__(self) -> str:
-        return f"{self.mean:+.3g} ± {self.margin:.2g}"
+def gain(ours: Tuned, rival: Tuned) -> Estimate:
+    """How much lower our test error is than the rival's, paired by rows."""
+    return estimate(rival.test_errors - ours.test_errors)
 
 
 def labelled_rows(
@@ -71,17 +58,13 @@ def classical_models(selection: Selection, x: Array, grid: str) -> list[Tuned]:
     return classical_kernels(selection, x) + tune_suite(selection, x, grid)
 
 
-def projected_features(circuit: nn.Module, x: Array, device: str = "cpu") -> Tensor:
+def projected_features(circuit: nn.Module, x: Array, device: torch.device) -> Tensor:
     return ProjectedFeatures(circuit).to(device).transform(x.astype(np.float32)).cpu()
 
 
-def fidelity_gram(circuit: nn.Module, x: Array, device: str = "cpu") -> Array:
+def fidelity_gram(circuit: nn.Module, x: Array, device: torch.device) -> Array:
     kernel = FidelityKernel(circuit).to(device)
     return kernel.gram(kernel.transform(x.astype(np.float32))).double().numpy(force=True)
-
-
-def error_name(selection: Selection) -> str:
-    return "error" if selection.classifies else "mae"
 
 
 def score_rows(tuned: Sequence[Tuned], rival: Tuned) -> list[dict[str, Any]]:
@@ -90,7 +73,7 @@ def score_rows(tuned: Sequence[Tuned], rival: Tuned) -> list[dict[str, Any]]:
     for model in tuned:
         rows.append({"model": model.name, "cross-validated error": model.validation_error})
         if len(model.test_errors):
-            gain = "" if model is rival else str(Gap.of(model, rival))
-            rows[-1] |= {"test error": model.test_error, f"gain over {rival.name}": gain}
+            lead = "" if model is rival else str(gain(model, rival))
+            rows[-1] |= {"test error": model.test_error, f"gain over {rival.name}": lead}
         rows[-1]["settings"] = model.describe()
     return rows

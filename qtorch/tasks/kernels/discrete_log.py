@@ -90,7 +90,7 @@ class DiscreteLog(Study):
         y = log_labels(table[x], prime, int(rng.integers(prime - 1)))
         selection = Selection(y, n_train, seed=self.seed)
         qubit = RotationEmbedding(1, scale=np.pi / (prime - 1))
-        features = contest.projected_features(qubit, table[x, None])
+        features = contest.projected_features(qubit, table[x, None], self.device)
         bits = x[:, None] >> np.arange(prime.bit_length()) & 1
         inputs = 2 * np.column_stack([bits, x / prime]) - 1
         return (

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
@@ -44,12 +45,11 @@ class FashionStudy(Study):
         scale: float = SCALE,
         folds: int = 4,
         grid: str = "default",
-        device: str = "cpu",
         seed: int = 0,
     ) -> None:
         super().__init__()
         self.widths, self.embeddings, self.scale = widths, embeddings, scale
-        self.folds, self.grid, self.device, self.seed = folds, grid, device, seed
+        self.folds, self.grid, self.seed = folds, grid, seed
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
         if not isinstance(data, FashionComponents):
@@ -94,10 +94,10 @@ class _Width:
             self.results.contests["clothes", self.width, name] = tuned
 
     def made_labels(self, x: Array) -> None:
-        rivals = ClassicalKernels(x)
+        rivals, rows = ClassicalKernels(x), torch.from_numpy(x).float().to(self.study.device)
         for name, circuit in self.circuits.items():
             embedded = self._embed(circuit, x)
-            y = quantum_labels(circuit, x.astype(np.float32), seed=self.study.seed)
+            y = quantum_labels(circuit, rows, seed=self.study.seed)
             self._contest("quantum", name, x, y.numpy(force=True), embedded)
             self._engineer(rivals, name, x, embedded)
         self._engineer(rivals, CONTROL, x, _Embedded(_random_features(x, self.study.seed)))

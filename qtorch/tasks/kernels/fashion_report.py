@@ -7,8 +7,9 @@ from matplotlib.figure import Figure
 
 from qtorch.baselines.selection import Tuned, best
 from qtorch.tasks.findings import Findings
-from qtorch.tasks.kernels.contest import Gap
+from qtorch.tasks.kernels.contest import gain
 from qtorch.tasks.kernels.published import PUBLISHED
+from qtorch.tasks.statistics import Estimate
 
 Key = tuple[str, int, str]  # quantity or kind of labels, width, embedding
 CONTROL = "control"
@@ -40,7 +41,7 @@ class Results:
             findings.metrics["test/classical_acc"] = 1 - rival.test_error
             findings.scores["test/acc"] = 1 - winner.test_errors
             findings.figures["Test errors at the largest width"] = self._plot()
-            findings.notes += self._gain_notes(Gap.of(winner, rival))
+            findings.notes += self._gain_notes(gain(winner, rival))
         for key, tuned in self.contests.items():
             self._add_contest(findings, key, tuned, tested)
         findings.notes += [
@@ -63,7 +64,7 @@ class Results:
         row["cross-validated gain"] = rival.validation_error - ours.validation_error
         findings.metrics[f"val/{metric}"] = row["cross-validated gain"]
         if tested:
-            row["test gain of projected"] = str(gap := Gap.of(ours, rival))
+            row["test gain of projected"] = str(gap := gain(ours, rival))
             findings.metrics[f"test/{metric}"] = gap.mean
         row["best classical"] = rival.name
         findings.tables.setdefault(f"{TITLES[labels]} (published)", []).append(row)
@@ -88,10 +89,10 @@ class Results:
                 f"{', '.join(misses) or 'none'}."
             )
 
-    def _gain_notes(self, on_clothes: Gap) -> list[str]:
+    def _gain_notes(self, on_clothes: Estimate) -> list[str]:
         widest = max(width for _, width, _ in self.contests)
         gains = [
-            f"{name} {Gap.of(tuned['projected'], tuned['classical'])}"
+            f"{name} {gain(tuned['projected'], tuned['classical'])}"
             for (labels, width, name), tuned in self.contests.items()
             if (labels, width) == ("engineered", widest)
         ]

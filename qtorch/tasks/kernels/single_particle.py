@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from qtorch.circuits import Chain, StronglyEntangling, parts
 from qtorch.engine import memory
+from qtorch.engine.paulis import spell
 from qtorch.layer import QuantumLayer
 from qtorch.tasks.findings import Curve, Findings, Study
 
@@ -39,7 +40,7 @@ class SingleParticle(Study):
         super().__init__()
         parts.check_positive(n_sites=n_sites, n_test=n_test)
         circuit = Chain(OneParticle(), StronglyEntangling(n_sites, depth))
-        self.layer = QuantumLayer(circuit, n_sites, ["Z".ljust(n_sites, "I")]).double()
+        self.layer = QuantumLayer(circuit, n_sites, [spell({0: "Z"}, n_sites)]).double()
         self.layer.requires_grad_(False)
         self.n_sites, self.n_test, self.seed = n_sites, n_test, seed
 
@@ -53,7 +54,7 @@ class SingleParticle(Study):
         for kind, count in needed.items():
             x = self._draw(most + 2 * self.n_test, kind)
             held_out = x[most:].chunk(2)[test]
-            y, truth = self.layer(x[:most])[:, 0], self.layer(held_out)[:, 0]
+            y, truth = (self.layer(r.to(self.device))[:, 0].cpu() for r in (x[:most], held_out))
             errors = {
                 size: float((predict_quadratic(x[:size], y[:size], held_out) - truth).abs().mean())
                 for size in sizes

@@ -10,7 +10,7 @@ from qtorch.baselines.selection import Selection, Tuned, best
 from qtorch.kernels.diagnostics import SMALL_G, is_small_g
 from qtorch.tasks.findings import Findings
 from qtorch.tasks.kernels import contest
-from qtorch.tasks.kernels.contest import Gap
+from qtorch.tasks.statistics import Estimate
 
 MIN_GAIN = 0.04  # of the constant guess's error; less is not worth a quantum computer
 LEARNED = 0.5  # a model has learned if its error is at most this share of the constant guess's
@@ -53,8 +53,8 @@ class Outcome:
         self.champion = min(self.quantum, key=lambda c: c.tuned.validation_error)
 
     @property
-    def gap(self) -> Gap:
-        return Gap.of(self.champion.tuned, self.rival)
+    def gap(self) -> Estimate:
+        return contest.gain(self.champion.tuned, self.rival)
 
     @property
     def possible(self) -> bool:
@@ -63,7 +63,7 @@ class Outcome:
         return leads and self.gap.mean > max(self.gap.margin, MIN_GAIN * self.guess.test_error)
 
     def findings(self) -> Findings:
-        ours, error = self.champion.tuned, contest.error_name(self.selection)
+        ours, error = self.champion.tuned, "error" if self.selection.classifies else "mae"
         metrics = {
             f"val/quantum_{error}": ours.validation_error,
             f"val/classical_{error}": self.rival.validation_error,
@@ -152,7 +152,7 @@ class Outcome:
         figure = Figure(figsize=(8.5, 1 + 0.2 * len(self.quantum)), layout="constrained")
         gains, room = figure.subplots(1, 2, sharey=True)
         for row, candidate in enumerate(self.quantum):
-            gap = Gap.of(candidate.tuned, self.rival)
+            gap = contest.gain(candidate.tuned, self.rival)
             colour = "C1" if candidate is self.champion else "C0"
             gains.errorbar(gap.mean, row, xerr=gap.margin, fmt="o", color=colour)
             room.barh(row, candidate.g / sqrt(len(self.selection.train)), color=colour)

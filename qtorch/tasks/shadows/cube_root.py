@@ -70,7 +70,7 @@ class CubeRootShadow(Study):
 
     def forward(self, x: Tensor) -> Tensor:
         """Labels (...,) for numbers given as bits (..., n_bits)."""
-        exponent, start = from_bits(self.record).unbind()
+        exponent, start = from_bits(self.record).tolist()
         return in_half(power(from_bits(x), exponent, self.modulus), start, self.modulus)
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:

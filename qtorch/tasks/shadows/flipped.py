@@ -71,7 +71,7 @@ class FlippedTask(ComponentTask):
         )
         shown = ("largest bound", "largest deviation", "rms deviation")
         findings.curves["Deviation from the exact outputs"] = curve(
-            "output", {key: [row[key] for row in rows] for key in shown}
+            "in the units of the outputs", {key: [row[key] for row in rows] for key in shown}
         )
         findings.curves["Estimators"] = curve("rms deviation", by_estimator)
         findings.tables[f"Means over {self.n_records} independent records"] = rows

@@ -30,12 +30,12 @@ class LeastSquares(Study):
 
     @torch.no_grad()
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
-        x, y = (tensor[: 256 if quick else None] for tensor in data.splits["train"])
+        x, y = (t[: 256 if quick else None].to(self.device) for t in data.splits["train"])
         self.net.fit(x)
         self.fit(self.net.features(x), self._targets(y))
         findings = Findings()
         for stage in ("val", "test")[: 1 + test]:
-            x, y = data.splits[stage]
+            x, y = (tensor.to(self.device) for tensor in data.splits[stage])
             output = self(x)
             errors = (output - self._targets(y)).square().mean(1)
             if y.is_floating_point():
@@ -48,7 +48,7 @@ class LeastSquares(Study):
                 f"{stage}/{name}": score.item(),
             }
         if test:
-            findings.scores = {key: values.numpy() for key, values in scores.items()}
+            findings.scores = {key: values.numpy(force=True) for key, values in scores.items()}
             findings.curves = level(self.snapshots, name, float(score))
         return findings
 
@@ -66,7 +66,9 @@ class RidgeStudy(LeastSquares):
         self.ridge, self.net.body = ridge, nn.Linear(net.axes.shape[1], n_outputs)
 
     def fit(self, features: Tensor, targets: Tensor) -> None:
-        fitted = Ridge(self.ridge * len(features)).fit(features.double(), targets.double())
+        fitted = Ridge(self.ridge * len(features)).fit(
+            features.cpu().double(), targets.cpu().double()
+        )
         weight = torch.from_numpy(fitted.coef_).reshape(self.n_outputs, -1)
         self.net.body.load_state_dict({"weight": weight, "bias": torch.tensor(fitted.intercept_)})
 
