@@ -108,23 +108,22 @@ def to_blocks(operations: Iterable[Operation], frame: Frame, keep_phase: bool) -
         whole = _in_frame(operation, frame)
         # The phase that completes a Toffoli gate is cheaper on the quarter of the rows that it has.
         completes = len(whole.controls) > 1 and blocks and blocks[-1].controls == whole.controls
-        for block in [whole] if completes else _without_few_controls(whole):
+        is_small_phase = not whole.sign and 1 <= len(whole.controls) <= 2
+        for block in without_controls(whole) if is_small_phase and not completes else [whole]:
             if not global_phase.absorb(block):
                 _fuse(blocks, block)
     return [block for block in blocks + [global_phase] * keep_phase if block.rotations]
 
 
-def _without_few_controls(block: Block) -> list[Block]:
-    """A phase on one or two wires as uncontrolled Z rotations, which fuse and merge.
+def without_controls(block: Block) -> list[Block]:
+    """A diagonal block as uncontrolled Z rotations, which fuse and merge.
 
     Each control contributes the projector (1 - Z) / 2.
     """
-    if block.sign or not 1 <= len(block.controls) <= 2:
-        return [block]
-    terms: list[tuple[int, Angle]] = [(block.sign, block.rotations[0][1])]
+    terms = [(block.sign, 1.0)]
     for mask in block.controls:
-        terms = [t for sign, a in terms for t in ((sign, a * 0.5), (sign ^ mask, a * -0.5))]
-    return [Block(0, sign, (), [(Z, angle)]) for sign, angle in terms]
+        terms = [t for sign, w in terms for t in ((sign, w / 2), (sign ^ mask, -w / 2))]
+    return [Block(0, sign, (), [(Z, a * w) for _, a in block.rotations]) for sign, w in terms]
 
 
 def _in_frame(rotation: Rotation, frame: Frame) -> Block:

@@ -6,8 +6,7 @@ From |0...0> the state stays inside the span of the pair masks met so far, so th
 outside it are skipped, forwards and backwards.
 """
 
-import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 
 from qtorch.engine.frame import Frame, parity
 from qtorch.engine.segment import Segment
+from qtorch.engine.spans import Shear, Span, TileSpan
 
 Table = NDArray[np.int64]
 
@@ -42,60 +42,6 @@ class Plan(NamedTuple):
     last_addresses: Table
 
 
-class Span:
-    """A subspace of bit masks under XOR, with coordinates in the order of its basis."""
-
-    def __init__(self, vectors: Iterable[int] = ()) -> None:
-        self.basis: list[int] = []
-        self._echelon: list[tuple[int, int]] = []
-        self.extend(vectors)
-
-    def reduce(self, vector: int) -> tuple[int, int]:
-        """The part of the vector outside the span, and the coordinates of the part inside."""
-        coordinates = 0
-        for row, row_coordinates in self._echelon:
-            if vector ^ row < vector:
-                vector, coordinates = vector ^ row, coordinates ^ row_coordinates
-        return vector, coordinates
-
-    def extend(self, vectors: Iterable[int], limit: int = 64) -> None:
-        for vector in vectors:
-            if len(self.basis) >= limit:
-                return
-            rest, coordinates = self.reduce(vector)
-            if rest:
-                self._echelon.append((rest, coordinates ^ 1 << len(self.basis)))
-                self.basis.append(vector)
-
-
-class Shear:
-    """A change of address basis after which no pair mask lies within the lowest bits.
-
-    Those bits can then index SIMD lanes: no block ever mixes two lanes of one row. There may be
-    fewer such bits than wanted, in a small circuit that uses almost every mask.
-    """
-
-    def __init__(self, pairs: set[int], n_wires: int, wanted_bits: int) -> None:
-        rng = random.Random(0)
-        for n_bits in range(wanted_bits, -1, -1):
-            high = range(n_bits, n_wires)
-            for attempt in range(48):  # sparse shifts first: they leave most controls lane-free
-                weight = min(1 + attempt // 8, len(high))
-                self.shifts = [
-                    sum(1 << bit for bit in rng.sample(high, weight)) for _ in range(n_bits)
-                ]
-                if not any(self.pair(low) in pairs for low in range(1, 1 << n_bits)):
-                    return
-
-    def pair(self, mask: int) -> int:
-        for bit, shift in enumerate(self.shifts):
-            mask ^= shift * (mask >> bit & 1)
-        return mask
-
-    def sign(self, mask: int) -> int:
-        return mask ^ sum(parity(mask & shift) << bit for bit, shift in enumerate(self.shifts))
-
-
 class _Pass(NamedTuple):
     first: int
     tile: list[int]
@@ -105,11 +51,7 @@ class _Pass(NamedTuple):
 
 
 def make_plan(segment: Segment, tile_bits: int, *, lane_bits: int = 0, run_bits: int = 0) -> Plan:
-    """Plan for tiles of 2**tile_bits rows.
-
-    The lowest `lane_bits` of an address stay outside every tile (SIMD lanes), or the lowest
-    `run_bits` stay inside every tile (coalesced loads).
-    """
+    """Plan the blocks in their order, for tiles as in `TileSpan`."""
     n_wires = segment.n_wires
     shear = Shear({block.pair for block in segment.blocks}, n_wires, lane_bits)
     lane_bits = len(shear.shifts)
@@ -162,12 +104,8 @@ def _cut(
     passes: list[_Pass] = []
     last = 0
     while last < len(pairs) or not passes:
-        first, span = last, Span(units[: lane_bits + run_bits])
-        while last < len(pairs):
-            span.extend([pairs[last] >> run_bits << run_bits], limit)
-            outside, coordinates = span.reduce(pairs[last])
-            if outside or coordinates % (1 << lane_bits):
-                break
+        first, span = last, TileSpan(tile_bits, lane_bits, run_bits)
+        while last < len(pairs) and span.admit(pairs[last]):
             last += 1
         span.extend(support.basis + units, limit)
         span.extend(support.basis)

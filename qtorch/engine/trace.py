@@ -115,7 +115,9 @@ class Trace:
 
     def run(self, x: Tensor | None, settings: Settings) -> Tensor | None:
         """(batch, outputs), or None if the trace turns out not to apply."""
-        values: dict[int, Any] = dict(zip(self._leaf_slots, map(getitem, self._owners, self._names), strict=True))
+        values: dict[int, Any] = dict(
+            zip(self._leaf_slots, map(getitem, self._owners, self._names), strict=True)
+        )
         if x is not None:
             values[0] = x
         for (a, name_a), (b, name_b) in self._ties:

@@ -89,14 +89,14 @@ def test_many_passes_and_threads(seed, monkeypatch):
     monkeypatch.setattr(cpu_runner, "TILE_BITS", 1 + seed % 4)
     monkeypatch.setattr(cpu_runner, "MIN_ROWS_FOR_THREADS", 1)
     check_against_qiskit(
-        "numba", 20_000 + seed, 9 + seed % 2, [1, 2, 4, 8, 3, 16][seed % 6], 40, torch.float64
+        "numba", 20_000 + seed, 9 + seed % 2, [1, 2, 4, 8, 3, 16, 5, 10][seed // 2 % 8], 40, torch.float64
     )
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_long_diagonal_runs(seed, monkeypatch):
     monkeypatch.setattr(cpu_runner, "TILE_BITS", [2, 5, 12][seed % 3])
-    names = ["rzz", "cp", "cz", "multirz", "rz", "cnot"] * 3 + ["u3"]
+    names = ["rzz", "cp", "cz", "crz", "multirz", "rz", "cnot"] * 3 + ["u3"]
     batch = [1, 2, 8, 70][seed % 4]
     check_against_qiskit(
         "numba", 40_000 + seed, 4 + seed // 2, batch, 150, torch.float64, names=names

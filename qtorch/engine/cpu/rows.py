@@ -70,11 +70,6 @@ def shuffled(value: Pair, address: int, sample_bits: int) -> Pair:
 
 
 @inline()
-def where(lanes: int, new: Pair, old: Pair) -> Pair:
-    return select(lanes, new[0], old[0]), select(lanes, new[1], old[1])
-
-
-@inline()
 def times(a: Pair, b: Pair) -> Pair:
     return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
 

@@ -157,10 +157,10 @@ def _make_workspace(
 
 
 def _schedule_for(segment: Segment, batch: int, dtype: np.dtype[Any], n_threads: int) -> Schedule:
-    """Lanes that a small batch would leave empty hold amplitudes instead."""
+    """If a small batch would leave over a fifth of the lanes empty, they hold amplitudes too."""
     lane_bits = 0
-    if segment.n_wires >= MIN_WIRES_IN_LANES and batch < 8 * LANES:
-        lane_bits = max(0, LANE_BITS + 1 - (batch & -batch).bit_length())
+    while segment.n_wires >= MIN_WIRES_IN_LANES and -batch % (LANES >> lane_bits) > batch / 4:
+        lane_bits += 1
     tile_bits = TILE_BITS - (dtype.itemsize == 8 and TILE_BITS > MIN_TILE_BITS)
     if segment.n_wires - lane_bits > tile_bits:
         # Several tiles for each thread share the work out, and keep its scratch space small.

@@ -1,22 +1,22 @@
 """Arrange a segment for the CPU: a sweep is one trip over a tile's rows, for one or more blocks."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
-from math import pi
+from itertools import accumulate
 from operator import xor
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from qtorch.engine.cpu.rewriting import independent, is_turn, rewritten
 from qtorch.engine.frame import Block, parity
-from qtorch.engine.operations import Angle, X, Y, Z
-from qtorch.engine.plan import Span, Table, as_table, make_plan
+from qtorch.engine.ordering import in_few_passes
+from qtorch.engine.plan import Table, as_table, make_plan
 from qtorch.engine.segment import Segment
+from qtorch.engine.spans import Span
 
 ONE_BLOCK, TWO_TURNS, DIAGONALS = range(3)
 GROUP_BITS, MAX_GROUPS = 6, 8  # a sweep's phase tables stay in the first-level cache
-MIN_SPLIT_BITS, MIN_SPLIT_BLOCKS = 7, 4  # on fewer rows or blocks, splitting a layer gains nothing
 
 
 class Schedule(NamedTuple):
@@ -47,17 +47,8 @@ class _Group(NamedTuple):
 
 
 def make_schedule(segment: Segment, tile_bits: int, lane_bits: int) -> Schedule:
-    blocks = list(segment.blocks)
-    if segment.n_wires - lane_bits >= MIN_SPLIT_BITS:
-        layers = enumerate(_layers(blocks))
-        # From |0...0> the first layer meets few rows, whereas its phases would meet all.
-        blocks = [
-            b for k, run in layers for b in (_split(run) if k or not segment.from_zero else run)
-        ]
-    if segment.readout != "state" and not any(term.flip for term in segment.terms):
-        while blocks and not blocks[-1].pair:  # closing phases change no probability
-            blocks.pop()
-    segment = segment.with_blocks(blocks)
+    segment = rewritten(in_few_passes(segment, tile_bits, lane_bits), lane_bits)
+    blocks = segment.blocks
     plan = make_plan(segment, tile_bits, lane_bits=lane_bits)
     rows, width = plan.tables.blocks.tolist(), plan.tables.offsets.shape[1].bit_length()
     order: list[list[int]] = []
@@ -98,52 +89,6 @@ def make_schedule(segment: Segment, tile_bits: int, lane_bits: int) -> Schedule:
     )
 
 
-def _layers(blocks: list[Block]) -> Iterator[list[Block]]:
-    """Runs of uncontrolled blocks on independent two-level systems; any other block is alone."""
-    layer: list[Block] = []
-    for block in blocks:
-        if layer and not all(_independent(block, other) for other in layer):
-            yield layer
-            layer = []
-        layer.append(block)
-    yield layer
-
-
-def _independent(a: Block, b: Block) -> bool:
-    return bool(a.pair and b.pair) and not (a.controls or b.controls or a.flips(b) or b.flips(a))
-
-
-def _is_turn(block: Block) -> bool:
-    """A real rotation, which costs half of a general block."""
-    return not block.controls and all(axis == Y for axis, _ in block.rotations)
-
-
-def _split(layer: list[Block]) -> list[Block]:
-    """Write blocks as phase, turn, phase. The phases of the whole layer then share one sweep."""
-    parts = [(block, _as_turn(block)) for block in layer]
-    chosen = [part for _, part in parts if part]
-    if len(chosen) < MIN_SPLIT_BLOCKS:
-        return layer
-    before, turns, after = zip(*chosen, strict=True)
-    rest = [block for block, part in parts if not part]
-    return [block for block in (*before, *turns, *rest, *after) if block.rotations]
-
-
-def _as_turn(block: Block) -> tuple[Block, Block, Block] | None:
-    """None unless, between its opening and closing Z rotations, the block has a single axis."""
-    tilts = [k for k, (axis, _) in enumerate(block.rotations) if axis != Z]
-    if not tilts:
-        return None
-    first, last = tilts[0], tilts[-1] + 1
-    before, middle, after = (block.rotations[a:b] for a, b in pairwise((0, first, last, None)))
-    if len({axis for axis, _ in middle}) > 1:
-        return None
-    if middle[0][0] == X:  # RX = RZ(-pi / 2) RY RZ(pi / 2)
-        before, after = [*before, (Z, Angle(offset=pi / 2))], [(Z, Angle(offset=-pi / 2)), *after]
-    turn = Block(block.pair, block.sign, (), [(Y, angle) for _, angle in middle])
-    return Block(0, block.sign, (), before), turn, Block(0, block.sign, (), after)
-
-
 def _sweeps(
     blocks: list[Block], rows: list[list[int]], first: int, last: int
 ) -> Iterator[tuple[int, Sequence[int], list[_Group]]]:
@@ -160,7 +105,7 @@ def _sweeps(
                 some = groups[start : start + MAX_GROUPS]
                 yield DIAGONALS, [k for group in some for k, _ in group.members], some
             yield from ((ONE_BLOCK, [k], []) for k in range(first, first if groups else end))
-        elif len(two) == 2 and all(map(_is_turn, two)) and _independent(*two):
+        elif len(two) == 2 and all(map(is_turn, two)) and independent(*two):
             end = first + 2
             yield TWO_TURNS, [first, first + 1], []
         else:

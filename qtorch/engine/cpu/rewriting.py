@@ -1,0 +1,77 @@
+"""Rewrite blocks into the two kinds that the CPU runs fastest: turns, and runs of phases."""
+
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+from math import pi
+
+from qtorch.engine.frame import Block, without_controls
+from qtorch.engine.operations import Angle, X, Y, Z
+from qtorch.engine.segment import Segment
+
+MIN_BITS, MIN_BLOCKS = 7, 4  # on fewer rows, or in a shorter run of blocks, nothing is gained
+
+
+def rewritten(segment: Segment, lane_bits: int) -> Segment:
+    blocks = list(segment.blocks)
+    if segment.n_wires - lane_bits >= MIN_BITS:
+        first, *others = _layers(blocks)
+        # From |0...0> the first layer meets few rows, whereas its phases would meet all.
+        layers = [first if segment.from_zero else _split(first), *map(_split, others)]
+        blocks = list(_phases_without_controls([block for layer in layers for block in layer]))
+    if segment.readout != "state" and not any(term.flip for term in segment.terms):
+        while blocks and not blocks[-1].pair:  # closing phases change no probability
+            blocks.pop()
+    return segment.with_blocks(blocks)
+
+
+def _phases_without_controls(blocks: list[Block]) -> Iterator[Block]:
+    for mergeable, group in groupby(blocks, lambda b: not b.pair and len(b.controls) <= 1):
+        run = list(group)
+        for block in run:
+            yield from without_controls(block) if mergeable and len(run) >= MIN_BLOCKS else [block]
+
+
+def _layers(blocks: list[Block]) -> Iterator[list[Block]]:
+    """Runs of uncontrolled blocks on independent two-level systems; any other block is alone."""
+    layer: list[Block] = []
+    for block in blocks:
+        if layer and not all(independent(block, other) for other in layer):
+            yield layer
+            layer = []
+        layer.append(block)
+    yield layer
+
+
+def independent(a: Block, b: Block) -> bool:
+    return bool(a.pair and b.pair) and not (a.controls or b.controls or a.flips(b) or b.flips(a))
+
+
+def is_turn(block: Block) -> bool:
+    """A real rotation, which costs half of a general block."""
+    return not block.controls and all(axis == Y for axis, _ in block.rotations)
+
+
+def _split(layer: list[Block]) -> list[Block]:
+    """Write blocks as phase, turn, phase. The phases of the whole layer then share one sweep."""
+    parts = [(block, _as_turn(block)) for block in layer]
+    chosen = [part for _, part in parts if part]
+    if len(chosen) < MIN_BLOCKS:
+        return layer
+    before, turns, after = zip(*chosen, strict=True)
+    rest = [block for block, part in parts if not part]
+    return [block for block in (*before, *turns, *rest, *after) if block.rotations]
+
+
+def _as_turn(block: Block) -> tuple[Block, Block, Block] | None:
+    """None unless, between its opening and closing Z rotations, the block has a single axis."""
+    tilts = [k for k, (axis, _) in enumerate(block.rotations) if axis != Z]
+    if not tilts:
+        return None
+    first, last = tilts[0], tilts[-1] + 1
+    before, middle, after = (block.rotations[a:b] for a, b in pairwise((0, first, last, None)))
+    if len({axis for axis, _ in middle}) > 1:
+        return None
+    if middle[0][0] == X:  # RX = RZ(-pi / 2) RY RZ(pi / 2)
+        before, after = [*before, (Z, Angle(offset=pi / 2))], [(Z, Angle(offset=-pi / 2)), *after]
+    turn = Block(block.pair, block.sign, (), [(Y, angle) for _, angle in middle])
+    return Block(0, block.sign, (), before), turn, Block(0, block.sign, (), after)
