@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine.paulis import Observable
+from qtorch.engine.paulis import Observable, spell
 from qtorch.layer import QuantumLayer
 
 
@@ -65,7 +65,7 @@ def gradient_variance(
     variances = np.empty((len(depths), len(widths)))
     for row, column in np.ndindex(variances.shape):
         n_wires = widths[column]
-        measured = observable(n_wires) if observable else "Z".ljust(n_wires, "I")
+        measured = observable(n_wires) if observable else spell({0: "Z"}, n_wires)
         layer = QuantumLayer(build(n_wires, depths[row]), n_wires, [measured])
         variances[row, column] = _variance(layer, x(n_wires) if x else None, samples, generator)
     return GradientVariance(list(widths), list(depths), variances)

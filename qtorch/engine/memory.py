@@ -14,8 +14,10 @@ def state_bytes(n_wires: int, dtype: torch.dtype) -> int:
 def available(device: torch.device) -> int:
     if device.type != "cuda":
         return int(psutil.virtual_memory().available)
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device)[0] + cached
+    allocated = torch.cuda.memory_allocated(device)
+    if torch.cuda.is_current_stream_capturing():  # leave the driver alone
+        return torch.cuda.get_device_properties(device).total_memory - allocated
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - allocated
 
 
 def require_bytes(n_bytes: int, device: torch.device, what: str, advice: str) -> None:

@@ -114,13 +114,14 @@ def _fake_call(
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.wanted = inputs[2]
+    ctx.for_shape = None if inputs[4] else []  # torch takes an empty list for one of tensors
     ctx.save_for_backward(output[1], *itertools.compress(inputs[1], ctx.wanted))
 
 
 def _differentiate(ctx: Any, cotangent: Tensor, _: Any) -> tuple[Any, ...]:
     ticket, *wanted = ctx.saved_tensors
     found = iter(torch.ops.qtorch.call_backward(ticket, cotangent, wanted))
-    return None, [next(found) if w else None for w in ctx.wanted], None, None, None, None
+    return None, [next(found) if w else None for w in ctx.wanted], None, None, ctx.for_shape, None
 
 
 _library.impl("call", _call, "CompositeExplicitAutograd")

@@ -9,6 +9,8 @@ from numbers import Real
 import torch
 from torch import Tensor
 
+from qtorch.engine.constants import on_device
+
 PauliString = tuple[tuple[int, str], ...]  # (wire, "X" | "Y" | "Z"), by wire; identities omitted
 Observable = str | Mapping[str, float]
 MATRICES: dict[str, list[list[complex]]] = {
@@ -98,7 +100,7 @@ class PauliSums:
                     )
                 column = columns.setdefault(_parse_once(text, n_wires), len(columns))
                 entries.append((column, index, float(weight)))
-        self.strings, self._entries = tuple(columns), tuple(entries)
+        self.strings, self._tables = tuple(columns), tuple(zip(*entries, strict=True))
         self._is_identity = entries == [(k, k, 1.0) for k in range(self.n_observables)]
 
     def combine(self, expectations: Tensor, absolute: bool = False) -> Tensor:
@@ -108,16 +110,11 @@ class PauliSums:
         """
         if self._is_identity:
             return expectations
-        strings, owners, weights = _tables(self._entries, expectations.dtype, expectations.device)
+        strings, owners, weights = (
+            on_device(table, dtype, expectations.device)
+            for table, dtype in zip(
+                self._tables, (torch.int64, torch.int64, expectations.dtype), strict=True
+            )
+        )
         terms = expectations.index_select(1, strings) * (weights.abs() if absolute else weights)
         return terms.new_zeros(len(terms), self.n_observables).index_add(1, owners, terms)
-
-
-@functools.lru_cache(maxsize=64)
-def _tables(
-    entries: tuple[tuple[int, int, float], ...], dtype: torch.dtype, device: torch.device
-) -> list[Tensor]:
-    """Kept on the device, so that a call copies nothing. They outlive any mode or transform."""
-    columns = zip(zip(*entries, strict=True), (torch.int64, torch.int64, dtype), strict=True)
-    with torch.inference_mode(False), torch._C._DisableFuncTorch():
-        return [torch.tensor(column, dtype=kind, device=device) for column, kind in columns]

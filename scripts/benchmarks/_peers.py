@@ -10,7 +10,7 @@ from torch import Tensor
 from qtorch.engine.gates import GATES, Gate
 from qtorch.engine.operations import Angle, evaluate_angles
 from qtorch.engine.program import Inputs, Program
-from scripts.benchmarks.harness import Step
+from scripts.benchmarks.harness import Step, torch_step
 
 _COMMON = {GATES[name]: name for name in "rx ry rz h cx cz ccx crx cry crz rxx ryy rzz".split()}
 
@@ -77,7 +77,8 @@ def flagquantum(program: Program, inputs: Inputs, train: bool) -> Step:
     return step
 
 
-def tensorcircuit(program: Program, inputs: Inputs, train: bool) -> Step:
+def tensorcircuit(program: Program, inputs: Inputs, train: bool, bridged: bool = False) -> Step:
+    """A compiled JAX function, or if `bridged`, that function behind its torch interface."""
     import jax
     import jax.numpy as jnp
     import tensorcircuit as tc
@@ -104,6 +105,10 @@ def tensorcircuit(program: Program, inputs: Inputs, train: bool) -> Step:
         return (output**2).sum(), output
 
     tensors = inputs.per_sample.expand(inputs.rows, -1), inputs.shared, inputs.initial
+    if bridged:
+        leaves = [t.detach().clone().requires_grad_(train) for t in tensors if t is not None]
+        model = tc.interfaces.torch_interface(lambda *a: loss(*(*a, None)[:3])[1], jit=True)
+        return torch_step(model, leaves, leaves if train else [])
     arrays = [None if t is None else jnp.asarray(t.numpy(force=True)) for t in tensors]
     compiled = jax.jit(jax.grad(loss, (0, 1, 2), has_aux=True) if train else loss)
     return lambda: [jax.block_until_ready(compiled(*arrays))[1]]

@@ -20,9 +20,10 @@ from torch import Tensor, nn
 
 from qtorch import QuantumLayer, accelerate, circuits
 from scripts.benchmarks import _peers
-from scripts.benchmarks.harness import Case, Step
+from scripts.benchmarks.harness import Case, Step, torch_step
 
 MAX_WIRES_FOR_JAX, MAX_GATES_FOR_JAX = 10, 450
+SMALL_WIRES = 4
 
 
 class Repeated(nn.Module):
@@ -133,16 +134,32 @@ class Whole(nn.Module):
 
 
 def _ours(model: nn.Module, x: Tensor, train: bool) -> Step:
-    leaves = [x.clone().requires_grad_(train), *model.parameters()]
+    x = x.clone().requires_grad_(train)
+    return torch_step(model, [x], [x, *model.parameters()] if train else [])
 
-    def step() -> list[Tensor]:
-        with torch.set_grad_enabled(train):
-            output = model(leaves[0])
-        if train:
-            torch.autograd.grad(output.square().sum(), leaves, allow_unused=True)
-        return [output.detach()]
 
-    return step
+class _Nothing(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weights: Tensor, output: Tensor) -> Tensor:
+        ctx.gradients = torch.empty_like(x), torch.empty_like(weights), None
+        return output.clone()
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> Any:
+        return ctx.gradients
+
+
+class Floor(nn.Module):
+    """What any layer must ask of torch: join the weights, and pass one node of autograd."""
+
+    def __init__(self, layer: QuantumLayer, x: Tensor) -> None:
+        super().__init__()
+        self.layer, self.output = layer, layer(x).detach()
+        self.weights = list(layer.parameters())
+
+    def forward(self, x: Tensor) -> Tensor:
+        joined = torch.stack(self.weights) if len(self.weights) > 1 else self.weights[0]
+        return _Nothing.apply(x, joined, self.output) if x.requires_grad else self.output.clone()
 
 
 def _case(name: str, n_wires: int, batch: int, readout: str, mode: str, device: str) -> Case:
@@ -157,12 +174,15 @@ def _case(name: str, n_wires: int, batch: int, readout: str, mode: str, device: 
     peers = {"FlagQuantum": _peers.flagquantum}
     if n_wires <= MAX_WIRES_FOR_JAX and len(program.steps) <= MAX_GATES_FOR_JAX:
         peers["TensorCircuit-NG"] = _peers.tensorcircuit
+    if n_wires <= SMALL_WIRES:
+        peers["TensorCircuit-NG from torch"] = partial(_peers.tensorcircuit, bridged=True)
     if batch <= 32 and readout != "probs" and name != "amplitudes" and device == "cpu":
         peers["Qulacs"] = _peers.qulacs
     return Case(
         f"{name}, {n_wires} x {batch}, {readout}, {mode.replace(' ', ', ')}",
         {"qtorch": partial(_ours, model, x, train)}
         | {peer: partial(build, program, inputs, train) for peer, build in peers.items()},
+        floor=partial(_ours, Floor(layer, x), x, train) if n_wires <= SMALL_WIRES else None,
         finish=lambda readings: layer.combine(torch.tensor(readings)).numpy(),
     )
 

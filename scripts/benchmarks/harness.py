@@ -16,7 +16,7 @@ import torch
 from matplotlib.figure import Figure
 
 Step = Callable[[], Sequence[Any]]  # one timed call; returns the arrays that must agree
-OURS = "qtorch"
+OURS, FLOOR = "qtorch", "torch alone"
 SECONDS_PER_CONTENDER = 0.5
 
 
@@ -27,12 +27,27 @@ class Case:
     tolerance: float | None = 1e-3  # times max(largest entry, 0.1); None if results must differ
     factors: dict[str, float] = field(default_factory=dict)  # for a peer that ran 1 / factor of it
     finish: Callable[[np.ndarray], np.ndarray] = np.asarray  # untimed, on a peer's results
+    floor: Callable[[], Step] | None = None  # the step with all simulation left out
+    floor_seconds: float | None = None
     seconds: dict[str, float] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 
     def fastest_peer(self) -> str | None:
         peers = [name for name in self.seconds if name != OURS]
         return min(peers, key=self.seconds.__getitem__, default=None)
+
+
+def torch_step(model: Callable[..., Any], inputs: Sequence[Any], leaves: Sequence[Any]) -> Step:
+    """A forward pass, and the gradients of its sum of squares if there are leaves."""
+
+    def step() -> list[Any]:
+        with torch.set_grad_enabled(bool(leaves)):
+            output = model(*inputs)
+        if leaves:
+            torch.autograd.grad(output.square().sum(), leaves, allow_unused=True)
+        return [output.detach()]
+
+    return step
 
 
 def median_seconds(step: Step, device: str) -> tuple[float, Sequence[Any]]:
@@ -49,6 +64,8 @@ def median_seconds(step: Step, device: str) -> tuple[float, Sequence[Any]]:
 
 def measure(case: Case, device: str, skip: Sequence[str] = ()) -> None:
     reference: list[np.ndarray] = []
+    if case.floor:
+        case.floor_seconds = median_seconds(case.floor(), device)[0]
     for name, build in case.contenders.items():
         if name in skip:
             continue
@@ -89,10 +106,12 @@ def _milliseconds(seconds: float) -> str:
 
 def table(cases: Sequence[Case]) -> str:
     names = list(dict.fromkeys(name for case in cases for name in (*case.seconds, *case.skipped)))
+    names += [FLOOR] * any(case.floor for case in cases)
     rows = [["Case", *names, "Fastest peer / qtorch"], ["---"] + ["--:"] * (len(names) + 1)]
     ratios = []
     for case in cases:
         cells = {name: _milliseconds(value) for name, value in case.seconds.items()} | case.skipped
+        cells |= {FLOOR: _milliseconds(case.floor_seconds)} if case.floor_seconds else {}
         ratio = ""
         if peer := case.fastest_peer():
             ratios.append(case.seconds[peer] / case.seconds[OURS])

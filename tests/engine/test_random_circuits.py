@@ -89,7 +89,12 @@ def test_many_passes_and_threads(seed, monkeypatch):
     monkeypatch.setattr(cpu_runner, "TILE_BITS", 1 + seed % 4)
     monkeypatch.setattr(cpu_runner, "MIN_ROWS_FOR_THREADS", 1)
     check_against_qiskit(
-        "numba", 20_000 + seed, 9 + seed % 2, [1, 2, 4, 8, 3, 16, 5, 10][seed // 2 % 8], 40, torch.float64
+        "numba",
+        20_000 + seed,
+        9 + seed % 2,
+        [1, 2, 4, 8, 3, 16, 5, 10][seed // 2 % 8],
+        40,
+        torch.float64,
     )
 
 

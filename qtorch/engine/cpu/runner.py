@@ -178,7 +178,7 @@ def _divide(
 ) -> tuple[int, int]:
     """The number of workers, and of parts into which they cut each state."""
     workers = n_threads if groups * rows * n_steps >= MIN_ROWS_FOR_THREADS else 1
-    if rows > tile_rows and groups % workers and groups < 4 * workers:
+    if rows > tile_rows and -groups % workers > groups / 4:  # whole groups would leave some idle
         return workers, workers
     return min(workers, groups), 1
 
