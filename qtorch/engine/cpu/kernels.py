@@ -31,7 +31,9 @@ from qtorch.engine.plan import Table
 
 PREPARE, LOAD, SCALE, FIRST_PASS = range(4)
 PREFETCH_ROWS = 32
-Inputs = tuple[Array, Array, Array]  # per-sample angles, shared angles, initial states
+# Flat, and of one type for both kernels: per-sample and shared angles, initial states, output, and
+# a spare. Backward takes the gradients of the first two, the cotangent, and the states' gradient.
+Arrays = tuple[Array, Array, Array, Array, Array]
 
 
 @helper()
@@ -94,10 +96,10 @@ def _clear(array: Array, part: int, parts: int) -> None:
 
 @partial(kernel, _nrt=False)
 def forward(
-    schedule: Schedule, job: Job, inputs: Inputs, output: Array, worker: int, first: int, last: int
+    schedule: Schedule, job: Job, arrays: Arrays, worker: int, first: int, last: int
 ) -> None:
-    """One worker's share of the stages [first, last). Expectations are added to `output`."""
-    (per_sample, shared, initial), passes, own = inputs, schedule.passes, bool(1)
+    """One worker's share of the stages [first, last). Expectations are added to the output."""
+    (per_sample, shared, initial, output, _), passes, own = arrays, schedule.passes, bool(1)
     if first == PREPARE:
         read_angles(schedule, job, worker, numba.intp(0), shared, not own)
         bind(schedule, job, worker, numba.intp(0), numba.intp(0), len(schedule.blocks), not own)
@@ -138,15 +140,13 @@ def forward(
 
 @partial(kernel, _nrt=False)
 def backward(
-    schedule: Schedule, job: Job, given: tuple[Array, Array], gradients: Inputs, worker: int,
-    first: int, last: int,
-) -> None:  # fmt: skip
-    """The stages of `forward`, last to first, `given` the initial states and the cotangent.
+    schedule: Schedule, job: Job, arrays: Arrays, worker: int, first: int, last: int
+) -> None:
+    """The stages of `forward`, last to first.
 
-    Gradients are added to (parts, batch, width) and (workers, shared width), or written.
+    The angles' gradients are added to (parts, batch, width) and (workers, shared width).
     """
-    (initial, cotangent), (per_sample, shared, start) = given, gradients
-    passes, own = schedule.passes, bool(1)
+    (per_sample, shared, initial, cotangent, start), passes, own = arrays, schedule.passes, bool(1)
     if last > FIRST_PASS + len(passes):
         _clear(job.torques[worker], 0, 1)
         _clear(job.gradients[worker], 0, 1)
@@ -178,24 +178,3 @@ def backward(
     if first == PREPARE:
         unbind(schedule, job, worker, numba.intp(0), numba.intp(0), len(schedule.blocks), not own)
         write_gradients(schedule, job, worker, numba.intp(0), shared, not own)
-
-
-@partial(kernel, parallel=True)
-def forward_on_threads(
-    schedule: Schedule, job: Job, inputs: Inputs, output: Array, first: int, last: int
-) -> None:
-    for worker in numba.prange(job.workers):
-        forward(schedule, job, inputs, output, numba.intp(worker), first, last)
-
-
-@partial(kernel, parallel=True)
-def backward_on_threads(
-    schedule: Schedule,
-    job: Job,
-    given: tuple[Array, Array],
-    gradients: Inputs,
-    first: int,
-    last: int,
-) -> None:
-    for worker in numba.prange(job.workers):
-        backward(schedule, job, given, gradients, numba.intp(worker), first, last)

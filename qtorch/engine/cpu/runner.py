@@ -1,9 +1,7 @@
 """Size the arrays for one batch and drive the CPU kernels."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +11,7 @@ from qtorch.engine.cpu import kernels, threads
 from qtorch.engine.cpu.compiling import Array
 from qtorch.engine.cpu.diagonals import ENTRIES
 from qtorch.engine.cpu.lanes import LANE_BITS, LANES
+from qtorch.engine.cpu.launching import launch
 from qtorch.engine.cpu.rows import Job
 from qtorch.engine.cpu.schedule import Schedule, make_schedule
 from qtorch.engine.cpu.workspaces import Workspace, allocate, shelf
@@ -23,8 +22,6 @@ MIN_TILE_BITS = 7
 SPARE_ROWS = 9  # after each tile; they keep the state and its adjoint in different cache sets
 MIN_WIRES_IN_LANES = 9  # below this, lanes hold only samples, even if some stay empty
 MIN_ROWS_FOR_THREADS = 1 << 15  # rows times blocks; less is over before a thread wakes
-
-_entry_points: dict[tuple[Any, Any], Callable[..., None]] = {}
 
 
 class CpuRun:
@@ -52,8 +49,8 @@ class CpuRun:
             output = np.zeros(job.parts * job.batch * n_terms, dtype)
         else:
             output = np.empty(job.batch << self.segment.n_wires + job.reads_state, dtype)
-        inputs = own.ravel(), common.ravel(), self.initial
-        _launch(kernels.forward, kernels.forward_on_threads, (schedule, job, inputs, output), 1)
+        arrays = own.ravel(), common.ravel(), self.initial, output, output
+        launch(kernels.forward, schedule, job, arrays, 1)
         if job.normalises and np.isnan(job.scales).any():
             initial_states.refuse()
         if not self.trains:
@@ -65,39 +62,14 @@ class CpuRun:
         per_sample = np.zeros(job.parts * own.size, own.dtype)
         shared = np.zeros(job.workers * common.size, own.dtype)
         start = shared if job.from_zero else np.empty_like(self.initial)
-        arguments = schedule, job, (self.initial, _flat(cotangent)), (per_sample, shared, start)
-        _launch(kernels.backward, kernels.backward_on_threads, arguments, -1)
+        arrays = per_sample, shared, self.initial, _flat(cotangent), start
+        launch(kernels.backward, schedule, job, arrays, -1)
         shelf.put(self.key, self.workspace)
         return (
             _tensor(per_sample, job.parts, own.shape, False),
             _tensor(shared, job.workers, common.shape, False),
             None if job.from_zero else _tensor(start, 1, (job.batch, -1), not job.real_start),
         )
-
-
-def _launch(serial: Any, threaded: Any, arguments: tuple[Any, ...], direction: int) -> None:
-    job, n_stages = arguments[1], kernels.FIRST_PASS + len(arguments[0].passes) + 1
-    if job.workers == 1:
-        return _call(serial, *arguments, 0, 0, n_stages)
-    # Workers that share a state must meet after every stage.
-    launches: Sequence[tuple[int, int]] = [(0, n_stages)]
-    if job.parts > 1:
-        launches = [(stage, stage + 1) for stage in range(n_stages)][::direction]
-    for stages in launches:
-        threads.share(
-            job.workers,
-            lambda worker, stages=stages: _call(serial, *arguments, worker, *stages),  # type: ignore[misc]
-            lambda stages=stages: _call(threaded, *arguments, *stages),  # type: ignore[misc]
-        )
-    return None
-
-
-def _call(kernel: Any, *arguments: Any) -> None:
-    """Only the precision varies, so Numba need not find the arguments' types on every call."""
-    key = kernel, arguments[1].psi.dtype
-    if key not in _entry_points:
-        _entry_points[key] = kernel.compile(tuple(map(numba.typeof, arguments)))
-    _entry_points[key](*arguments)
 
 
 def _make_workspace(
