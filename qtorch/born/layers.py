@@ -174,7 +174,7 @@ class BornLinear(BornLayer):
     close to the truth above a fan-in of about 50. It costs (block_size + 3) / 2 matrix products.
     """
 
-    _design: Tensor  # for all outcomes of a block: each spin, then their products by distance
+    _design: Tensor  # for all outcomes of a block: each spin, then -w_i w_j by distance j - i
 
     def __init__(
         self,
@@ -189,7 +189,7 @@ class BornLinear(BornLayer):
         super().__init__(template, device, dtype, **options)
         self.in_features, self.out_features = in_features, out_features
         spins = all_spins(self.block_size, self.log_scale).T
-        design = torch.cat([spins, *(spins[d:] * spins[:-d] for d in range(1, self.block_size))])
+        design = torch.cat([spins, *(-spins[d:] * spins[:-d] for d in range(1, self.block_size))])
         self.register_buffer("_design", design, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -214,14 +214,15 @@ class BornLinear(BornLayer):
             rows = nn.functional.pad(rows, (0, self.idle))
         # Both are (rows or neurons, wires of a block, blocks), so pairs at a distance are slices.
         inputs = rows.unflatten(1, (-1, size)).mT.contiguous()
-        tables = self.distribution().probs.unflatten(0, (self.out_features, -1))
-        means, *products = (self._design @ tables.mT).split([size, *range(size - 1, 0, -1)], 1)
+        moments = (self._design @ self.distribution().probs.T).unflatten(1, (self.out_features, -1))
+        sizes = [size, *range(size - 1, 0, -1)]
+        means, *products = moments.transpose(0, 1).contiguous().split(sizes, 1)
         flat, weight = inputs.flatten(1), means.flatten(1)
         mean, variance = flat @ weight.T, (flat * flat) @ (1 - weight * weight).T
+        doubled = -2 * inputs  # signs and factors here cost nothing in the weights' backward pass
         for d, product in enumerate(products, start=1):
-            covariance = product.addcmul(means[:, d:], means[:, :-d], value=-1).flatten(1)
-            pairs = (inputs[:, d:] * inputs[:, :-d]).flatten(1)
-            variance = variance.addmm(pairs, covariance.T, alpha=2)
+            negated = (means[:, d:] * means[:, :-d] + product).flatten(1)
+            variance = variance.addmm((doubled[:, d:] * inputs[:, :-d]).flatten(1), negated.T)
         shape = *x.shape[:-1], self.out_features
         return mean.reshape(shape), variance.relu().reshape(shape)
 

@@ -1,6 +1,7 @@
 """Networks with binary weights that can be adapted to a batch of tasks at once."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,11 @@ from qtorch.born.posterior import Posterior, Weights
 from qtorch.born.spins import all_spins, safe_log
 
 Objective = Callable[[Weights], Tensor]  # weights (tasks, ...) -> free energies (tasks,)
+Slope = Callable[[Weights], tuple[Tensor, Tensor | None]]  # -> an output, and its cotangent
+
+
+def slope_of(objective: Objective) -> Slope:
+    return lambda weights: (objective(weights).sum(), None)
 
 
 class Learner(nn.Module):
@@ -35,6 +41,10 @@ class Learner(nn.Module):
 
     def objective(self, x: Tensor, y: Tensor) -> Objective:
         raise NotImplementedError
+
+    def slope(self, x: Tensor, y: Tensor) -> Slope:
+        """What to backpropagate for the objective's gradient, if not for its value or Hessian."""
+        return slope_of(self.objective(x, y))
 
     def predict(self, weights: Weights, x: Tensor, logits: bool = False) -> Tensor:
         """The mean output (tasks, points, ...) over ±1 networks, or with `logits` its softmax's."""
@@ -90,14 +100,14 @@ class Hypernetwork(Learner):
     def initialisation(self) -> dict[str, Tensor]:
         return {name: p for name, p in self.posterior.named_parameters() if p.requires_grad}
 
-    def objective(self, x: Tensor, y: Tensor) -> Objective:
+    def _losses(self, spins: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        """(networks, tasks), of all networks (networks, n) or of each task's own draws."""
         every_network = torch.vmap(self.network.__call__, (0, None), -1)
         every_task = torch.vmap(every_network, (None if self.is_exact else 1, 0))
+        return self._nll(every_task(spins, x), y).T
 
-        def losses(spins: Tensor) -> Tensor:
-            """(networks, [tasks,] n) -> (networks, tasks)."""
-            return self._nll(every_task(spins, x), y).T
-
+    def objective(self, x: Tensor, y: Tensor) -> Objective:
+        losses = partial(self._losses, x=x, y=y)
         # The table does not depend on the weights, so all steps share it.
         loss = losses(self._every) if self.is_exact else losses
         prior = None if self.prior is None else self.prior()
@@ -111,6 +121,20 @@ class Hypernetwork(Learner):
             weights=weights,
             **self.options,
         )
+
+    def slope(self, x: Tensor, y: Tensor) -> Slope:
+        """∇F = Σ_w c(w) ∇q(w), for the cost c = loss + β log(q / prior) held constant."""
+        if not self.is_exact or self.options:
+            return super().slope(x, y)
+        beta, cost = self.kl_weight / x.shape[1], self._losses(self._every, x, y).T
+        prior = None if self.prior is None else self.prior()
+        cost = cost - beta * divergence.log_prior_table(prior, self.posterior.size)
+
+        def slope(weights: Weights) -> tuple[Tensor, Tensor]:
+            table = self.posterior(weights).table()
+            return table, cost.add(safe_log(table.detach()), alpha=beta)
+
+        return slope
 
     def predict(self, weights: Weights, x: Tensor, logits: bool = False) -> Tensor:
         def outputs(spins: Tensor, x: Tensor) -> Tensor:

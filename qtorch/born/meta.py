@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from qtorch.born.learners import Hypernetwork, Learner, Objective
+from qtorch.born.learners import Hypernetwork, Learner, Slope, slope_of
 from qtorch.born.posterior import Weights
 from qtorch.circuits import parts
 
@@ -33,12 +33,12 @@ def adapt(
         )
     start = _per_task(learner, len(x))
     if second_order:
-        return _descend(learner.objective(x, y), start, steps, lr, create_graph=True)
+        return _descend(slope_of(learner.objective(x, y)), start, steps, lr, create_graph=True)
     with torch.no_grad():
-        objective = learner.objective(x, y)
+        slope = learner.slope(x, y)
     with torch.enable_grad():
         free = {name: weight.detach().requires_grad_() for name, weight in start.items()}
-        end = _descend(objective, free, steps, lr, create_graph=False)
+        end = _descend(slope, free, steps, lr, create_graph=False)
     return {name: end[name].detach() + (weight - weight.detach()) for name, weight in start.items()}
 
 
@@ -91,13 +91,15 @@ def _per_task(learner: Learner, n_tasks: int) -> dict[str, Tensor]:
 
 
 def _descend(
-    objective: Objective, start: Weights, steps: int, lr: float, create_graph: bool
+    slope: Slope, start: Weights, steps: int, lr: float, create_graph: bool
 ) -> dict[str, Tensor]:
     weights = dict(start)
     for _ in range(steps):
+        output, cotangent = slope(weights)
         gradients = torch.autograd.grad(
-            objective(weights).sum(),
+            output,
             list(weights.values()),
+            cotangent,
             create_graph=create_graph,
             materialize_grads=True,
         )

@@ -1,8 +1,8 @@
 """Training steps with Born machines.
 
 **meta** is one first-order step of `born_meta`'s default network: 12 qubits, five inner steps, the
-query's free energy and Adam. Its peer is the same code with `backend="torchquantum"`, which also
-runs the tasks as one batch.
+query's free energy and its optimiser. Its peer is the same code with `backend="torchquantum"`,
+which also runs the tasks as one batch.
 
 **linear** is a forward pass, the KL, backward and Adam for 784 x 128 binary weights in blocks of k
 qubits. Its peer is a mean-field Bernoulli layer written directly in torch. That is a simpler model,
@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from qtorch import born
 from qtorch.data.sine_tasks import SineTasks
 from qtorch.tasks.born.meta import TanhBasis
+from qtorch.tasks.optimiser import LeanAdamW
 from scripts.benchmarks.harness import Case, Step, median_seconds
 from scripts.benchmarks.sequence import saved_mebibytes
 
@@ -62,7 +63,7 @@ def meta_step(n_tasks: int, backend: str, device: str) -> Step:
     learner = born.Hypernetwork(machine, TanhBasis(), sigma=0.3, kl_weight=3.0).to(device)
     x, y, query_x, query_y = (t.to(device) for t in SineTasks(n_train=n_tasks).load()["train"])
     # A rate of zero keeps the weights equal, so that the results can be compared.
-    optimizer = torch.optim.Adam(learner.parameters(), lr=0.0, fused=True)
+    optimizer = LeanAdamW(list(learner.parameters()), lr=0.0)
 
     def step() -> list[Tensor | None]:
         optimizer.zero_grad()

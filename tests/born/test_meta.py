@@ -68,6 +68,15 @@ def test_a_batch_equals_its_tasks_one_by_one(algorithm, blocks):
     )
 
 
+@pytest.mark.parametrize("prior", [None, born.Bernoullis(6, jitter=1.0)], ids=["uniform", "own"])
+def test_both_orders_take_the_same_steps(prior):
+    learner = sine_learner(2, prior=prior).double()
+    x, y, *_ = (part.double() for part in SineTasks(n_train=3).load()["train"])
+    assert_close(
+        *(born.adapt(learner, x, y, 3, 0.2, second_order=order) for order in (False, True))
+    )
+
+
 def test_sampled_adaptation_approaches_the_exact_one():
     exact, sampled = sine_learner(), sine_learner(estimator="score", samples=4000)
     sampled.load_state_dict(exact.state_dict())
