@@ -6,7 +6,6 @@ matrix product, so a large table is read once per key and not once per sequence.
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
@@ -133,20 +132,14 @@ def _step(job: Job, worker: int, step: int, first: int, last: int) -> None:
             _forward(job, worker, step, key, rows[:count])
 
 
-@workers.serial_kernel
-def _serial(job: Job, worker: int) -> None:
+@workers.kernel
+def _scan(job: Job, worker: int) -> None:
     batch, steps = job.keys.shape
     end = (worker + 1) * batch // job.workers
     for first in range(worker * batch // job.workers, end, TOGETHER):
         for done in range(steps):
             step = steps - 1 - done if job.backward else done
             _step(job, worker, step, first, min(first + TOGETHER, end))
-
-
-@workers.threaded_kernel
-def _threaded(job: Job) -> None:
-    for worker in numba.prange(job.workers):
-        _serial(job, np.intp(worker))
 
 
 def _launch(
@@ -171,7 +164,7 @@ def _launch(
     tensors = [keys, trace, table, weights, history, *(cotangents or (weights, state)), d_table]
     tensors += scratch, scratch.view(count, 3, -1, LANES), heads, links
     arrays: Any = [tensor.numpy() for tensor in tensors]
-    workers.launch(_serial, _threaded, Job._make([*arrays, floor, cotangents is not None, count]))
+    workers.launch(_scan, Job._make([*arrays, floor, cotangents is not None, count]))
     return d_table.view(len(d_table), len(table), size, size)
 
 

@@ -6,7 +6,6 @@ keeps running on its padding until its group ends, with no effect on the results
 
 from typing import Any, NamedTuple
 
-import numba
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -189,7 +188,7 @@ def _unstep_readout(job: Job, scratch: Array, old: Array) -> None:
     add_product(d_graph, y, transposed(x), n, w, n)
 
 
-@workers.serial_kernel
+@workers.kernel
 def _forward(job: Job, worker: int) -> None:
     scratch, size = job.scratch[worker], job.start.shape[1]
     for group in range(worker, len(job.rows), job.workers):
@@ -208,7 +207,7 @@ def _forward(job: Job, worker: int) -> None:
                         job.end[job.rows[group, lane], k] = new[k, lane]
 
 
-@workers.serial_kernel
+@workers.kernel
 def _backward(job: Job, worker: int) -> None:
     scratch, size, d = job.scratch[worker], job.start.shape[1], job.features.shape[2]
     d_state, d_features = _slot(scratch, D_STATE, 1), _slot(scratch, FEATURES, 1)
@@ -232,18 +231,6 @@ def _backward(job: Job, worker: int) -> None:
             if job.lengths[group, lane]:
                 for k in range(size):
                     job.end[job.rows[group, lane], k] = scratch[d_state[1] + k, lane]
-
-
-@workers.threaded_kernel
-def _forward_on_threads(job: Job) -> None:
-    for worker in numba.prange(job.workers):
-        _forward(job, numba.intp(worker))
-
-
-@workers.threaded_kernel
-def _backward_on_threads(job: Job) -> None:
-    for worker in numba.prange(job.workers):
-        _backward(job, numba.intp(worker))
 
 
 def _check_sizes(given: Inputs) -> None:
@@ -282,7 +269,7 @@ def forward(
 ) -> None:
     _check_sizes(given := Inputs(*inputs))
     job = _job(given, epsilon, given.state, output, state, history, output, output)
-    workers.launch(_forward, _forward_on_threads, job)
+    workers.launch(_forward, job)
 
 
 def backward(
@@ -296,6 +283,6 @@ def backward(
 ) -> None:
     d_blocks, d_features, d_drives, d_start = gradients
     job = _job(Inputs(*inputs), epsilon, d_state, d_output, d_start, history, d_features, d_drives)
-    workers.launch(_backward, _backward_on_threads, job)
+    workers.launch(_backward, job)
     slots = torch.from_numpy(job.scratch).unflatten(1, (N_SLOTS, -1))
     d_blocks.copy_(slots[:, D_BLOCKS:, : job.n**2].sum((0, 3)).view_as(d_blocks))

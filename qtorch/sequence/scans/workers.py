@@ -1,16 +1,17 @@
 """What the Numba scans share: compiler options, and the way their workers are started."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numba
+
 from qtorch.engine.cpu import compiling, threads
+from qtorch.engine.cpu.launching import _call_at
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "fastmath": {"reassoc"}, "error_model": "numpy"}
 MIN_WORK = 1 << 19  # products per worker below which another thread does not pay
 
-serial_kernel: Any = partial(compiling.kernel, **_OPTIONS)
-threaded_kernel: Any = partial(compiling.kernel, parallel=True)
+kernel: Any = partial(compiling.kernel, **_OPTIONS)
 helper = partial(compiling.helper, **_OPTIONS)
 inline = partial(compiling.inline, **_OPTIONS)
 
@@ -19,6 +20,18 @@ def count(parts: int, products: int) -> int:
     return max(1, min(threads.available(), parts, products // MIN_WORK))
 
 
-def launch(serial: Callable[..., None], threaded: Callable[..., None], job: Any) -> None:
-    """Run `serial(job, worker)` for every worker, or else `threaded(job)`."""
-    threads.share(job.workers, partial(serial, job), partial(threaded, job))
+def launch(function: Any, job: Any) -> None:
+    """Run the kernel `function(job, worker)` for each of `job.workers`."""
+
+    def threaded() -> None:
+        function.compile(signature := (numba.typeof(job), numba.intp))
+        compiled = function.overloads[signature]
+        _on_threads(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name), job)
+
+    threads.share(job.workers, partial(function, job), threaded)
+
+
+@partial(compiling.kernel, parallel=True)
+def _on_threads(address: int, job: Any) -> None:
+    for worker in numba.prange(job.workers):
+        _call_at(address, (job, numba.intp(worker)))
