@@ -15,6 +15,10 @@ class Chain(nn.ModuleList):
     def __getitem__(self, index: int | slice) -> nn.Module:  # type: ignore[override]
         return Chain(*list(self)[index]) if isinstance(index, slice) else super().__getitem__(index)
 
+    @property
+    def takes_input(self) -> bool:
+        return any(map(takes_input, self))
+
     def forward(self, qdev: Device, x: Tensor | None = None) -> None:
         for circuit in self:
             if x is not None and takes_input(circuit):

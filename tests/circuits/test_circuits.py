@@ -76,3 +76,9 @@ def test_chain_runs_unchanged_on_torchquantum():
 def test_wrong_feature_count(circuit, message):
     with pytest.raises(ValueError, match=message):
         QuantumLayer(circuit, 2)(torch.ones(3, 5))
+
+
+def test_a_chain_without_an_encoding_refuses_an_input():
+    layer = QuantumLayer(circuits.Chain(circuits.HardwareEfficient(2)), 2)
+    with pytest.raises(TypeError, match="takes no input"):
+        layer(torch.ones(3, 2))

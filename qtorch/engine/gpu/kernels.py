@@ -41,7 +41,8 @@ def _turn(
     """cos and sin of a half angle for each sample. A constant has scale 0 and reads nothing."""
     column = tl.load(columns + angle)
     scale, offset = tl.load(affine + 2 * angle), tl.load(affine + 2 * angle + 1)
-    own = tl.load(per_sample + row_starts + column, (column >= 0) & (scale != 0), 0.0)
+    places = row_starts + tl.where(scale != 0, column, -1)
+    own = tl.load(per_sample + places, places >= row_starts, 0.0)
     half = 0.5 * (scale * (own + tl.load(shared + (-1 - column), column < 0, 0.0)) + offset)
     return tl.cos(half), tl.sin(half)
 
