@@ -34,6 +34,7 @@ class LeanAdamW(torch.optim.AdamW):
         weights = [weight for weight in group["params"] if weight.grad is not None]
         states = [self.state[weight] for weight in weights]
         is_plain = len(self.param_groups) == 1 and group["fused"] and not group["amsgrad"]
+        is_plain = is_plain and not hasattr(self, "found_inf")  # which a GradScaler sets
         if not (is_plain and states and all(states) and all(weight.is_cpu for weight in weights)):
             super().step()
             return loss

@@ -85,10 +85,12 @@ def test_metrics_describe_the_best_epoch_and_not_the_last(tmp_path):
     assert losses.iloc[0] > losses.iloc[3]
 
 
-def test_resuming_after_the_last_epoch_only_tests(tmp_path):
-    expected = train(tmp_path, *TROUBLED)
+@pytest.mark.parametrize("seconds", [0, 1000])
+def test_resuming_after_the_last_epoch_only_tests(tmp_path, seconds):
+    options = [*TROUBLED, "trainer.max_epochs=2", f"checkpoint_seconds={seconds}"]
+    expected = train(tmp_path, *options)
     (tmp_path / "metrics.json").unlink()
-    assert train(tmp_path, *TROUBLED) == expected
+    assert train(tmp_path, *options) == expected
 
 
 def test_nan_loss_stops_and_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
