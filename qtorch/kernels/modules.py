@@ -108,7 +108,7 @@ class FidelityKernel(QuantumKernel):
 
     def _compare(self, a: Tensor, b: Tensor) -> Tensor:
         overlaps = a @ b.mH
-        return overlaps.real.square().addcmul_(overlaps.imag, overlaps.imag)
+        return overlaps.real.square().addcmul(overlaps.imag, overlaps.imag)
 
 
 def require_positive(**numbers: float) -> None:
