@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from qtorch.circuits import Chain
 from qtorch.circuits.parts import Device
 from qtorch.engine import opaque
 from qtorch.engine.driver import takes_input
@@ -17,11 +16,6 @@ from qtorch.layer import QuantumLayer
 MAX_STRIDE = 8  # steps in one call of the engine
 MAX_STRIDED_AMPLITUDES = 1 << 14  # in a batch; above it, a step's work outweighs the call
 _swapping = threading.RLock()  # `functional_call` puts other weights into a module while it runs
-
-
-def _reads_input(circuit: nn.Module) -> bool:
-    """A `Chain` accepts x even if none of its parts does."""
-    return any(map(_reads_input, circuit)) if isinstance(circuit, Chain) else takes_input(circuit)
 
 
 class _Steps(nn.Module):
@@ -34,7 +28,7 @@ class _Steps(nn.Module):
         super().__init__()
         self.inner, self.dim = circuit, 1 << n_wires
         self.shapes: dict[str, tuple[int, ...]] = {}  # of the weights that angles stand in for
-        if _reads_input(circuit):
+        if takes_input(circuit):
             self.n_angles = n_features or getattr(circuit, "n_features", n_wires)
             return
         self.shapes = {n: tuple(p.shape) for n, p in circuit.named_parameters() if p.requires_grad}
@@ -117,33 +111,32 @@ class CircuitUnitary(nn.Module):
         self.angles = (nn.Embedding if tokens else nn.Linear)(input_size, steps.n_angles)
 
     def _run(self, psi: Tensor, angles: Tensor) -> Tensor:
-        return self.evolution(torch.cat([torch.view_as_real(psi).flatten(1), angles], 1))
+        """States (..., 2**n) after the steps of their angles (..., steps * n_angles)."""
+        rows = torch.cat([torch.view_as_real(psi).flatten(-2), angles], -1)
+        return self.evolution(rows.flatten(0, -2)).reshape(psi.shape)
 
     def columns(self, x: Tensor, count: int) -> Tensor:
-        angles = self.angles(x)
-        basis = torch.eye(2 * count, 2 * self.dim, dtype=angles.dtype, device=angles.device)[::2]
-        parts = basis.expand(angles.shape[0], -1, -1), angles[:, None].expand(-1, count, -1)
-        rows = torch.cat(parts, -1).flatten(0, 1)
-        return self.evolution(rows).reshape(angles.shape[0], count, self.dim).mT
+        angles = self.angles(x)[:, None].expand(-1, count, -1)
+        basis = torch.eye(count, self.dim, dtype=angles.dtype, device=angles.device)
+        return self._run(torch.complex(basis, 0 * basis).expand(len(x), -1, -1), angles).mT
 
     def evolve(self, x: Tensor, psi: Tensor) -> Tensor:
         """A small step costs less than a call of the engine. So first stride through time, several
         steps to a call, and then take the single steps of all strides side by side."""
-        steps, batch, stride = *x.shape[:2], 1
+        batch, steps, stride = *x.shape[:2], 1
         while (
             batch * self.dim <= MAX_STRIDED_AMPLITUDES
             and 2 * stride <= MAX_STRIDE
             and 2 * stride**2 < steps
         ):
             stride *= 2
-        angles = self.angles(nn.functional.pad(x, (0, 0, 0, 0, 0, -steps % stride)))
-        strides, states = angles.unflatten(0, (-1, stride)), [psi]
-        for own in strides.transpose(1, 2).flatten(2).unbind()[: None if stride == 1 else -1]:
+        angles = self.angles(nn.functional.pad(x, (0, 0, 0, -steps % stride)))
+        strides, states = angles.unflatten(1, (-1, stride)), [psi]
+        for own in strides.flatten(2).unbind(1)[: None if stride == 1 else -1]:
             states.append(self._run(states[-1], own))
         if stride == 1:
-            return torch.stack(states[1:])
-        psi, filled = torch.cat(states), []
-        for own in strides.unbind(1):
-            psi = self._run(psi, own.flatten(0, 1))
-            filled.append(psi.unflatten(0, (len(states), batch)))
-        return torch.stack(filled, 1).flatten(0, 1)[:steps]
+            return torch.stack(states[1:], 1)
+        states = [torch.stack(states, 1)]
+        for own in strides.unbind(2):
+            states.append(self._run(states[-1], own))
+        return torch.stack(states[1:], 2).flatten(1, 2)[:, :steps]

@@ -93,11 +93,12 @@ class ExpectationCell(QubitCell):
         """Rounding moves the norm a little at each step, so results are divided by it."""
         if self.is_pure:
             psi = torch.complex(*nn.functional.normalize(state).chunk(2, 1))
-            states = self.unitary.evolve(x.transpose(0, 1), psi)
+            states = self.unitary.evolve(x, psi)
             norms = torch.view_as_real(states.detach()).flatten(2).norm(dim=2, keepdim=True)
-            output = (self.bloch(states).flatten(2) / norms.square()).transpose(0, 1)
-            last, norm = (last_steps(own.transpose(0, 1), lengths) for own in (states, norms))
-            return output, torch.cat([last.real, last.imag], 1) / norm
+            last = last_steps(states, lengths) / last_steps(norms, lengths)
+            return self.bloch(states).flatten(2) / norms.square(), torch.cat(
+                [last.real, last.imag], 1
+            )
         columns = self.unitary.columns(x.flatten(0, 1), self.dim)
         kraus = columns.unflatten(1, (-1, self.dim)).unflatten(0, x.shape[:2])
         rho, steps = chains.to_hermitian(state, self.dim), []

@@ -2,7 +2,7 @@
 
 Like `CircuitUnitary`, each gives `columns(x, count)`: the first columns of U(x) for each row of x,
 as (rows, 2**n_wires, count). The one for real features also gives `evolve(x, psi)`: psi after each
-step of x (time, batch, d).
+step of x (batch, time, d).
 """
 
 from typing import Any
@@ -81,6 +81,6 @@ class FreePhases(nn.Module):
         before, after = exp_unitary(self.generator).mT
         between = after @ before
         states: list[Tensor] = []
-        for phases in self._phases(x).unbind():
+        for phases in self._phases(x.transpose(0, 1)).unbind():
             states.append((states[-1] @ between if states else psi @ before) * phases)
-        return torch.stack(states) @ after
+        return torch.stack(states, 1) @ after

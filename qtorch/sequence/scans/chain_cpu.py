@@ -1,37 +1,33 @@
 """Numba kernels for `chains.Vectors`.
 
-A worker takes many sequences through each step together. Those that have the same key share one
-matrix product, so a large table is read once per key and not once per sequence.
+A worker takes many sequences through each step together. Those that have the same key go at once,
+so a large matrix is fetched into the cache once for all of them.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from qtorch.engine.cpu.compiling import Array
-from qtorch.engine.cpu.lanes import LANES, load, store
+from qtorch.engine.cpu.lanes import LANES, load, peek, store, zeros
 from qtorch.sequence.scans import workers
 from qtorch.sequence.scans.chains import check_sizes
-from qtorch.sequence.scans.matrices_cpu import add_product, matrix, product, transposed
 
 TOGETHER = 128  # sequences
-OLD, MOVED, EARLIER = range(3)  # parts of the scratch memory, each with a row per sequence
 
 
 class Job(NamedTuple):
     keys: Array  # (batch, time)
     trace: Array  # (size,), or empty for squared norms
-    table: Array  # (keys, vectors of a matrix, LANES); transposed when going backward
+    table: Array  # (keys, size / LANES, size, LANES); transposed when going backward
     weights: Array  # (batch, time)
     history: Array  # (time + 1 or 2, batch, size)
     d_weights: Array
     d_state: Array  # (batch, size): of the final state, and afterwards of the initial one
-    d_table: Array  # a table for each worker
-    numbers: Array  # (workers, 3, TOGETHER * size): the scratch memory
-    vectors: Array  # the same memory, as (workers, 3, vectors, LANES)
+    d_table: Array  # (workers, *table's shape), never transposed
+    d_moved: Array  # (workers, TOGETHER, size)
     heads: Array  # (workers, keys): the last sequence that waits for each key, or -1
     links: Array  # (workers, 2, TOGETHER): the one that waits before it; then one key's sequences
     floor: float
@@ -48,34 +44,57 @@ def _dot(left: Array, right: Array) -> Any:
 
 
 @workers.inline()
-def _copy(target: Array, at: int, source: Array, start: int, blocks: int) -> None:
-    for block in range(blocks):
-        store(target, at * blocks + block, load(source, start * blocks + block))
+def _copy(target: Array, source: Array, scale: float) -> None:
+    for block in range(len(target) // LANES):
+        store(target, block, load(source, block) * scale)
 
 
 @workers.inline()
-def _forward(job: Job, worker: int, step: int, key: int, rows: Array) -> None:
-    slots, _, size = job.history.shape
-    old, new = job.history[step % slots], job.history[(step + 1) % slots]
-    numbers, blocks, squared = job.numbers[worker], size // LANES, len(job.trace) == 0
-    for place in range(len(rows)):
-        _copy(numbers[OLD], place, old, rows[place], blocks)
-    moved, operator = (
-        matrix(job.vectors[worker, MOVED], 0, blocks),
-        matrix(job.table[key], 0, blocks),
-    )
-    product(moved, matrix(numbers[OLD], 0, size), operator, len(rows), size, blocks)
-    for place in range(len(rows)):
-        row, own = rows[place], numbers[MOVED][place * size : (place + 1) * size]
-        weight = _dot(own, own if squared else job.trace)
+def _times_columns(vector: Array, matrix: Array, block: int) -> Any:
+    size = len(vector)
+    a = b = c = d = zeros(vector)  # four sums hide the latency of each
+    for index in range(0, size, 4):
+        at = block * size + index
+        a = a + load(matrix, at) * peek(vector, index)
+        b = b + load(matrix, at + 1) * peek(vector, index + 1)
+        c = c + load(matrix, at + 2) * peek(vector, index + 2)
+        d = d + load(matrix, at + 3) * peek(vector, index + 3)
+    return (a + b) + (c + d)
+
+
+@workers.inline()
+def _add_outer_products(d_matrix: Array, old: Array, rows: Array, d_moved: Array) -> None:
+    size = old.shape[1]
+    for block in range(size // LANES):
+        for index in range(0, size, 4):
+            at = block * size + index
+            a, b = load(d_matrix, at), load(d_matrix, at + 1)
+            c, d = load(d_matrix, at + 2), load(d_matrix, at + 3)
+            for place in range(len(rows)):
+                own, start = (
+                    load(d_moved, place * (size // LANES) + block),
+                    peek(rows, place) * size + index,
+                )
+                a, b = a + own * peek(old, start), b + own * peek(old, start + 1)
+                c, d = c + own * peek(old, start + 2), d + own * peek(old, start + 3)
+            for offset, total in enumerate((a, b, c, d)):
+                store(d_matrix, at + offset, total)
+
+
+@workers.inline()
+def _forward(job: Job, step: int, key: int, rows: Array, old: Array, new: Array) -> None:
+    squared, matrix = len(job.trace) == 0, job.table[key]
+    for block in range(old.shape[1] // LANES):
+        for row in rows:
+            store(new[row], block, _times_columns(old[row], matrix, block))
+    for row in rows:
+        weight = _dot(new[row], new[row] if squared else job.trace)
         if weight <= job.floor:
             job.weights[row, step] = job.floor
-            _copy(new, row, old, row, blocks)
-            continue
-        job.weights[row, step] = weight
-        scale = 1.0 / (np.sqrt(weight) if squared else weight)
-        for block in range(blocks):
-            store(new, row * blocks + block, load(own, block) * scale)
+            _copy(new[row], old[row], 1.0)
+        else:
+            job.weights[row, step] = weight
+            _copy(new[row], new[row], 1.0 / (np.sqrt(weight) if squared else weight))
 
 
 @workers.inline()
@@ -85,42 +104,33 @@ def _backward(job: Job, worker: int, step: int, key: int, rows: Array) -> None:
     p = w.w, u = w / sqrt(p):  dw = (g + (2 p dp - u.g) u) / sqrt(p)
     p = w.t, u = w / p:        dw = (g + (p dp - u.g) t) / p
     """
-    size, count, squared = job.history.shape[2], len(rows), len(job.trace) == 0
-    numbers, vectors, blocks = job.numbers[worker], job.vectors[worker], size // LANES
-    for place in range(count):
-        row = rows[place]
-        weight, new, cotangent = (
-            job.weights[row, step],
-            job.history[step + 1, row],
-            job.d_state[row],
-        )
-        along = (1 + squared) * weight * job.d_weights[row, step] - _dot(new, cotangent)
-        direction = new if squared else job.trace
+    old, new, squared = job.history[step], job.history[step + 1], len(job.trace) == 0
+    d_moved, matrix, blocks = job.d_moved[worker], job.table[key], old.shape[1] // LANES
+    for place, row in enumerate(rows):
+        weight, cotangent = job.weights[row, step], job.d_state[row]
+        along = (1 + squared) * weight * job.d_weights[row, step] - _dot(new[row], cotangent)
+        direction = new[row] if squared else job.trace
         scale = 1.0 / (np.sqrt(weight) if squared else weight)
         for block in range(blocks):
-            d_moved = (load(cotangent, block) + load(direction, block) * along) * scale
-            store(numbers[MOVED], place * blocks + block, d_moved)
-        _copy(numbers[OLD], place, job.history[step], row, blocks)
-    earlier, operator = matrix(vectors[EARLIER], 0, blocks), matrix(job.table[key], 0, blocks)
-    product(earlier, matrix(numbers[MOVED], 0, size), operator, count, size, blocks)
-    for place in range(count):
-        _copy(job.d_state, rows[place], numbers[EARLIER], place, blocks)
-    d_operator, old = matrix(job.d_table[worker, key], 0, blocks), matrix(numbers[OLD], 0, size)
-    add_product(d_operator, transposed(old), matrix(vectors[MOVED], 0, blocks), size, count, blocks)
+            own = load(cotangent, block) + load(direction, block) * along
+            store(d_moved[place], block, own * scale)
+    for block in range(blocks):
+        for place, row in enumerate(rows):
+            store(job.d_state[row], block, _times_columns(d_moved[place], matrix, block))
+    _add_outer_products(job.d_table[worker, key], old, rows, d_moved)
 
 
 @workers.inline()
 def _step(job: Job, worker: int, step: int, first: int, last: int) -> None:
     heads, links, rows = job.heads[worker], job.links[worker, 0], job.links[worker, 1]
-    slots, _, size = job.history.shape
+    old, new = job.history[step % len(job.history)], job.history[(step + 1) % len(job.history)]
     for row in range(first, last):
         key = job.keys[row, step]
         if key >= 0 and not (job.backward and job.weights[row, step] <= job.floor):
             links[row - first], heads[key] = heads[key], row
         elif not job.backward:
             job.weights[row, step] = 1
-            old, new = job.history[step % slots], job.history[(step + 1) % slots]
-            _copy(new, row, old, row, size // LANES)
+            _copy(new[row], old[row], 1.0)
     for row in range(first, last):
         key, count = job.keys[row, step], 0
         while key >= 0 and heads[key] >= 0:
@@ -129,7 +139,7 @@ def _step(job: Job, worker: int, step: int, first: int, last: int) -> None:
         if count and job.backward:
             _backward(job, worker, step, key, rows[:count])
         elif count:
-            _forward(job, worker, step, key, rows[:count])
+            _forward(job, step, key, rows[:count], old, new)
 
 
 @workers.kernel
@@ -153,19 +163,20 @@ def _launch(
     keys, trace, table, state = inputs
     size = history.shape[2]
     spare = size - state.shape[1]
-    table = pad(table if cotangents is None else table.mT, (0, spare, 0, spare)).contiguous()
-    table = table.view(len(table), -1, LANES)
+    table = pad(table if cotangents is None else table.mT, (0, spare, 0, spare))
+    table = table.unflatten(2, (-1, LANES)).transpose(1, 2).contiguous()
     count = workers.count(len(keys), keys.numel() * size**2)
     d_table = table.new_zeros(0 if cotangents is None else count, *table.shape)
     trace = pad(trace, (0, spare)) if len(trace) else trace
-    scratch = table.new_empty(count, 3, TOGETHER * size)
-    heads = torch.full((count, len(table) + 16), -1, device="cpu")  # a cache line apart
-    links = heads.new_empty(count, 2, TOGETHER)
-    tensors = [keys, trace, table, weights, history, *(cotangents or (weights, state)), d_table]
-    tensors += scratch, scratch.view(count, 3, -1, LANES), heads, links
+    tensors = keys, trace, table, weights, history, *(cotangents or (weights, state)), d_table
     arrays: Any = [tensor.numpy() for tensor in tensors]
+    arrays += [
+        np.empty((count, TOGETHER, size), arrays[2].dtype),
+        np.full((count, len(table) + 16), -1),  # the workers' heads are a cache line apart
+        np.empty((count, 2, TOGETHER), np.int64),
+    ]
     workers.launch(_scan, Job._make([*arrays, floor, cotangents is not None, count]))
-    return d_table.view(len(d_table), len(table), size, size)
+    return d_table
 
 
 def _by_step(history: Tensor) -> Tensor:
@@ -196,5 +207,5 @@ def backward(
     size = d_state.shape[1]
     cotangent = pad(d_state, (0, history.shape[2] - size))  # a copy, which the kernel overwrites
     d_table = _launch(inputs, floor, weights, _by_step(history), (d_weights, cotangent))
-    gradients[0].copy_(d_table.sum(0)[:, :size, :size])
+    gradients[0].copy_(d_table.sum(0).transpose(1, 2).flatten(2)[:, :size, :size])
     gradients[1].copy_(cotangent[:, :size])

@@ -1,7 +1,7 @@
-"""Small matrices in Numba, whose entries are numbers or SIMD vectors.
+"""Small matrices in Numba, for 8 sequences at once: one in each SIMD lane.
 
-A matrix is (array, offset, row stride, column stride). In a flat array its entries are numbers,
-and in an array (entries, LANES) they are vectors. Results are always vectors.
+A matrix is (array, offset, row stride, column stride). An array (entries, LANES) has a matrix per
+lane; a flat one has a single matrix for all.
 """
 
 from typing import Any

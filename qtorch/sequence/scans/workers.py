@@ -14,6 +14,7 @@ MIN_WORK = 1 << 19  # products per worker below which another thread does not pa
 kernel: Any = partial(compiling.kernel, **_OPTIONS)
 helper = partial(compiling.helper, **_OPTIONS)
 inline = partial(compiling.inline, **_OPTIONS)
+_addresses: dict[tuple[Any, Any], int] = {}
 
 
 def count(parts: int, products: int) -> int:
@@ -21,12 +22,19 @@ def count(parts: int, products: int) -> int:
 
 
 def launch(function: Any, job: Any) -> None:
-    """Run the kernel `function(job, worker)` for each of `job.workers`."""
+    """Run the kernel `function(job, worker)` for each of `job.workers`.
+
+    A job's arrays are contiguous, so only their precision varies between calls.
+    """
 
     def threaded() -> None:
-        function.compile(signature := (numba.typeof(job), numba.intp))
-        compiled = function.overloads[signature]
-        _on_threads(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name), job)
+        if (key := (function, job.history.dtype)) not in _addresses:
+            function.compile(signature := (numba.typeof(job), numba.intp))
+            compiled = function.overloads[signature]
+            _addresses[key] = compiled.library.get_pointer_to_function(
+                compiled.fndesc.llvm_func_name
+            )
+        _on_threads(_addresses[key], job)
 
     threads.share(job.workers, partial(function, job), threaded)
 
