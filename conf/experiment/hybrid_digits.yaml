@@ -13,4 +13,7 @@ comparison:
   models:
     hybrid: {}
     no entanglers: {overrides: [circuit.topology=none], baseline: true}
-    perceptron: {overrides: [model=perceptron], baseline: true}
+    perceptron:
+      overrides: [model=perceptron]
+      space: {model.lr: {log: [3.0e-3, 1.0e-1]}}
+      baseline: true

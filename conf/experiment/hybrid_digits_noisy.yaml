@@ -22,4 +22,7 @@ comparison:
   models:
     trained with noise: {}
     trained without noise: {overrides: [model.train_noisy=false], baseline: true}
-    perceptron: {overrides: [model=perceptron], baseline: true}
+    perceptron:
+      overrides: [model=perceptron]
+      space: {model.lr: {log: [3.0e-3, 1.0e-1]}}
+      baseline: true

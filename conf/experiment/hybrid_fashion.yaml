@@ -28,6 +28,8 @@ trainer:
 
 comparison:
   trial_overrides: ["trainer.max_epochs=${sizes.${budget.name}.trial_epochs}"]
-  space:
+  space: &space
     model.lr: {log: [1.0e-3, 3.0e-2]}
     model.weight_decay: {log: [1.0e-3, 0.3]}
+  models:
+    perceptron: {space: *space}
