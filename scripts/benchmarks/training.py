@@ -85,7 +85,7 @@ def cases(device: str) -> list[Case]:
 
 def extra(device: str) -> str:
     lines = [
-        "| Model | Overrides | Step | Model | Optimiser | The rest | Outside the model |",
+        "| Case | Overrides | Step | Model | Optimiser | The rest | Outside the model |",
         "| --- | --- | --: | --: | --: | --: | --: |",
     ]
     for name, text in RUNS.items():
