@@ -27,46 +27,46 @@ comparison:
     model.lr: {log: [0.01, 0.3]}
   columns: [train/nll, memory]
   models:
-    SPECT, enhanced 4:
+    SPECT enhanced 4:
       overrides: [data.name=spect, model.n_states=4, model.enhanced=true]
-    SPECT, classical 4:
+    SPECT classical 4:
       overrides: [data.name=spect, model.n_states=4, model.enhanced=false]
       baseline: true
-    SPECT, classical 8:
+    SPECT classical 8:
       overrides: [data.name=spect, model.n_states=8, model.enhanced=false]
       baseline: true
-    SPECT, classical 64:
+    SPECT classical 64:
       overrides: [data.name=spect, model.n_states=64, model.enhanced=false]
       baseline: true
-    promoters, enhanced 2:
+    promoters enhanced 2:
       overrides: [data.name=promoters, model.n_states=2, model.enhanced=true]
-    promoters, classical 2:
+    promoters classical 2:
       overrides: [data.name=promoters, model.n_states=2, model.enhanced=false]
       baseline: true
-    promoters, classical 8:
+    promoters classical 8:
       overrides: [data.name=promoters, model.n_states=8, model.enhanced=false]
       baseline: true
-    promoters, classical 64:
+    promoters classical 64:
       overrides: [data.name=promoters, model.n_states=64, model.enhanced=false]
       baseline: true
-    biofam, enhanced 4:
+    biofam enhanced 4:
       overrides: [data.name=biofam, model.n_states=4, model.enhanced=true]
-    biofam, classical 4:
+    biofam classical 4:
       overrides: [data.name=biofam, model.n_states=4, model.enhanced=false]
       baseline: true
-    biofam, classical 32:
+    biofam classical 32:
       overrides: [data.name=biofam, model.n_states=32, model.enhanced=false]
       baseline: true
-    biofam, classical 64:
+    biofam classical 64:
       overrides: [data.name=biofam, model.n_states=64, model.enhanced=false]
       baseline: true
   pairs:
-    - ["SPECT, enhanced 4", "SPECT, classical 4"]
-    - ["SPECT, enhanced 4", "SPECT, classical 8"]
-    - ["SPECT, enhanced 4", "SPECT, classical 64"]
-    - ["promoters, enhanced 2", "promoters, classical 2"]
-    - ["promoters, enhanced 2", "promoters, classical 8"]
-    - ["promoters, enhanced 2", "promoters, classical 64"]
-    - ["biofam, enhanced 4", "biofam, classical 4"]
-    - ["biofam, enhanced 4", "biofam, classical 32"]
-    - ["biofam, enhanced 4", "biofam, classical 64"]
+    - [SPECT enhanced 4, SPECT classical 4]
+    - [SPECT enhanced 4, SPECT classical 8]
+    - [SPECT enhanced 4, SPECT classical 64]
+    - [promoters enhanced 2, promoters classical 2]
+    - [promoters enhanced 2, promoters classical 8]
+    - [promoters enhanced 2, promoters classical 64]
+    - [biofam enhanced 4, biofam classical 4]
+    - [biofam enhanced 4, biofam classical 32]
+    - [biofam enhanced 4, biofam classical 64]
