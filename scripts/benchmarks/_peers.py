@@ -77,8 +77,13 @@ def flagquantum(program: Program, inputs: Inputs, train: bool) -> Step:
     return step
 
 
-def tensorcircuit(program: Program, inputs: Inputs, train: bool, bridged: bool = False) -> Step:
-    """A compiled JAX function, or if `bridged`, that function behind its torch interface."""
+def tensorcircuit(
+    program: Program, inputs: Inputs, train: bool, repeats: int = 1, bridged: bool = False
+) -> Step:
+    """A compiled JAX function, or if `bridged`, that function behind its torch interface.
+
+    A circuit that is `repeats` times the same gates, with successive weights, becomes a scan.
+    """
     import jax
     import jax.numpy as jnp
     import tensorcircuit as tc
@@ -88,10 +93,20 @@ def tensorcircuit(program: Program, inputs: Inputs, train: bool, bridged: bool =
     jax.config.update("jax_default_matmul_precision", "highest")
     n_wires = program.n_wires
 
+    once = program.with_steps(program.steps[: len(program.steps) // repeats], program.readout)
+    index = np.arange(2**n_wires)
+
     def sample(own: Any, shared: Any, initial: Any) -> Any:
-        circuit = tc.Circuit(n_wires, inputs=initial)
-        _apply(circuit, program, own.__getitem__, shared)
-        state, index = circuit.state(), np.arange(2**n_wires)
+        def advance(state: Any, weights: Any) -> tuple[Any, None]:
+            circuit = tc.Circuit(n_wires, inputs=state)
+            _apply(circuit, once, own.__getitem__, weights)
+            return circuit.state(), None
+
+        if repeats == 1:
+            state = advance(initial, shared)[0]
+        else:
+            zero = tc.Circuit(n_wires).state()
+            state = jax.lax.scan(advance, zero, shared.reshape(repeats, -1))[0]
         probabilities = state.real**2 + state.imag**2
         if isinstance(program.readout, str):
             return probabilities

@@ -2,11 +2,14 @@
 training step (forward, and gradients of inputs and weights) or inference, in float32 unless marked.
 
 qtorch runs each circuit as a user would, through `QuantumLayer` or `accelerate`. The peers get the
-resolved gate list and ready-made angles, and their outputs must agree with qtorch's.
-TensorCircuit-NG runs under `jax.jit` with no bridge to torch. Each case takes it up to minutes to
-compile, so it runs only up to 6 wires and 450 gates; in the `layer` suite it is still the fastest
-peer at 8 wires, so ratios near that width are optimistic. Qulacs runs where the batch is at most 32
-and the readout is Paulis, and differentiates only their sum.
+resolved gate list and ready-made angles and states, and their outputs must agree with qtorch's.
+TensorCircuit-NG runs under `jax.jit` with no bridge to torch, and scans the 2,000-gate circuits. It
+takes up to minutes to compile a case; set `JAX_COMPILATION_CACHE_DIR` to keep the results. Qulacs
+runs where the batch is at most 32 and the readout is Paulis, and differentiates only their sum.
+
+Two more columns explain the 4-wire cases. "From torch" is the same JAX function behind
+TensorCircuit's own torch interface. "Torch alone" is qtorch's step with the layer replaced by an
+autograd node that computes nothing: no layer in torch can be faster.
 """
 
 from collections.abc import Callable
@@ -22,7 +25,6 @@ from qtorch import QuantumLayer, accelerate, circuits
 from scripts.benchmarks import _peers
 from scripts.benchmarks.harness import Case, Step, torch_step
 
-MAX_WIRES_FOR_JAX, MAX_GATES_FOR_JAX = 10, 450
 SMALL_WIRES = 4
 
 
@@ -171,9 +173,11 @@ def _case(name: str, n_wires: int, batch: int, readout: str, mode: str, device: 
     x = torch.randn(batch, 2**n_wires if name == "amplitudes" else n_wires).to(device, dtype)
     model = accelerate(Whole(layer.circuit, n_wires)) if "accelerate" in mode else layer
     program, inputs = layer.resolve(x)
-    peers = {"FlagQuantum": _peers.flagquantum}
-    if n_wires <= MAX_WIRES_FOR_JAX and len(program.steps) <= MAX_GATES_FOR_JAX:
-        peers["TensorCircuit-NG"] = _peers.tensorcircuit
+    repeats = getattr(layer.circuit, "depth", 1)
+    peers: dict[str, Callable[..., Step]] = {
+        "FlagQuantum": _peers.flagquantum,
+        "TensorCircuit-NG": partial(_peers.tensorcircuit, repeats=repeats),
+    }
     if n_wires <= SMALL_WIRES:
         peers["TensorCircuit-NG from torch"] = partial(_peers.tensorcircuit, bridged=True)
     if batch <= 32 and readout != "probs" and name != "amplitudes" and device == "cpu":

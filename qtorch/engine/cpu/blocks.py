@@ -1,7 +1,7 @@
 """Apply any one block to the rows of a tile, and backward to those of its adjoint too."""
 
 from qtorch.engine.cpu.compiling import Array, inline
-from qtorch.engine.cpu.lanes import load, parity, peek, select, trailing_zeros, zeros
+from qtorch.engine.cpu.lanes import load, parity, peek, select, store, trailing_zeros, zeros
 from qtorch.engine.cpu.rows import (
     ALL_LANES,
     Job,
@@ -13,8 +13,9 @@ from qtorch.engine.cpu.rows import (
     negate,
     odd_lanes,
     put,
+    times,
 )
-from qtorch.engine.cpu.schedule import Schedule
+from qtorch.engine.cpu.schedule import ONE_BLOCK, X_TURN, Schedule
 from qtorch.engine.plan import Table
 
 Quaternion = tuple[Vector, Vector, Vector, Vector]
@@ -81,6 +82,40 @@ def _rotate_pair(
 
 
 @inline()
+def _turn_plane(tile: Array, u: int, v: int, turn: Pair, torque: Vector, backward: bool) -> Vector:
+    """A real rotation of the vectors u and v."""
+    a, adjoint = (load(tile, u), load(tile, v)), len(tile)
+    if backward:
+        c = load(tile, adjoint + u), load(tile, adjoint + v)
+        torque, c = torque + cross(a, c), times(c, turn)
+        store(tile, adjoint + u, c[0])
+        store(tile, adjoint + v, c[1])
+    a = times(a, turn)
+    store(tile, u, a[0])
+    store(tile, v, a[1])
+    return torque
+
+
+@inline()
+def _turn_rows(
+    tile: Array, i: int, steps: Table, n_rows: int, pair: int, about_x: int, q: Quaternion,
+    backward: bool,
+) -> Torque:  # fmt: skip
+    """`_rotate_pair` about X or Y alone, at half the cost.
+
+    Y mixes the real parts of a pair and its imaginary parts. X mixes them crosswise.
+    """
+    first = second = zero = zeros(tile)
+    turns = ((q[0], zero - q[1]), (q[0], q[1])) if about_x else ((q[0], q[2]), (q[0], q[2]))
+    at, partner = 2 * i, 2 * pair + about_x
+    for count in range(1, n_rows + 1):
+        first = _turn_plane(tile, at, at ^ partner, turns[0], first, backward)
+        second = _turn_plane(tile, at + 1, at + 1 ^ partner, turns[1], second, backward)
+        at ^= 2 * peek(steps, BASIS + trailing_zeros(count))
+    return (second - first, zero, zero) if about_x else (zero, first + second, zero)
+
+
+@inline()
 def _rotate_phase(
     tile: Array, i: int, sign: int, w: Vector, torque: Torque, backward: bool
 ) -> Torque:
@@ -121,8 +156,9 @@ def _all_rows(tile: Array, block: Table, q: Quaternion, backward: bool) -> Torqu
 
 @inline()
 def _active_rows(
-    tile: Array, block: Table, q: Quaternion, controls: Table, integers: Table, backward: bool
-) -> Torque:
+    tile: Array, block: Table, kind: int, q: Quaternion, controls: Table, integers: Table,
+    backward: bool,
+) -> Torque:  # fmt: skip
     """Lanes that agree on every control share their active rows; the rest get the identity."""
     pair, sign, zero, waiting = block[0], block[1], zeros(tile), ALL_LANES
     tx = ty = tz = zero
@@ -134,7 +170,10 @@ def _active_rows(
         w, x = select(lanes, q[0], zero + 1.0), select(lanes, q[1], zero)
         y, z = select(lanes, q[2], zero), select(lanes, q[3], zero)
         (i, n_rows), torque = _solve(block, controls, integers, lane), (zero, zero, zero)
-        if pair:
+        if kind != ONE_BLOCK:
+            about_x = 1 if kind == X_TURN else 0
+            torque = _turn_rows(tile, i, integers, n_rows, pair, about_x, (w, x, y, z), backward)
+        elif pair:
             for count in range(1, n_rows + 1):  # in Gray code order
                 torque = _rotate_pair(tile, i, pair, (w, x, y, z), torque, backward)
                 i ^= peek(integers, BASIS + trailing_zeros(count))
@@ -149,7 +188,10 @@ def _active_rows(
 
 
 @inline()
-def run_block(schedule: Schedule, job: Job, worker: int, k: int, base: int, backward: bool) -> None:
+def run_block(
+    schedule: Schedule, job: Job, worker: int, sweep: int, base: int, backward: bool
+) -> None:
+    kind, k = schedule.sweeps[sweep, 0], schedule.sweeps[sweep, 1]
     block, tile, bound = schedule.blocks[k], job.tiles[worker], job.quaternions[worker]
     # In odd lanes the wire's values are exchanged, which negates Y and Z. The inverse negates all.
     odd, inverse = odd_lanes(block[2], base, job.sample_bits), -1 if backward else 0
@@ -159,13 +201,13 @@ def run_block(schedule: Schedule, job: Job, worker: int, k: int, base: int, back
         negate(odd ^ inverse, load(bound, 4 * k + 2)),
         negate(odd ^ inverse, load(bound, 4 * k + 3)),
     )
-    if block[4] == block[5]:
+    if block[4] == block[5] and kind == ONE_BLOCK:
         tx, ty, tz = _all_rows(tile, block, q, backward)
     else:
         controls, integers = schedule.controls[block[4] : block[5]], job.integers[worker]
         for index in range(len(controls)):
             integers[index] = odd_lanes(controls[index, 1], base, job.sample_bits)
-        tx, ty, tz = _active_rows(tile, block, q, controls, integers, backward)
+        tx, ty, tz = _active_rows(tile, block, kind, q, controls, integers, backward)
     if backward:
         torque = job.torques[worker]
         add_to(torque, 3 * k, tx)

@@ -16,7 +16,7 @@ from qtorch.engine.cpu.lanes import LANE_BITS, LANES, peek, poke, prefetch, stor
 from qtorch.engine.cpu.norms import find_scales, project_gradient, scale_state
 from qtorch.engine.cpu.readout import measure, seed
 from qtorch.engine.cpu.rows import Job, get, put, share, shuffled, slot
-from qtorch.engine.cpu.schedule import ONE_BLOCK, TWO_TURNS, Schedule
+from qtorch.engine.cpu.schedule import DIAGONALS, TWO_TURNS, Schedule
 from qtorch.engine.cpu.transfer import (
     READ_PROBS,
     READ_REAL,
@@ -71,12 +71,12 @@ def _run_pass(
         for count in range(last - first):
             sweep = last - 1 - count if backward else first + count
             kind = schedule.sweeps[sweep, 0]
-            if kind == ONE_BLOCK:
-                run_block(schedule, job, worker, schedule.sweeps[sweep, 1], base, backward)
-            elif kind == TWO_TURNS:
+            if kind == TWO_TURNS:
                 run_turns(schedule, job, worker, sweep, base, backward)
-            else:
+            elif kind == DIAGONALS:
                 run_diagonals(schedule, job, worker, sweep, base, backward)
+            else:
+                run_block(schedule, job, worker, sweep, base, backward)
         if not backward or step:
             _move_tile(psi, tile, offsets, base, job.sample_bits, bool(0))
         if backward and (step or not job.from_zero):

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 
 from qtorch.engine.cpu.rewriting import independent, is_turn, rewritten
 from qtorch.engine.frame import Block, parity
+from qtorch.engine.operations import X, Y
 from qtorch.engine.ordering import in_few_passes
 from qtorch.engine.plan import Table, as_table, make_plan
 from qtorch.engine.segment import Segment
 from qtorch.engine.spans import Span
 
-ONE_BLOCK, TWO_TURNS, DIAGONALS = range(3)
+ONE_BLOCK, X_TURN, Y_TURN, TWO_TURNS, DIAGONALS = range(5)
+MIN_ROWS_FOR_TURN = 32  # on fewer, finding the rows costs more than the cheaper arithmetic saves
 GROUP_BITS, MAX_GROUPS = 6, 8  # a sweep's phase tables stay in the first-level cache
 
 
@@ -110,8 +112,15 @@ def _sweeps(
             yield TWO_TURNS, [first, first + 1], []
         else:
             end = first + 1
-            yield ONE_BLOCK, [first], []
+            yield _kind(blocks[first], rows[first][3]), [first], []
         first = end
+
+
+def _kind(block: Block, n_rows: int) -> int:
+    axes = frozenset(axis for axis, _ in block.rotations)
+    if n_rows < MIN_ROWS_FOR_TURN and not block.controls:
+        return ONE_BLOCK
+    return X_TURN if axes == {X} else Y_TURN if axes == {Y} else ONE_BLOCK
 
 
 def _cheapest_groups(masks: dict[int, int], n_rows: int) -> list[_Group]:
