@@ -41,6 +41,14 @@ def _move_tile(
     state: Array, tile: Array, offsets: Table, base: int, sample_bits: int, inward: bool
 ) -> None:
     lane_bits = LANE_BITS - sample_bits
+    if len(state) == len(offsets) and not lane_bits:  # a small state: all of it is in the cache
+        for i in range(len(offsets)):
+            row = peek(offsets, i)
+            if inward:
+                put(tile, i, get(state, row))
+            else:
+                put(state, row, get(tile, i))
+        return
     for i in range(len(offsets)):
         address = peek(offsets, i) ^ base
         ahead = peek(offsets, i + PREFETCH_ROWS & len(offsets) - 1) ^ base
