@@ -172,8 +172,10 @@ def _case(name: str, n_wires: int, batch: int, readout: str, mode: str, device: 
     layer = QuantumLayer(CIRCUITS[name](n_wires), n_wires, measure).to(device, dtype)
     x = torch.randn(batch, 2**n_wires if name == "amplitudes" else n_wires).to(device, dtype)
     model = accelerate(Whole(layer.circuit, n_wires)) if "accelerate" in mode else layer
-    program, inputs = layer.resolve(x)
     repeats = getattr(layer.circuit, "depth", 1)
+    # A single row would be resolved like weights, which the scan could not tell it from.
+    program, inputs = layer.resolve(x.expand(max(batch, min(repeats, 2)), -1))
+    inputs = inputs._replace(per_sample=inputs.per_sample[:batch])
     peers: dict[str, Callable[..., Step]] = {
         "FlagQuantum": _peers.flagquantum,
         "TensorCircuit-NG": partial(_peers.tensorcircuit, repeats=repeats),

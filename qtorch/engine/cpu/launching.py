@@ -57,7 +57,7 @@ def _compile(function: Any, job: Job, arguments: tuple[Any, ...]) -> _Compiled:
 
 
 @intrinsic
-def _call_at(_: Any, address: Any, arguments: Any) -> Any:
+def call_at(_: Any, address: Any, arguments: Any) -> Any:
     """Called by name instead, the kernel would be optimised and compiled twice more."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -75,4 +75,4 @@ def _on_threads(
     address: int, schedule: Schedule, job: Job, arrays: Arrays, first: int, last: int
 ) -> None:
     for worker in numba.prange(job.workers):
-        _call_at(address, (schedule, job, arrays, numba.intp(worker), first, last))
+        call_at(address, (schedule, job, arrays, numba.intp(worker), first, last))

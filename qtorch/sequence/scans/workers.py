@@ -6,7 +6,7 @@ from typing import Any
 import numba
 
 from qtorch.engine.cpu import compiling, threads
-from qtorch.engine.cpu.launching import _call_at
+from qtorch.engine.cpu.launching import call_at
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "fastmath": {"reassoc"}, "error_model": "numpy"}
 MIN_WORK = 1 << 19  # products per worker below which another thread does not pay
@@ -42,4 +42,4 @@ def launch(function: Any, job: Any) -> None:
 @partial(compiling.kernel, parallel=True)
 def _on_threads(address: int, job: Any) -> None:
     for worker in numba.prange(job.workers):
-        _call_at(address, (job, numba.intp(worker)))
+        call_at(address, (job, numba.intp(worker)))
