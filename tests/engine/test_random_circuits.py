@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from qtorch import QuantumLayer
 from qtorch.engine.cpu import runner as cpu_runner
+from qtorch.engine.cpu import threads
 from tests import oracle
 from tests.backends import ENGINES, engine
 
@@ -88,6 +89,9 @@ def test_many_passes_and_threads(seed, monkeypatch):
     """Tiny tiles bring out what only wide circuits reach otherwise."""
     monkeypatch.setattr(cpu_runner, "TILE_BITS", 1 + seed % 4)
     monkeypatch.setattr(cpu_runner, "MIN_ROWS_FOR_THREADS", 1)
+    if seed % 3:  # more workers than the machine may have, taking turns
+        monkeypatch.setattr(threads, "available", lambda: 2 + seed % 5)
+        monkeypatch.setattr(threads, "share", lambda n, serial, _: list(map(serial, range(n))))
     check_against_qiskit(
         "numba",
         20_000 + seed,

@@ -65,7 +65,7 @@ def _split(layer: list[Block]) -> list[Block]:
 def _as_turn(block: Block) -> tuple[Block, Block, Block] | None:
     """None unless, between its opening and closing Z rotations, the block has a single axis."""
     tilts = [k for k, (axis, _) in enumerate(block.rotations) if axis != Z]
-    if not tilts:
+    if block.controls or not tilts:
         return None
     first, last = tilts[0], tilts[-1] + 1
     before, middle, after = (block.rotations[a:b] for a, b in pairwise((0, first, last, None)))

@@ -6,7 +6,7 @@ from typing import Any
 import numba
 
 from qtorch.engine.cpu import compiling, threads
-from qtorch.engine.cpu.launching import call_at
+from qtorch.engine.cpu.compiling import call_at
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "fastmath": {"reassoc"}, "error_model": "numpy"}
 MIN_WORK = 1 << 19  # products per worker below which another thread does not pay
@@ -14,7 +14,6 @@ MIN_WORK = 1 << 19  # products per worker below which another thread does not pa
 kernel: Any = partial(compiling.kernel, **_OPTIONS)
 helper = partial(compiling.helper, **_OPTIONS)
 inline = partial(compiling.inline, **_OPTIONS)
-_addresses: dict[tuple[Any, Any], int] = {}
 
 
 def count(parts: int, products: int) -> int:
@@ -28,13 +27,7 @@ def launch(function: Any, job: Any) -> None:
     """
 
     def threaded() -> None:
-        if (key := (function, job.history.dtype)) not in _addresses:
-            function.compile(signature := (numba.typeof(job), numba.intp))
-            compiled = function.overloads[signature]
-            _addresses[key] = compiled.library.get_pointer_to_function(
-                compiled.fndesc.llvm_func_name
-            )
-        _on_threads(_addresses[key], job)
+        _on_threads(compiling.entry_point(function, job.history.dtype, (job, 0)).address, job)
 
     threads.share(job.workers, partial(function, job), threaded)
 
