@@ -4,8 +4,10 @@ import threading
 from contextlib import contextmanager
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
+from numpy.lib import NumpyVersion
 
 from qtorch.engine import adjoint
 
@@ -15,13 +17,16 @@ _interpreter = threading.Lock()
 
 @contextmanager
 def engine(name):
-    """Without a GPU, "triton" runs the kernels on CPU tensors in Triton's interpreter."""
+    """Without a GPU, "triton" runs the kernels on CPU tensors in Triton's interpreter.
+
+    That of Triton 3.6 cannot run loops under NumPy 2.4.
+    """
     if name != "triton":
         yield ("auto" if name == "numba" else name), "cpu"
     elif torch.cuda.is_available():
         yield "auto", "cuda"
     else:
-        pytest.importorskip("triton")
+        pytest.importorskip("triton", "3.7" if NumpyVersion(np.__version__) >= "2.4.0" else None)
         from qtorch.engine.gpu.runner import GpuRun
 
         class OneAtATime(GpuRun):
