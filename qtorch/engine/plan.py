@@ -17,6 +17,7 @@ from qtorch.engine.segment import Segment
 from qtorch.engine.spans import Shear, Span, TileSpan
 
 Table = NDArray[np.int64]
+MIN_BLOCKS_PER_PASS = 8  # fewer cost less than loading and storing their tiles
 
 
 class Tables(NamedTuple):
@@ -105,7 +106,13 @@ def _cut(
     last = 0
     while last < len(pairs) or not passes:
         first, span = last, TileSpan(tile_bits, lane_bits, run_bits)
-        while last < len(pairs) and span.admit(pairs[last]):
+        reach = Span(units[:lane_bits] + support.basis)
+        while last < len(pairs):
+            # Beyond one tile, a block that doubles the state would do so for its whole pass.
+            doubles = len(reach.basis) >= limit and reach.reduce(pairs[last])[0]
+            if (doubles and last - first >= MIN_BLOCKS_PER_PASS) or not span.admit(pairs[last]):
+                break
+            reach.extend([pairs[last]])
             last += 1
         span.extend(support.basis + units, limit)
         span.extend(support.basis)

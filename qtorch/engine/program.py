@@ -1,22 +1,20 @@
 """A whole circuit with its readout, cut into the segments that are worth simulating."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from qtorch.engine import adjoint, dense, memory
+from qtorch.engine import adjoint, cones, dense, memory
 from qtorch.engine.constants import on_device
 from qtorch.engine.dense import DenseGate
 from qtorch.engine.gates import Gate
-from qtorch.engine.paulis import PauliString
 from qtorch.engine.segment import Readout, Segment
 
 Step = Gate | DenseGate
-PACKED_WIRES = 6  # independent groups are simulated together up to this width, to save calls
 
 
 class Settings(NamedTuple):
@@ -76,15 +74,23 @@ class Program:
         An empty tuple means that the outputs are already in the strings' order.
         """
         factors = []
-        for width, gates, strings in _separate(self._gates, self._strings, PACKED_WIRES):
+        for width, gates, strings in cones.separate(self._gates, self._strings, cones.PACKED_WIRES):
             column = dict(zip(dict.fromkeys(strings), count()))
             columns = tuple(column[s] for s in strings) if len(column) < len(strings) else ()
             factors.append((Segment(width, gates, tuple(column), True), columns))
         return factors
 
     @functools.cached_property
+    def _windows(self) -> tuple[list["Program"], tuple[int, ...]]:
+        """Narrower programs that together give all strings, if any, and their outputs' order."""
+        found = cones.windows(self._gates, self._strings) if self._separable else []
+        parts = [Program(w.n_wires, tuple(w.gates), tuple(w.strings), True) for w in found]
+        places = [place for window in found for place in window.places]
+        return parts, tuple(sorted(range(len(places)), key=places.__getitem__))
+
+    @functools.cached_property
     def _chain(self) -> list[Segment | DenseGate]:
-        steps = _light_cone(self._gates, self._strings) if self._strings else self.steps
+        steps = cones.light_cone(self._gates, self._strings) if self._strings else self.steps
         return _chain(self.n_wires, steps, self.readout, self.from_zero)
 
     @functools.cached_property
@@ -94,7 +100,9 @@ class Program:
             return [self], []
         parts: list[Program] = []
         places: list[int] = []
-        for width, gates, strings in _separate(self._gates, self._strings, 3, whole_strings=True):
+        for width, gates, strings in cones.separate(
+            self._gates, self._strings, 3, whole_strings=True
+        ):
             own = [k for k, s in enumerate(strings) if s or not (parts or self._strings[k])]
             parts.append(Program(width, tuple(gates), tuple(strings[k] for k in own), True))
             places += own
@@ -103,12 +111,14 @@ class Program:
     @property
     def widths(self) -> list[int]:
         """The numbers of wires that are simulated together."""
+        if parts := self._windows[0]:
+            return [width for part in parts for width in part.widths]
         return [s.n_wires for s, _ in self._factors] if self._separable else [self.n_wires]
 
     def repeatable_job(self, inputs: Inputs, settings: Settings) -> adjoint.Job | None:
         """A job that does all of `run` for any inputs like these, if a single one can."""
         by_default = settings.fused and not (settings.memory_budget or settings.evaluate)
-        if not by_default or inputs.matrices or inputs.initial is not None:
+        if not by_default or inputs.matrices or inputs.initial is not None or self._windows[0]:
             return None
         (segment, columns), *others = self._factors if self._separable else [(self._chain[0], ())]
         return None if columns or others else adjoint.repeatable_job(segment, *inputs[:2])  # type: ignore[arg-type]
@@ -117,6 +127,10 @@ class Program:
         """With `normalise`, the initial states may be real and of any length."""
         per_sample, shared, matrices, state = inputs
         options = settings.fused, settings.memory_budget
+        parts, order = self._windows
+        if parts:
+            outputs = torch.cat([part.run(inputs, settings) for part in parts], dim=1)
+            return outputs.index_select(1, on_device(order, torch.int64, outputs.device))
         if self._separable:
             product = None
             for segment, columns in self._factors:
@@ -162,50 +176,3 @@ def _chain(
         chain.append(step)
         gates, from_zero = [], False
     return [*chain, Segment(n_wires, gates, readout, from_zero)]
-
-
-def _light_cone(gates: list[Gate], strings: Sequence[PauliString]) -> list[Gate]:
-    """The gates that can influence a measured wire."""
-    live = {wire for string in strings for wire, _ in string}
-    kept = []
-    for gate in reversed(gates):
-        if not live.isdisjoint(gate.wires):
-            live.update(gate.wires)
-            kept.append(gate)
-    return kept[::-1]
-
-
-def _separate(
-    gates: list[Gate], strings: Sequence[PauliString], packed: int, whole_strings: bool = False
-) -> Iterator[tuple[int, list[Gate], list[PauliString]]]:
-    """For each group of wires that interact: its width, its gates and its part of every string."""
-    gates = _light_cone(gates, strings)
-    for group in independent_groups(gates, strings, packed, whole_strings):
-        place = dict(zip(group, count()))
-        own_gates = [
-            gate._replace(wires=tuple(place[wire] for wire in gate.wires))
-            for gate in gates
-            if gate.wires[0] in place
-        ]
-        parts = [tuple((place[w], p) for w, p in string if w in place) for string in strings]
-        yield len(group), own_gates, parts
-
-
-def independent_groups(
-    gates: Sequence[Gate],
-    strings: Sequence[PauliString],
-    packed: int = PACKED_WIRES,
-    whole_strings: bool = False,
-) -> list[list[int]]:
-    """Wires joined by gates, and with `whole_strings` by strings; small groups are packed."""
-    measured = [tuple(wire for wire, _ in string) for string in strings]
-    component_of = {wire: frozenset([wire]) for wires in measured for wire in wires}
-    for wires in {gate.wires for gate in gates}.union(measured if whole_strings else ()):
-        merged = frozenset(wires).union(*(component_of.get(wire, ()) for wire in wires))
-        component_of.update(dict.fromkeys(merged, merged))
-    groups: list[list[int]] = [[]]
-    for component in sorted(map(sorted, set(component_of.values())), key=lambda c: (len(c), c)):
-        if groups[-1] and len(groups[-1]) + len(component) > packed:
-            groups.append([])
-        groups[-1] += component
-    return [sorted(group) or [0] for group in groups]

@@ -48,6 +48,8 @@ class Shear:
                 self.shifts = [
                     sum(1 << bit for bit in rng.sample(high, weight)) for _ in range(n_bits)
                 ]
+                if attempt == 0 and len(high) > n_bits:  # distant wires seldom share a pass
+                    self.shifts = [1 << bit for bit in high[-1 - n_bits : -1]]
                 if not any(self.pair(low) in pairs for low in range(1, 1 << n_bits)):
                     return
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from qtorch.engine.cones import independent_groups
 from qtorch.engine.gates import GATES
-from qtorch.engine.program import independent_groups
 from qtorch.engine.tape import Entry, Tape
 from qtorch.layer import QuantumLayer
 

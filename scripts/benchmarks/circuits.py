@@ -157,7 +157,7 @@ class Floor(nn.Module):
     def __init__(self, layer: QuantumLayer, x: Tensor) -> None:
         super().__init__()
         self.layer, self.output = layer, layer(x).detach()
-        self.weights = list(layer.parameters())
+        self.weights: list[Tensor] = list(layer.parameters())
 
     def forward(self, x: Tensor) -> Tensor:
         joined = torch.stack(self.weights) if len(self.weights) > 1 else self.weights[0]

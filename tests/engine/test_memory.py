@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from qtorch import QuantumLayer, circuits
 from qtorch.circuits import AmplitudeEncoding, AngleEncoding, Chain, HardwareEfficient
+from qtorch.engine.cpu import threads
 from qtorch.engine.cpu.workspaces import shelf
 
 
@@ -24,10 +25,13 @@ def peak_of_step(layer, x):
 
 @pytest.mark.parametrize(("depth", "batch"), [(1, 1), (24, 1), (6, 3), (2, 9)])
 @pytest.mark.parametrize("measure", ["z", "probs"])
-def test_step_holds_at_most_four_state_batches(measure, depth, batch):
-    layer = QuantumLayer(circuits.Reuploading(16, depth), 16, measure)
-    state_batch = batch * 8 * 2**16
-    assert state_batch <= peak_of_step(layer, torch.randn(batch, 16)) <= 4 * state_batch
+def test_step_holds_at_most_four_state_batches(measure, depth, batch, monkeypatch):
+    """Each thread also has tables for the gates, which rival a state of 16 wires or fewer."""
+    n_threads = min(threads.available(), 2)
+    monkeypatch.setattr(threads, "available", lambda: n_threads)
+    layer = QuantumLayer(circuits.Reuploading(17, depth), 17, measure)
+    state_batch = batch * 8 * 2**17
+    assert state_batch <= peak_of_step(layer, torch.randn(batch, 17)) <= 4 * state_batch
 
 
 @pytest.mark.parametrize("measure", ["z", "probs"])

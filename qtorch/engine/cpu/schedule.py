@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from qtorch.engine.cpu.rewriting import independent, is_turn, rewritten
 from qtorch.engine.frame import Block, parity
 from qtorch.engine.operations import X, Y
-from qtorch.engine.ordering import in_few_passes
+from qtorch.engine.ordering import reordered
 from qtorch.engine.plan import Table, as_table, make_plan
 from qtorch.engine.segment import Segment
 from qtorch.engine.spans import Span
@@ -49,7 +49,7 @@ class _Group(NamedTuple):
 
 
 def make_schedule(segment: Segment, tile_bits: int, lane_bits: int) -> Schedule:
-    segment = rewritten(in_few_passes(segment, tile_bits, lane_bits), lane_bits)
+    segment = rewritten(reordered(segment, tile_bits, lane_bits), lane_bits)
     blocks = segment.blocks
     plan = make_plan(segment, tile_bits, lane_bits=lane_bits)
     rows, width = plan.tables.blocks.tolist(), plan.tables.offsets.shape[1].bit_length()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from qtorch.engine.gpu import kernels
-from qtorch.engine.ordering import in_few_passes
+from qtorch.engine.ordering import reordered
 from qtorch.engine.plan import make_plan
 from qtorch.engine.segment import Segment
 
@@ -22,7 +22,7 @@ class DevicePlan:
     """A plan's tables on the device."""
 
     def __init__(self, segment: Segment, like: Tensor) -> None:
-        ordered = in_few_passes(segment, TILE_BITS, run_bits=RUN_BITS)
+        ordered = reordered(segment, TILE_BITS, run_bits=RUN_BITS)
         plan = make_plan(ordered, TILE_BITS, run_bits=RUN_BITS)
 
         def upload(table: Any) -> Tensor:
