@@ -13,19 +13,19 @@ from qtorch.engine.recorder import Recorder
 
 # An attribute that a call may fill, and one that marks the modules in which it does.
 _PLACES = ("q_device", "static_mode"), ("params", "has_params")
-_UNFILLED = type(None), Recorder
 
 
 @contextmanager
 def forgetting_devices(model: nn.Module, keep_own: bool = False) -> Iterator[None]:
     """With `keep_own`, the user's modules keep a recorder, as a plain attribute."""
-    bare = [
-        (module, name, list(attributes))
-        for module in submodules(model)
-        for attributes in [module.__dict__]
-        for name, mark in _PLACES
-        if mark in attributes and isinstance(attributes.get(name, True), _UNFILLED)
-    ]
+    bare = []
+    for module in submodules(model):
+        attributes = module.__dict__
+        for name, mark in _PLACES:
+            if name in attributes and mark in attributes:
+                value = attributes[name]
+                if value is None or isinstance(value, Recorder):
+                    bare.append((module, name, list(attributes)))
     try:
         yield
     finally:

@@ -53,6 +53,7 @@ def torch_step(model: Callable[..., Any], inputs: Sequence[Any], leaves: Sequenc
 def median_seconds(step: Step, device: str) -> tuple[float, Sequence[Any]]:
     """The median after a first call, which may compile and is not counted."""
     times: list[float] = []
+    time.sleep(0.3)  # until the last contender's threads stop spinning
     while len(times) < 2 or (sum(times[1:]) < SECONDS_PER_CONTENDER and len(times) < 2000):
         start = time.perf_counter()
         results = step()

@@ -4,6 +4,7 @@ Its functions are swapped only while some thread is inside `rerouted`, and each 
 straight to the original unless its device is being recorded.
 """
 
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ import torch
 import torchquantum as tq
 from torch import Tensor, nn
 
+from qtorch.engine.gates import GATES
 from qtorch.engine.program import Settings
 from qtorch.engine.recorder import Recorder
 from qtorch.engine.tape import Tape
@@ -116,7 +118,9 @@ def _reroute(original: Callable[..., Any], position: int, recorded: Callable[...
 
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         if len(args) > position:
-            return (recorded if _is_recorded(args[position]) else original)(*args, **kwargs)
+            device = args[position]
+            is_recorded = type(device) is QuantumRecorder or _is_recorded(device)
+            return (recorded if is_recorded else original)(*args, **kwargs)
         key = "q_device" if "q_device" in kwargs else "qdev"
         if not _is_recorded(kwargs.get(key)):
             return original(*args, **kwargs)
@@ -162,19 +166,28 @@ def _operator(
     if op.noise_model_tq is not None or op.clifford_quantization:
         return _native_operator(op, q_device, wires, params, inverse)
     wires = op.wires if wires is None else wires
+    params = op._parameters.get("params") if params is None else params  # `op.params` is slow
     params = op.params if params is None else params
     inverse = op.inverse if inverse is None else inverse
-    if op.func is tq.functional.reset:
+    name = _gate_name(op.func)
+    if name in GATES and not q_device.record_op:
+        return q_device.tape.add_gate(name, wires, params, inverse)
+    if name == "reset":
         return q_device.reset(wires)
-    if op.func.__module__.startswith("torchquantum."):
-        # Two operator classes name the gate's matrix function by mistake.
-        name = op.func.__name__.removesuffix("_matrix")
+    if name:
         return q_device.apply_gate(name, wires, params, inverse)
     optional = {"params": params, "n_wires": op.n_wires}
     op.func(
         q_device, wires, inverse=inverse, **{k: v for k, v in optional.items() if v is not None}
     )
     return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _gate_name(function: Callable[..., Any]) -> str | None:
+    """None for a user's function. Two operator classes name the gate's matrix by mistake."""
+    is_stock = function.__module__.startswith("torchquantum.")
+    return function.__name__.removesuffix("_matrix") if is_stock else None
 
 
 def _encode_amplitudes(encoder: Any, qdev: Recorder, x: Tensor) -> None:

@@ -1,11 +1,14 @@
 """TorchQuantum's measurements on a recorder. None of them changes the state."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from qtorch.engine.arguments import as_wires, check_wires
+from qtorch.engine.operations import Wires
 from qtorch.engine.paulis import PauliString, parse_string
 from qtorch.engine.recorder import Recorder
 
@@ -17,19 +20,27 @@ def expval(qdev: Recorder, wires: Any, observables: Any) -> Tensor:
     """One-wire expectations, (batch, wires)."""
     if not isinstance(observables, Sequence):
         wires, observables = [wires], [observables]
-    terms = []
-    for column, (wire, observable) in enumerate(zip(wires, observables, strict=True)):
-        (wire,) = qdev.tape.check_wires("expval", wire, 1)
-        if observable.name not in _SUMS:
-            raise ValueError(f"cannot measure {observable.name}; use one of {', '.join(_SUMS)}")
-        terms += [(_string([wire], [p]), weight, column) for p, weight in _SUMS[observable.name]]
-    strings, weights, columns = zip(*terms, strict=True)
+    measured = tuple(as_wires("expval", wire) for wire in wires)
+    names = tuple(observable.name for observable in observables)
+    strings, weights, columns = _one_wire_terms(measured, names, qdev.n_wires)
     values = qdev.tape.read(strings).contiguous()
-    if len(terms) == len(observables):
+    if len(strings) == len(observables):
         return values
     total = values.new_zeros(len(values), len(observables))
     owners = torch.tensor(columns, device=values.device)
     return total.index_add(1, owners, values * values.new_tensor(weights))
+
+
+@functools.lru_cache(maxsize=256)
+def _one_wire_terms(measured: tuple[Wires, ...], names: tuple[str, ...], n_wires: int) -> list[Any]:
+    """Strings, their weights, and the output that each adds to."""
+    terms = []
+    for column, (wires, name) in enumerate(zip(measured, names, strict=True)):
+        check_wires("expval", wires, 1, n_wires)
+        if name not in _SUMS:
+            raise ValueError(f"cannot measure {name}; use one of {', '.join(_SUMS)}")
+        terms += [(_string(wires, [letter]), weight, column) for letter, weight in _SUMS[name]]
+    return list(zip(*terms, strict=True))
 
 
 def expval_joint(qdev: Recorder, observable: str) -> Tensor:
