@@ -89,7 +89,7 @@ def make_plan(segment: Segment, tile_bits: int, *, lane_bits: int = 0, run_bits:
     return Plan(
         tables,
         np.array([angle.column or 0 for angle in segment.angles], np.int64),
-        np.array([(angle.scale, angle.offset) for angle in segment.angles]).reshape(-1, 2),
+        np.array([(angle.scale, angle.offset) for angle in segment.angles], float).reshape(-1, 2),
         lane_bits,
         _addresses(Frame(n_wires), shear),
         _addresses(segment.frame, shear),

@@ -21,6 +21,7 @@ TILE_BITS = 12  # float32 tiles of the state and its adjoint fill a 512 KiB seco
 MIN_TILE_BITS = 7
 SPARE_ROWS = 9  # after each tile; they keep the state and its adjoint in different cache sets
 MIN_WIRES_IN_LANES = 9  # below this, lanes hold only samples, even if some stay empty
+SHARING_COST = 1.25  # of workers that share each state, against those that have their own
 MIN_ROWS_FOR_THREADS = 1 << 15  # rows times blocks; less is over before a thread wakes
 
 
@@ -150,7 +151,11 @@ def _divide(
 ) -> tuple[int, int]:
     """The number of workers, and of parts into which they cut each state."""
     workers = n_threads if groups * rows * n_steps >= MIN_ROWS_FOR_THREADS else 1
-    if rows > tile_rows and -groups % workers > groups / 4:  # whole groups would leave some idle
+
+    def busy(pieces: int) -> float:
+        return pieces / (pieces + -pieces % workers)
+
+    if busy(rows // tile_rows) > SHARING_COST * busy(groups):
         return workers, workers
     return min(workers, groups), 1
 
