@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from qtorch.born.chain import Chain
+from qtorch.engine.arguments import Entry
 from qtorch.engine.gates import Gate
 from qtorch.engine.hardware.shift import rule
 from qtorch.engine.operations import Angle
 from qtorch.engine.program import Inputs, Program, Settings
-from qtorch.engine.tape import Entry, Tape, to_steps
+from qtorch.engine.tape import Tape, to_steps
 
 
 class GateList:
@@ -59,7 +60,7 @@ _gate_list = functools.lru_cache(maxsize=16)(GateList)
 def split(tape: Tape) -> tuple[GateList, Tensor]:
     """A tape's gates, and its angles (p,)."""
     named = tuple(entry for entry in tape.entries if isinstance(entry, Entry))
-    if len(named) < len(tape.entries) or tape.initial is not None or tape.n_discarded:
+    if len(named) < len(tape.entries) or tape.start is not None or tape.n_discarded:
         raise ValueError(
             "shifts and matrix product states need named gates acting on |0...0>, but the circuit "
             "has a matrix, a reset or a set state; use simulator='statevector' with "

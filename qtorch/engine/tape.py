@@ -62,13 +62,6 @@ class Tape:
         initial.check_width(x.shape[1], self.n_wires)
         self.restart(x.shape[0], _frozen(x), normalise=True)
 
-    @property
-    def initial(self) -> Tensor | None:
-        """The initial states, or None for |0...0>."""
-        if self.start is None or not self.normalise:
-            return self.start
-        return initial.normalised(_as_amplitudes(self.start, self.n_wires, self.settings))
-
     def add_gate(self, name: str, wires: Any, params: Any = None, inverse: bool = False) -> None:
         gate = name, as_wires(name, wires), bool(inverse), self.n_wires
         if params is None:

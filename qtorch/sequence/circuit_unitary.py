@@ -40,14 +40,14 @@ class _Steps(nn.Module):
         parts = x[:, : 2 * self.dim].clone(memory_format=torch.contiguous_format)
         qdev.set_states(torch.view_as_complex(parts.view(-1, self.dim, 2)))
         tape = getattr(qdev, "tape", None)  # TorchQuantum's own device has none
-        loaded = tape and tape.initial
+        loaded = tape and tape.start
         for start in range(2 * self.dim, x.shape[1], self.n_angles):
             angles = x[:, start : start + self.n_angles]
             if self.shapes:
                 functional_call(self.inner, self._as_weights(angles), (qdev,))
             else:
                 self.inner(qdev, angles)
-        if tape and tape.initial is not loaded:
+        if tape and tape.start is not loaded:
             raise ValueError(
                 "the circuit sets, resets or reads the state, so it is no unitary on the memory; "
                 "leave out reset_states, amplitude encoders and measurements"

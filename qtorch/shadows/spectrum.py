@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qtorch.engine.arguments import Entry
 from qtorch.engine.gates import GATES, Gate, lower
 from qtorch.engine.operations import Angle, Rotation
-from qtorch.engine.tape import Entry, Tape
+from qtorch.engine.tape import Tape
 from qtorch.shadows import tapes
 from qtorch.shadows.counting import Array
 
@@ -107,7 +108,7 @@ def _steps(circuit: nn.Module, n_wires: int, n_features: int) -> Array:
 
 
 def _dense_parts(tape: Tape) -> list[Tensor]:
-    return tape.matrices + ([] if tape.initial is None else [tape.initial])
+    return tape.matrices + ([] if tape.start is None else [tape.start])
 
 
 def _same(first: list[Tensor], second: list[Tensor]) -> bool:

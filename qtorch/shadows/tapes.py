@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from qtorch.engine.arguments import Entry
 from qtorch.engine.cones import independent_groups
 from qtorch.engine.gates import GATES
-from qtorch.engine.tape import Entry, Tape
+from qtorch.engine.tape import Tape
 from qtorch.layer import QuantumLayer
 
 
@@ -55,7 +56,7 @@ def independent_states(tape: Tape) -> Iterator[tuple[list[int], Tensor]]:
         raise ValueError(
             f"the circuit prepares a batch of {tape.batch} states; a shadow records just one"
         )
-    if tape.initial is not None:
+    if tape.start is not None:
         yield list(range(tape.n_wires)), tape.run("state")[0]
         return
     everywhere = [((wire, "Z"),) for wire in range(tape.n_wires)]

@@ -10,7 +10,7 @@ from torch import Tensor
 from qtorch.engine.gates import GATES, Gate
 from qtorch.engine.operations import Angle, evaluate_angles
 from qtorch.engine.program import Inputs, Program
-from scripts.benchmarks.harness import Step, torch_step
+from scripts.benchmarks.harness import Step, sum_of_squares_step
 
 _COMMON = {GATES[name]: name for name in "rx ry rz h cx cz ccx crx cry crz rxx ryy rzz".split()}
 
@@ -123,7 +123,7 @@ def tensorcircuit(
     if bridged:
         leaves = [t.detach().clone().requires_grad_(train) for t in tensors if t is not None]
         model = tc.interfaces.torch_interface(lambda *a: loss(*(*a, None)[:3])[1], jit=True)
-        return torch_step(model, leaves, leaves if train else [])
+        return sum_of_squares_step(model, leaves, leaves if train else [])
     arrays = [None if t is None else jnp.asarray(t.numpy(force=True)) for t in tensors]
     compiled = jax.jit(jax.grad(loss, (0, 1, 2), has_aux=True) if train else loss)
     return lambda: [jax.block_until_ready(compiled(*arrays))[1]]

@@ -23,7 +23,7 @@ from torch import Tensor, nn
 
 from qtorch import QuantumLayer, accelerate, circuits
 from scripts.benchmarks import _peers
-from scripts.benchmarks.harness import Case, Step, torch_step
+from scripts.benchmarks.harness import Case, Step, sum_of_squares_step
 
 SMALL_WIRES = 4
 
@@ -137,7 +137,7 @@ class Whole(nn.Module):
 
 def _ours(model: nn.Module, x: Tensor, train: bool) -> Step:
     x = x.clone().requires_grad_(train)
-    return torch_step(model, [x], [x, *model.parameters()] if train else [])
+    return sum_of_squares_step(model, [x], [x, *model.parameters()] if train else [])
 
 
 class _Nothing(torch.autograd.Function):

@@ -37,7 +37,9 @@ class Case:
         return min(peers, key=self.seconds.__getitem__, default=None)
 
 
-def torch_step(model: Callable[..., Any], inputs: Sequence[Any], leaves: Sequence[Any]) -> Step:
+def sum_of_squares_step(
+    model: Callable[..., Any], inputs: Sequence[Any], leaves: Sequence[Any]
+) -> Step:
     """A forward pass, and the gradients of its sum of squares if there are leaves."""
 
     def step() -> list[Any]:
