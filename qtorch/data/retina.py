@@ -35,6 +35,9 @@ class Retina(Splits):
         super().__init__()
         self.cells, self.path = cells, path
 
+    def input_files(self) -> list[Path]:
+        return [Path(self.path)] if self.path else []
+
     def load(self) -> dict[str, Tensors]:
         spikes = _read(Path(self.path or fetch(URL, data_root() / "retina" / NAME, CHECKSUM)))
         count = spikes.shape[1]

@@ -85,6 +85,9 @@ class TableOrSample(Table):
         super().__init__(path or "", str(target), **options)
         self.sample = sample if path is None else None
 
+    def input_files(self) -> list[Path]:
+        return [] if self.sample else super().input_files()
+
     def load(self) -> dict[str, Tensors]:
         if self.sample is None:
             return super().load()

@@ -1,6 +1,7 @@
 """Data that fit in memory, batched by slicing."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,10 @@ class Splits(LightningDataModule):
     def load(self) -> dict[str, Tensors]:
         """The tensors of "train", "val" and "test"."""
         raise NotImplementedError
+
+    def input_files(self) -> list[Path]:
+        """The user's own files that `load` reads. A run is not resumed after one has changed."""
+        return []
 
     def setup(self, stage: str | None = None) -> None:
         self.splits = self.splits or self.load()

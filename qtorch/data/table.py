@@ -80,6 +80,16 @@ class Table(Splits):
         scaled = self._scaled(x)
         return {name: (scaled[r], y[r]) for name, r in rows.items()}
 
+    def input_files(self) -> list[Path]:
+        return [self.path]
+
+    def column_notes(self) -> list[dict[str, str]]:
+        """What `load` did with each column, under the keys "column", "used as" and "note"."""
+        return [
+            {"column": name, "used as": "number" if levels is None else "category", "note": ""}
+            for name, levels in self.schema.get("features", {}).items()
+        ]
+
     def read_inputs(self, path: Path) -> Tensor:
         """New rows, encoded like the training data. Other columns are ignored."""
         frame, decimal = self._read(path, list(self.schema["features"]))

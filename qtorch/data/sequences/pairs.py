@@ -135,6 +135,9 @@ class SentencePairs(Splits):
         self.vocabularies: list[Vocabulary] = []  # source, target
         self.test_references: dict[Words, list[Words]] = {}
 
+    def input_files(self) -> list[Path]:
+        return [Path(self.path)] if self.path else []
+
     def _read(self) -> list[Pair]:
         if self.path is None:
             path = downloads.fetch(URL, downloads.data_root() / "spa-eng" / "spa-eng.zip")
