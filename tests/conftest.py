@@ -5,6 +5,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests import devices
+
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # must be set before the kernels are defined
 
@@ -12,7 +14,25 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "device: runs on a CUDA card, or on its imitation")
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
     np.random.seed(0)  # TorchQuantum draws its random layers from it
+
+
+@pytest.fixture(params=["cpu", devices.ON_SECOND])
+def device(request):
+    """The CPU, then a CUDA card if there is one and the imitation if not."""
+    with devices.using(request.param) as device:
+        yield device
+
+
+@pytest.fixture(params=[devices.ON_SECOND])
+def second_device(request):
+    """A CUDA card if there is one, and the imitation if not."""
+    with devices.using(request.param) as device:
+        yield device
