@@ -42,7 +42,11 @@ hydra:
   hydra_logging:
     root:
       level: WARNING
-  job_logging:
+  job_logging: # the run opens train.log itself, once it knows that the folder is its own
+    handlers:
+      file: {delay: true}
+    root:
+      handlers: [console]
     loggers:
       qiskit: {level: WARNING} # it reports on its passes as TorchQuantum is imported
   job:

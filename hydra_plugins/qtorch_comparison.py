@@ -10,10 +10,16 @@ class ComparisonSweeper(BasicSweeper):
     """Runs the experiment's comparison, or Hydra's plain grid if an override lists values."""
 
     def sweep(self, arguments: list[str]) -> Any:
-        from qtorch.runs.comparison import compare, refuse_nested_processes
+        from qtorch.runs import comparison, grid, launchers
 
         assert self.config is not None
-        refuse_nested_processes(self.config)
-        if any(o.is_sweep_override() for o in OverridesParser.create().parse_overrides(arguments)):
-            return super().sweep(arguments)
-        return compare(self.config, arguments, self.launcher, self.validate_batch_is_legal)
+        assert self.hydra_context is not None
+        parser = OverridesParser.create(self.hydra_context.config_loader)
+        overrides = parser.parse_overrides(arguments)
+        with launchers.launching(self.launcher, self.hydra_context, self.config) as launcher:
+            if any(override.is_sweep_override() for override in overrides):
+                overrides = parser.parse_overrides(self._parse_config()) + overrides
+                (jobs,) = self.split_arguments(overrides, max_batch_size=None)
+                grid.run(jobs, launcher)
+            else:
+                comparison.compare(arguments, launcher)

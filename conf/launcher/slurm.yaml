@@ -1,4 +1,5 @@
 # @package _global_
+# Each job's nodes, tasks and GPUs follow from its `trainer`.
 defaults:
   - override /hydra/launcher: submitit_slurm
 

@@ -10,6 +10,8 @@ import torch
 from lightning import seed_everything
 from lightning.pytorch.utilities.seed import isolate_rng
 
+from qtorch.runs import errors
+
 Config = dict[str, Any]
 
 
@@ -31,13 +33,28 @@ def build(node: Any) -> Any:
     try:
         return call if is_partial else call()
     except TypeError as error:
+        # A subclass of the user's may pass its keywords on to a constructor that lacks one.
+        names_a_key = any(f"keyword argument '{key}'" in str(error) for key in options)
+        if errors.passed_through_users_code(error) and not names_a_key:
+            raise
         raise ValueError(f"cannot build {name} from the config: {error}") from error
 
 
 def locate(name: str) -> Any:
-    module, _, attribute = name.rpartition(".")
+    module_name, _, attribute = name.rpartition(".")
+    if not module_name:
+        raise ValueError(f"_target_ {name!r} lacks its module; write it as my_module.{name}")
     try:
-        return getattr(importlib.import_module(module), attribute)
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise  # the module exists, and something that it imports does not
+        raise ValueError(
+            f"_target_ {name!r} does not exist: {error}; correct the name, or run from the folder "
+            "that holds the module"
+        ) from error
+    try:
+        return getattr(module, attribute)
     except AttributeError as error:
         raise ValueError(f"_target_ {name!r} does not exist: {error}") from error
 

@@ -76,6 +76,23 @@ class SeedEachEpoch(Callback):
         (torch.default_generator if task.device.type == "cpu" else torch).manual_seed(seed)
 
 
+class ResumeTogether(Callback):
+    """Processes that started from different epochs would wait for each other for ever."""
+
+    def __init__(self, run: RunFolder, resumes: bool) -> None:
+        self.run = run
+        self.resumes = resumes
+
+    def setup(self, trainer: Trainer, task: LightningModule, stage: str) -> None:
+        all_resume = trainer.strategy.reduce_boolean_decision(self.resumes, all=True)
+        some_resume = trainer.strategy.reduce_boolean_decision(self.resumes, all=False)
+        if some_resume and not all_resume:
+            raise ValueError(
+                f"only some processes see {self.run.last_checkpoint}; give all of them one "
+                "hydra.run.dir on a shared file system"
+            )
+
+
 class StopOnNaN(Callback):
     """Raises before last.ckpt could be written from broken weights."""
 

@@ -1,11 +1,14 @@
 """Checkpoints that are written atomically and can be loaded without trusting them.
 
 Beside Lightning's entries, the key "qtorch" holds the format's version and the resolved config.
+Since format 2, the comment of torch's zip archive is a SHA-256 digest of all bytes before it.
 """
 
+import hashlib
 import io
 import pickle
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,15 +23,39 @@ from qtorch.circuits import from_qasm
 from qtorch.files import write_atomically
 from qtorch.runs.building import Config, build_data, build_task, locate
 
-FORMAT = 1
+FORMAT = 2
 TRUSTED = ("qtorch", "torch.nn", "torchquantum")
+_DIGEST_BYTES = 64
+# A zip archive ends with this mark, 16 bytes of counts, its comment's length, and the comment.
+_END_MARK = b"PK\x05\x06"
+_END_BYTES = 22
+_FOLDER_FLAG = 0x10  # torch leaves a tensor uninitialised if its entry claims to be a folder
 
 
 def save(path: Path, content: dict[str, Any], config: Config) -> None:
     stored = content.get("hyper_parameters", {})  # live modules would not load, and need not
     content = content | {"hyper_parameters": {k: v for k, v in stored.items() if _is_plain(v)}}
-    torch.save(content | {"qtorch": {"format": FORMAT, "config": config}}, file := io.BytesIO())
-    write_atomically(path, file.getvalue())
+    file = io.BytesIO()
+    torch.save(content | {"qtorch": {"format": FORMAT, "config": config}}, file)
+    archive = file.getvalue()[:-2] + _DIGEST_BYTES.to_bytes(2, "little")
+    write_atomically(path, archive + _digest(archive))
+
+
+def _digest(archive: bytes) -> bytes:
+    return hashlib.sha256(archive).hexdigest().encode()
+
+
+def _is_intact(content: bytes) -> bool:
+    """Without a digest, as in format 1, each entry's CRC is checked, which torch omits."""
+    has_comment = not (content[-_END_BYTES:].startswith(_END_MARK) and content.endswith(b"\0\0"))
+    if has_comment:
+        return _digest(content[:-_DIGEST_BYTES]) == content[-_DIGEST_BYTES:]
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            has_folders = any(entry.external_attr & _FOLDER_FLAG for entry in archive.infolist())
+            return not has_folders and archive.testzip() is None
+    except (zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, OverflowError):
+        return False
 
 
 def _is_plain(value: Any) -> bool:
@@ -40,10 +67,14 @@ def _is_plain(value: Any) -> bool:
 def read(path: str | Path) -> dict[str, Any]:
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no checkpoint {path}")
-    if not zipfile.is_zipfile(path):
-        raise ValueError(f"{path} is not a checkpoint, or is cut short")
+    stored = Path(path).read_bytes()
+    if not _is_intact(stored):
+        raise ValueError(
+            f"{path} is damaged, cut short or not a checkpoint; restore it from a copy, or delete "
+            "its run's folder and train again"
+        )
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        content = torch.load(io.BytesIO(stored), map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged, or holds more than tensors and plain data") from error
     if not isinstance(content, dict) or "qtorch" not in content:

@@ -4,97 +4,139 @@ Tuning trials never see the test split. `comparison.json` lists all runs and is 
 """
 
 import copy
-import json
 import re
+import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from math import isfinite
 from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.core.utils import JobStatus
 from hydra.errors import ConfigCompositionException
-from omegaconf import DictConfig
+from hydra.types import RunMode
 
 from qtorch.files import write_atomically
-from qtorch.runs import folders, job, report, search
+from qtorch.runs import checkpoints, claims, fingerprints, folders, reads, report, search, settings
+from qtorch.runs.arguments import key_of, literal, merge, setting
 from qtorch.runs.building import Config
-from qtorch.runs.errors import explain, plain_errors
-from qtorch.runs.folders import RunFolder
-from qtorch.runs.summary import INDEX
+from qtorch.runs.folders import INDEX, RunFolder
+from qtorch.runs.launchers import Launcher
 from qtorch.tasks.statistics import direction
 
 TUNING_SEED = 1_000_000  # added to `seed`, so that no final run repeats a trial's luck
-Launch = Callable[[dict[str, list[str]]], None]  # overrides by folder
+Model = dict[str, Any]  # an entry of comparison.json
+Jobs = dict[str, list[str]]  # overrides by folder
 
 
-def refuse_nested_processes(config: DictConfig) -> None:
-    """Lightning starts its processes by repeating the command, here the whole sweep."""
-    if config.trainer.get("strategy") == "ddp" and "Slurm" not in config.hydra.launcher._target_:
-        sys.exit(
-            "error: -m with trainer=ddp needs launcher=slurm; or use trainer=gpu launcher=joblib"
-        )
-
-
-def compare(master: DictConfig, arguments: list[str], launcher: Any, validate: Any) -> None:
+def compare(arguments: list[str], launcher: Launcher) -> None:
+    master = launcher.master
     root = Path(master.hydra.sweep.dir).resolve()
     HydraConfig.instance().set_config(copy.deepcopy(master))
-    with plain_errors():
-        config, _ = job.prepare(master)
-        index_file = root / INDEX
-        index = _plan(config, arguments)
-        _check_arguments(index["models"], arguments, validate)
-        direction(config["metric"], config)
-        with folders.claim(root, config):
-            if index_file.exists():
-                index = folders.read_versioned(index_file)
-            print(folders.resume_hint(root))
-            launch = _launcher(
-                launcher, root, parallel="Basic" not in master.hydra.launcher._target_
-            )
-            folders.write_json(index_file, index)
-            _tune(index["models"], config, arguments, root, launch)
-            folders.write_json(index_file, index)
-            launch(_final_jobs(index["models"], arguments))
-            report.publish(root)
-    runs = [RunFolder(root / name) for model in index["models"] for name in model["runs"]]
+    launcher.check(master)
+    inputs = fingerprints.Fingerprints()
+    with reads.listening(inputs.on_open):
+        config, data = settings.prepare(master)
+    inputs.add_data(data, config, root)
+    index = _plan(config, arguments)
+    _check_models(index["models"], arguments, launcher)
+    direction(config["metric"], config)
+    for file in _config_files(index["models"], arguments, launcher):
+        inputs.configs[str(file)] = fingerprints.digest(file) or ""
+
+    with claims.claim(root, config, inputs, arguments) as continues:
+        if continues and (root / INDEX).exists():
+            index = folders.read_versioned(root / INDEX)
+            for model in index["models"]:
+                _check_earlier_jobs(model, config, data, arguments, root, launcher)
+        models = index["models"]
+        print(folders.resume_hint(root))
+        report.announce_columns(RunFolder(root), data)
+        folders.write_json(root / INDEX, index)
+        _tune(models, config, arguments, root, launcher)
+        folders.write_json(root / INDEX, index)
+        _launch(_final_jobs(models, arguments), root, launcher)
+        report.publish(root)
+    runs = [RunFolder(root / name) for model in models for name in model["runs"]]
     if failed := sum(not run.finished for run in runs):
         sys.exit(f"error: {failed} of {len(runs)} runs failed; the report says why")
 
 
-def _check_arguments(models: list[dict[str, Any]], arguments: list[str], validate: Any) -> None:
-    """An override of a key that only some models have applies to those. All others are typos."""
+def _check_models(models: list[Model], arguments: list[str], launcher: Launcher) -> None:
+    """Compose each model once, so that a mistake shows before anything is trained.
+
+    An override of a key that only some models have applies to those. All others are typos.
+    """
+    lacking = {}  # by model: a key that it sets or tunes, and that its config does not have
     for model in models:
         model["skipped"] = []
+        point = model["chosen"] or next(iter(model["trials"].values()), {})
         while True:
             try:
-                validate([_overrides(model, {}, arguments)])
+                launcher.check(launcher.compose(_overrides(model, point, arguments)))
                 break
             except ConfigCompositionException as error:
-                lacking = [a for a in arguments if f"Could not override '{_key(a)}'" in str(error)]
-                model["skipped"] += lacking
-                if not lacking or all(lacking[0] in other.get("skipped", ()) for other in models):
+                unknown = re.search(r"Could not override '(.*?)'", str(error))
+                if unknown is None:
                     raise
+                given = [argument for argument in arguments if key_of(argument) == unknown[1]]
+                if not given:
+                    lacking[model["name"]] = unknown[1]
+                    break
+                model["skipped"] += given
+                if all(given[0] in other.get("skipped", ()) for other in models):
+                    raise
+    if lacking:
+        raise ValueError(_misfit(lacking, models, launcher.master.hydra.runtime.choices))
 
 
-def _key(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
-
-
-def _merge(*groups: Sequence[str]) -> list[str]:
-    """Later overrides of a key replace earlier ones."""
-    return list({_key(override): override for group in groups for override in group}.values())
-
-
-def _setting(key: str, value: Any) -> str:
-    text = (
-        QuotedString(value, Quote.single).with_quotes()
-        if isinstance(value, str)
-        else json.dumps(value)
+def _misfit(lacking: dict[str, str], models: list[Model], choices: Any) -> str:
+    name, key = next(iter(lacking.items()))
+    group = key.partition(".")[0]
+    owner = f"{group}={choices[group]}" if group in choices and group != "model" else "its config"
+    others = [model["name"] for model in models if model["name"] not in lacking]
+    listed = ",".join(
+        other if re.fullmatch(r"[a-zA-Z ]+", other) else f'"{other}"' for other in others
     )
-    return f"{key}={text}"
+    only = shlex.quote(f"comparison.only=[{listed}]")
+    way_out = f"compare the others with {only}" if others else "drop -m to train a single model"
+    return (
+        f"the model {name!r} sets {key}, which {owner} does not have; {way_out}, or list your own "
+        "models in an experiment"
+    )
+
+
+def _config_files(models: list[Model], arguments: list[str], launcher: Launcher) -> Iterator[Path]:
+    """The YAML files that each job reads anew, however long after the first it starts."""
+    loader = launcher.context.config_loader
+    places = [Path(source.path) for source in loader.get_sources() if source.scheme() == "file"]
+    names = set()
+    for overrides in {tuple(_overrides(model, {}, arguments)) for model in models}:
+        used = loader.compute_defaults_list("config", list(overrides), RunMode.RUN).defaults
+        names |= {str(default.config_path).removesuffix(".yaml") for default in used}
+    files = (place / f"{name}.yaml" for place in places for name in sorted(names))
+    return filter(Path.is_file, files)
+
+
+def _check_earlier_jobs(
+    model: Model, config: Config, data: Any, arguments: list[str], root: Path, launcher: Launcher
+) -> None:
+    """The comparison's own config.yaml does not show an edit to the config of a rival model."""
+    jobs = _final_jobs([model], arguments) | _trial_jobs([model], config, arguments)
+    name = next((name for name in jobs if RunFolder(root / name).has_results), None)
+    if name is None:
+        return
+    run = RunFolder(root / name)
+    current = settings.resolve(launcher.compose(jobs[name]), run.config()["facts"])
+    del current["comparison"]
+    claims.refuse_other_settings(run, current, jobs[name])
+    # Format 1 has no fingerprints, but a table knows whether it is the one in a checkpoint.
+    is_format_1 = not (run.path / fingerprints.RECORD).exists()
+    shares_the_data = current["data"] | {"seed": 0} == config["data"] | {"seed": 0}
+    if is_format_1 and shares_the_data and run.last_checkpoint.exists():
+        state = checkpoints.read(run.last_checkpoint).get(type(data).__qualname__)
+        if state:
+            data.load_state_dict(state)
 
 
 def _entries(comparison: Config, budget: str) -> dict[str, Config]:
@@ -109,7 +151,7 @@ def _entries(comparison: Config, budget: str) -> dict[str, Config]:
 
 def _plan(config: Config, arguments: list[str]) -> dict[str, Any]:
     comparison, quick = config["comparison"], config["trainer"]["fast_dev_run"]
-    pinned = set(map(_key, arguments))
+    pinned = set(map(key_of, arguments))
     n_trials = min(comparison["trials"], 1) if quick else comparison["trials"]
     n_seeds = min(comparison["seeds"], 2) if quick else comparison["seeds"]
     entries = _entries(comparison, config["budget"]["name"])
@@ -125,7 +167,7 @@ def _plan(config: Config, arguments: list[str]) -> dict[str, Any]:
                 "use overrides, space, family, baseline or budget"
             )
         overrides = entry.get("overrides", [])
-        if clash := pinned & set(map(_key, overrides)):
+        if clash := pinned & set(map(key_of, overrides)):
             raise ValueError(
                 f"{min(clash)} is what sets the model {name!r} apart, so it cannot be fixed; "
                 "drop it, or drop -m to train a single model"
@@ -151,30 +193,20 @@ def _plan(config: Config, arguments: list[str]) -> dict[str, Any]:
     return {"format": folders.FORMAT, "models": models}
 
 
-def _overrides(model: dict[str, Any], point: search.Point, arguments: list[str]) -> list[str]:
-    settings = [_setting(key, value) for key, value in point.items()]
-    own = [argument for argument in arguments if argument not in model.get("skipped", ())]
-    return _merge(["trainer.enable_progress_bar=false"], model["overrides"], settings, own)
+def _overrides(model: Model, point: search.Point, arguments: list[str]) -> list[str]:
+    tuned = [setting(key, value) for key, value in point.items()]
+    given = [argument for argument in arguments if argument not in model.get("skipped", ())]
+    return merge(["trainer.enable_progress_bar=false"], model["overrides"], tuned, given)
 
 
 def _tune(
-    models: list[dict[str, Any]], config: Config, arguments: list[str], root: Path, launch: Launch
+    models: list[Model], config: Config, arguments: list[str], root: Path, launcher: Launcher
 ) -> None:
     """A choice, once made, stands: the final runs depend on it."""
     undecided = [model for model in models if model["chosen"] is None]
     objective = config["objective"]
     pick = max if undecided and direction(objective, config) == "max" else min
-    shortened = [
-        o for o in config["comparison"]["trial_overrides"] if _key(o) not in map(_key, arguments)
-    ]
-    tuning = [*shortened, "test=false", f"seed={config['seed'] + TUNING_SEED}"]
-    launch(
-        {
-            name: _merge(_overrides(model, point, arguments), tuning)
-            for model in undecided
-            for name, point in model["trials"].items()
-        }
-    )
+    _launch(_trial_jobs(undecided, config, arguments), root, launcher)
     for model in undecided:
         runs = {name: RunFolder(root / name) for name in model["trials"]}
         scores = {name: run.metrics()[objective] for name, run in runs.items() if run.finished}
@@ -182,29 +214,37 @@ def _tune(
             model["chosen"] = model["trials"][pick(usable, key=scores.__getitem__)]
 
 
-def _final_jobs(models: list[dict[str, Any]], arguments: list[str]) -> dict[str, list[str]]:
+def _trial_jobs(models: list[Model], config: Config, arguments: list[str]) -> Jobs:
+    given = set(map(key_of, arguments))
+    shortened = [o for o in config["comparison"]["trial_overrides"] if key_of(o) not in given]
+    tuning = [*shortened, "test=false", f"seed={config['seed'] + TUNING_SEED}"]
     return {
-        name: _merge(_overrides(model, model["chosen"], arguments), ["test=true", f"seed={seed}"])
+        name: merge(_overrides(model, point, arguments), tuning)
+        for model in models
+        for name, point in model["trials"].items()
+    }
+
+
+def _final_jobs(models: list[Model], arguments: list[str]) -> Jobs:
+    return {
+        name: merge(_overrides(model, model["chosen"], arguments), ["test=true", f"seed={seed}"])
         for model in models
         if model["chosen"] is not None
         for name, seed in model["runs"].items()
     }
 
 
-def _launcher(launcher: Any, root: Path, parallel: bool) -> Launch:
-    def launch(jobs: dict[str, list[str]]) -> None:
-        names = [name for name in jobs if not RunFolder(root / name).finished]
-        for batch in [names] if parallel and names else [[name] for name in names]:
-            places = [
-                [_setting("hydra.sweep.dir", str(root)), f"hydra.sweep.subdir={name}"]
-                for name in batch
-            ]
-            outcomes = launcher.launch([jobs[n] + p for n, p in zip(batch, places, strict=True)], 0)
-            for name, outcome in zip(batch, outcomes, strict=True):
-                run = RunFolder(root / name)
-                if outcome.status != JobStatus.COMPLETED and not run.finished and not run.failure:
-                    write_atomically(run.failure_file, explain(outcome._return_value))
-                status = "done" if run.finished else f"failed: {run.failure}"
-                print(f"[{names.index(name) + 1}/{len(names)}] {name}: {status}", flush=True)
-
-    return launch
+def _launch(jobs: Jobs, root: Path, launcher: Launcher) -> None:
+    """Run the jobs that have not finished, and store why any of them failed."""
+    names = [name for name in jobs if not RunFolder(root / name).finished]
+    numbered = {}
+    for number, name in enumerate(names):
+        RunFolder(root / name).failure_file.unlink(missing_ok=True)
+        place = [setting("hydra.sweep.dir", literal(str(root))), f"hydra.sweep.subdir={name}"]
+        numbered[number] = jobs[name] + place
+    for count, (number, failure) in enumerate(launcher.run(numbered) if names else (), start=1):
+        run = RunFolder(root / names[number])
+        if not run.finished and not run.failure:
+            write_atomically(run.failure_file, failure or "it ended without results")
+        status = "done" if run.finished else f"failed: {run.failure}"
+        print(f"[{count}/{len(names)}] {names[number]}: {status}", flush=True)

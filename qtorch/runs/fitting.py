@@ -4,7 +4,7 @@ import logging
 import signal
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
@@ -14,11 +14,12 @@ from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
-from qtorch.runs import building, callbacks, checkpoints
+from qtorch.runs import building, callbacks, checkpoints, errors
 from qtorch.runs.building import Config
 from qtorch.runs.folders import RunFolder
 from qtorch.tasks.findings import Findings
 
+PLACEMENT_KEYS = ("accelerator", "devices", "num_nodes", "strategy", "plugins")
 # Lightning's own fast_dev_run would also switch off checkpoints and logs.
 _QUICK = {"max_epochs": 1, "min_epochs": None, "max_steps": -1, "check_val_every_n_epoch": 1}
 _QUICK |= {f"limit_{stage}_batches": 2 for stage in ("train", "val", "test")}
@@ -28,17 +29,19 @@ def fit(
     task: LightningModule, data: Any, config: Config, run: RunFolder, logger: Any
 ) -> Findings | None:
     """Resume if the folder has a checkpoint. Processes other than the first return None."""
-    history, best = callbacks.History(), callbacks.KeepBest(run, config)
+    history = callbacks.History()
+    best = callbacks.KeepBest(run, config)
+    resume = run.last_checkpoint if run.last_checkpoint.exists() else None
+    if resume and run.best_checkpoint.exists():
+        checkpoints.read(run.best_checkpoint)  # if it is damaged, say so before training on
+    together = callbacks.ResumeTogether(run, resume is not None)
     with _quiet():
-        trainer = _make_trainer(config, run, logger, [history, best])
+        trainer = _make_trainer(config, run, logger, [together, history, best])
         with _exit_on_sigterm(trainer):
-            resume = run.last_checkpoint if run.last_checkpoint.exists() else None
             trainer.fit(task, datamodule=data, ckpt_path=resume, weights_only=True)
             if best.judged_step != trainer.global_step:  # the last steps came after any validation
                 trainer.validate(task, datamodule=data, verbose=False)
-        trainer.strategy.barrier()
-        if run.best_checkpoint.exists():
-            task.load_state_dict(checkpoints.read(run.best_checkpoint)["state_dict"])
+        _restore_best(task, trainer, run)
         metrics: dict[str, float] = {}
         for stage in (trainer.validate, trainer.test)[: 1 + config["test"]]:
             with _exit_on_sigterm(trainer):
@@ -57,6 +60,16 @@ def fit(
     return findings
 
 
+def _restore_best(task: LightningModule, trainer: Trainer, run: RunFolder) -> None:
+    """The first process wrote the file, and the others may not see it yet, or at all."""
+    weights = None
+    if trainer.is_global_zero and run.best_checkpoint.exists():
+        weights = checkpoints.read(run.best_checkpoint)["state_dict"]
+    weights = trainer.strategy.broadcast(weights)
+    if weights is not None:
+        task.load_state_dict(weights)
+
+
 def evaluate(task: Any, data: Any) -> dict[str, float]:
     if not isinstance(task, LightningModule):
         raise ValueError("this checkpoint is of a study; its results are in the run's metrics.json")
@@ -69,10 +82,14 @@ def evaluate(task: Any, data: Any) -> dict[str, float]:
 
 def first_device(config: Config) -> torch.device:
     """Where the config's trainer would put a model."""
-    keys = {"accelerator", "devices", "num_nodes"} & set(config["trainer"])
+    return placement(config["trainer"]).strategy.root_device
+
+
+def placement(settings: Mapping[str, Any]) -> Trainer:
+    """A trainer that only tells which devices and processes these settings would use."""
+    options = {key: settings[key] for key in PLACEMENT_KEYS if key in settings}
     with _quiet():
-        trainer = _build_trainer({key: config["trainer"][key] for key in keys} | {"logger": False})
-    return trainer.strategy.root_device
+        return _build_trainer(options | {"logger": False, "enable_checkpointing": False})
 
 
 def _make_trainer(config: Config, run: RunFolder, logger: Any, records: list[Callback]) -> Trainer:
@@ -92,8 +109,13 @@ def _make_trainer(config: Config, run: RunFolder, logger: Any, records: list[Cal
 def _build_trainer(options: Config) -> Trainer:
     try:
         return building.build({"_target_": "lightning.Trainer", **options})
-    except MisconfigurationException as error:
-        raise ValueError(f"{error} Change the trainer's settings, or use trainer=cpu.") from error
+    except (MisconfigurationException, ValueError, RuntimeError) as error:
+        if errors.is_mistake(error) or errors.passed_through_users_code(error):
+            raise
+        message = errors.one_line(str(error)).rstrip(".")
+        raise ValueError(
+            f"{message}. Change the trainer's settings, or use trainer=cpu."
+        ) from error
 
 
 class _NoProfiler(PassThroughProfiler):

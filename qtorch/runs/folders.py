@@ -2,22 +2,20 @@
 
 import io
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
-from filelock import FileLock, Timeout
 
 from qtorch.files import write_atomically
-from qtorch.runs import plots
+from qtorch.runs import arguments, plots
 from qtorch.runs.building import Config
 from qtorch.tasks.findings import Findings
 
-FORMAT = 1
+FORMAT = 2  # format 1 has neither inputs.json nor columns.json
+INDEX = "comparison.json"
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -25,55 +23,23 @@ def write_json(path: Path, content: Any) -> None:
     write_atomically(path, json.dumps(content, indent=1, default=lambda v: v.tolist()) + "\n")
 
 
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text("utf-8"))
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged ({error}); restore it from a copy") from error
+
+
 def read_versioned(path: Path) -> dict[str, Any]:
-    content: dict[str, Any] = json.loads(path.read_text("utf-8"))
+    content: dict[str, Any] = read_json(path)
     if content["format"] > FORMAT:
         raise ValueError(f"{path} has format {content['format']}; upgrade qtorch to read it")
     return content
 
 
 def resume_hint(folder: Path) -> str:
-    return f"If interrupted, resume by repeating the command with hydra.run.dir={folder}"
-
-
-@contextmanager
-def claim(folder: Path, config: Config) -> Iterator[None]:
-    """Hold the folder for one process, and only if it is new or was made by the same config."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock, path = FileLock(folder / ".lock"), folder / "config.yaml"
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise ValueError(f"another run is using {folder}; choose another hydra.run.dir") from None
-    try:
-        if not path.exists():
-            if any(
-                (folder / name).exists() for name in ("metrics.json", "checkpoints", "report.html")
-            ):
-                raise ValueError(f"{folder} holds other results; choose another hydra.run.dir")
-            write_atomically(path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
-        elif changed := _differences(yaml.safe_load(path.read_text("utf-8")), config):
-            raise ValueError(
-                f"{folder} holds a run with another {changed[0]}; repeat its settings to resume "
-                "it, or choose another hydra.run.dir"
-            )
-        yield
-    finally:
-        lock.release()
-
-
-def _differences(old: Any, new: Any, key: str = "") -> list[str]:
-    """Settings that differ and can change a result."""
-    if key in ("logger", "checkpoint_seconds", "trainer.enable_progress_bar"):
-        return []
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        return [] if old == new else [key]
-    names = dict.fromkeys([*old, *new])
-    return [
-        found
-        for name in names
-        for found in _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
-    ]
+    override = arguments.for_shell("hydra.run.dir", str(folder))
+    return f"If interrupted, resume by repeating the command with {override}"
 
 
 class RunFolder:
@@ -82,10 +48,16 @@ class RunFolder:
         self.last_checkpoint = path / "checkpoints" / "last.ckpt"
         self.best_checkpoint = path / "checkpoints" / "best.ckpt"
         self.failure_file = path / "failure.txt"
+        self.wandb_id_file = path / "wandb-id.txt"
 
     @property
     def finished(self) -> bool:
         return (self.path / "metrics.json").exists()
+
+    @property
+    def has_results(self) -> bool:
+        """Whether the run has finished, or has a checkpoint to resume from."""
+        return self.finished or self.last_checkpoint.exists() or self.best_checkpoint.exists()
 
     @property
     def failure(self) -> str | None:
@@ -120,7 +92,15 @@ class RunFolder:
         return dict(yaml.safe_load((self.path / "config.yaml").read_text("utf-8")))
 
     def metrics(self) -> dict[str, float]:
-        return dict(json.loads((self.path / "metrics.json").read_text("utf-8")))
+        return dict(read_json(self.path / "metrics.json"))
+
+    def save_column_notes(self, notes: list[dict[str, str]]) -> None:
+        write_json(self.path / "columns.json", notes)
+
+    def column_notes(self) -> list[dict[str, str]]:
+        """What was done with each column, if the data is a table."""
+        path = self.path / "columns.json"
+        return list(read_json(path)) if path.exists() else []
 
     def findings(self) -> dict[str, Any]:
         return read_versioned(self.path / "findings.json")

@@ -2,70 +2,88 @@
 
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hydra.core.hydra_config import HydraConfig
 from lightning import LightningModule
 from lightning.pytorch.loggers import WandbLogger
-from lightning.pytorch.utilities import rank_zero_only
-from omegaconf import DictConfig, OmegaConf, open_dict, read_write
+from omegaconf import DictConfig
 
 from qtorch.baselines.feedforward import count_parameters
 from qtorch.files import write_atomically
-from qtorch.runs import building, checkpoints, errors, fitting, folders, report
+from qtorch.runs import (
+    building,
+    checkpoints,
+    claims,
+    errors,
+    fingerprints,
+    fitting,
+    folders,
+    loggers,
+    processes,
+    reads,
+    report,
+    settings,
+)
 from qtorch.runs.building import Config
+from qtorch.runs.fingerprints import Fingerprints
 from qtorch.runs.folders import RunFolder
 from qtorch.tasks.findings import Findings, Study
 
 
-def prepare(config: DictConfig) -> tuple[Config, Any]:
-    """Load the data, and return it with the config resolved against its facts."""
-    config = config.copy()
-    with read_write(config), open_dict(config):
-        config.pop("hydra", None)
-        if "path" in config.data and config.data.path is not None:
-            config.data.path = str(Path(config.data.path).expanduser().resolve())
-        data = building.build_data(_resolved(config.data))
-        if data is not None:
-            data.prepare_data()
-            data.setup("fit")
-        config.facts = data.facts() if data is not None and hasattr(data, "facts") else {}
-    return _resolved(config), data
-
-
-def _resolved(node: DictConfig) -> Any:
-    return OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
-
-
-def run(hydra_config: DictConfig, path: Path, sweep: Path | None = None) -> None:
+def run(composed: DictConfig, path: Path, sweep: Path | None = None) -> None:
+    """`sweep` is the folder of the comparison or grid that the run belongs to."""
     folder = RunFolder(path)
-    config, data = prepare(hydra_config)
-    config.pop("comparison")
-    if rank_zero_only.rank:  # type: ignore[attr-defined]
-        if not folder.finished:
-            _compute(
-                config, data, folder, building.build(config["logger"] | {"save_dir": str(path)})
-            )
-        return
-    with folders.claim(path, config):
-        if folder.finished:
-            print(f"{path} is already finished and stays as it is")
-        else:
+    overrides = list(HydraConfig.get().overrides.task)
+    rank = processes.join(composed, in_sweep=sweep is not None)
+    inputs = Fingerprints()
+    with reads.listening(inputs.on_open):
+        config, data = settings.prepare(composed)
+        config.pop("comparison")
+        inputs.add_data(data, config, path)
+        inputs.add_config(config, ["model", "trainer"], path)
+        if sweep is not None:
+            others = [sweep, *(job for job in claims.jobs_in(sweep) if job != path.resolve())]
+            fingerprints.refuse_changes(others, ("files", "code", "configs"))
+        if rank > 0:
+            claims.check(path, config, inputs, overrides)  # to stop if the first process does
+            _assist(config, data, folder)
+            return
+        with claims.claim(path, config, inputs, overrides):
+            if folder.finished:
+                print(f"{path} is already finished and stays as it is")
+            else:
+                if sweep is None:
+                    print(folders.resume_hint(path))
+                    report.announce_columns(folder, data)
+                _complete(config, data, folder, sweep, inputs)
             if sweep is None:
-                print(folders.resume_hint(path))
-            _complete(config, data, folder, sweep)
-        if sweep is None:
-            report.publish(path)
+                report.publish(path)
 
 
-def _complete(config: Config, data: Any, folder: RunFolder, sweep: Path | None) -> None:
+def _assist(config: Config, data: Any, folder: RunFolder) -> None:
+    """The part of each process but the first: it trains along, and writes nothing."""
+    if not folder.finished:
+        task = building.build_task(config)
+        if isinstance(task, LightningModule):
+            logger = building.build(config["logger"] | {"save_dir": str(folder.path)})
+            fitting.fit(task, data, config, folder, logger)
+            with suppress(OSError):
+                folder.path.rmdir()  # without hydra.run.dir, Hydra makes one for each process
+
+
+def _complete(
+    config: Config, data: Any, folder: RunFolder, sweep: Path | None, inputs: Fingerprints
+) -> None:
     folder.failure_file.unlink(missing_ok=True)
     try:
-        with _logger(config, folder.path, sweep) as logger:
-            findings = _compute(config, data, folder, logger)
-            assert findings is not None
+        with loggers.text_log(folder.path), loggers.metric_logger(config, folder, sweep) as logger:
+            task = building.build_task(config)
+            inputs.save()
+            findings = _compute(task, config, data, folder, logger)
+            inputs.save()
             is_wandb = isinstance(logger, WandbLogger)
             # Drawing takes a third of a small run's time, and a comparison draws the means.
             plots = folder.save(findings, draw_curves=sweep is None or is_wandb)
@@ -73,19 +91,16 @@ def _complete(config: Config, data: Any, folder: RunFolder, sweep: Path | None) 
             for title, file in plots.items() if is_wandb else ():
                 logger.log_image(f"plots/{title}", [str(file)])
     except Exception as error:
-        write_atomically(
-            folder.failure_file, f"{errors.explain(error)}\n\n{traceback.format_exc()}"
-        )
+        summary = errors.one_line(errors.explain(error))
+        write_atomically(folder.failure_file, f"{summary}\n\n{traceback.format_exc()}")
         raise
 
 
-def _compute(config: Config, data: Any, folder: RunFolder, logger: Any) -> Findings | None:
-    task = building.build_task(config)
+def _compute(task: Any, config: Config, data: Any, folder: RunFolder, logger: Any) -> Findings:
     if isinstance(task, LightningModule):
         findings = fitting.fit(task, data, config, folder, logger)
+        assert findings is not None  # this is the first process
     elif isinstance(task, Study):
-        if rank_zero_only.rank:  # type: ignore[attr-defined]
-            return None
         task.to(fitting.first_device(config))
         started = time.perf_counter()
         findings = task.run(
@@ -97,29 +112,5 @@ def _compute(config: Config, data: Any, folder: RunFolder, logger: Any) -> Findi
             checkpoints.save(folder.last_checkpoint, {"state_dict": weights, **stored}, config)
     else:
         raise ValueError(f"model must be a LightningModule or a Study, got {type(task).__name__}")
-    if findings is not None:
-        findings.metrics.setdefault("parameters", count_parameters(task))
+    findings.metrics.setdefault("parameters", count_parameters(task))
     return findings
-
-
-@contextmanager
-def _logger(config: Config, path: Path, sweep: Path | None) -> Iterator[Any]:
-    """For wandb: one run per job, named after its folder and grouped by its sweep."""
-    options: dict[str, Any] = {"save_dir": str(path)}
-    if config["logger"]["_target_"].endswith("WandbLogger"):
-        name = path.resolve().relative_to(sweep.resolve()).as_posix() if sweep else None
-        group = f"{config['name']}/{sweep.name}" if sweep else config["name"]
-        options |= {
-            "name": config["logger"]["name"] or name,
-            "group": config["logger"]["group"] or group,
-        }
-    logger = building.build(config["logger"] | options)
-    logger.log_hyperparams(config)
-    status = 1
-    try:
-        yield logger
-        status = 0
-    finally:
-        logger.finalize("failed" if status else "success")
-        if isinstance(logger, WandbLogger):
-            logger.experiment.finish(exit_code=status)  # or the next job would continue this run

@@ -13,9 +13,9 @@ from rich.text import Text
 
 from qtorch.files import write_atomically
 from qtorch.runs import plots
-from qtorch.runs.folders import RunFolder
+from qtorch.runs.folders import INDEX, RunFolder
 from qtorch.runs.spreadsheet import to_csv
-from qtorch.runs.summary import INDEX, Row, Summary
+from qtorch.runs.summary import Row, Summary
 from qtorch.tasks.statistics import Estimate
 
 METHOD = (
@@ -35,9 +35,20 @@ class Section:
 
 
 def publish(folder: Path) -> None:
+    run = RunFolder(folder)
     sections = _sections(folder)
-    config = RunFolder(folder).config()
+    if notes := run.column_notes():
+        after_results = sum(section.on_terminal for section in sections)
+        sections.insert(after_results, Section("Columns", tables={"": notes}))
+    config = run.config()
     write_page(folder / "report.html", config["name"], config["description"], sections)
+
+
+def announce_columns(run: RunFolder, data: Any) -> None:
+    """Print what was done with each column of a table, and keep it for the report."""
+    if hasattr(data, "column_notes") and (notes := data.column_notes()):
+        run.save_column_notes(notes)
+        _print([Section("Columns", tables={"Columns": notes})])
 
 
 def _sections(folder: Path) -> list[Section]:

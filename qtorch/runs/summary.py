@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from qtorch.runs import search
-from qtorch.runs.folders import RunFolder, read_versioned
+from qtorch.runs import fingerprints, search
+from qtorch.runs.folders import INDEX, RunFolder, read_versioned
 from qtorch.tasks.statistics import Estimate, direction, estimate, paired_difference, verdict
 
-INDEX = "comparison.json"
 Row = dict[str, Any]
 
 
@@ -48,6 +47,7 @@ class Summary:
         index, config = read_versioned(root / INDEX), RunFolder(root).config()
         self.config, self.metric = config, config["metric"]
         self.models = [Model(root, entry) for entry in index["models"]]
+        fingerprints.refuse_mixture(run.path for m in self.models for run in m.finished.values())
         names = dict.fromkeys(
             n for m in self.models for metrics in m.metrics.values() for n in metrics
         )
@@ -157,6 +157,11 @@ class Summary:
                 f"{model.name}: the best {key}, {model.chosen[key]}, is the {side} tried; "
                 "a wider range may do better."
                 for key, side in search.edges(model.chosen or {}, tried).items()
+            ]
+            found += [
+                f"{model.name}, {trial.path.name} of the tuning: {model.status(trial)}"
+                for trial, _ in model.trials
+                if trial.failure
             ]
             found += [
                 f"{model.name}, seed {seed}: {model.status(run)}"

@@ -1,0 +1,25 @@
+"""Tell whose code a file or a stack frame is: qtorch's, a library's or the user's."""
+
+import sysconfig
+from pathlib import Path
+from types import FrameType
+
+
+def is_installed(path: Path) -> bool:
+    """Whether the file came with Python or with an installed package."""
+    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return in_packages or path.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def is_ours(frame: FrameType) -> bool:
+    return module_of(frame).partition(".")[0] == "qtorch"
+
+
+def is_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    has_no_file = file.startswith("<")  # frozen or generated code
+    return not (is_ours(frame) or has_no_file or is_installed(Path(file)))
