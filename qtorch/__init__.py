@@ -6,4 +6,9 @@ They are listed in `__init__.pyi`.
 
 import lazy_loader
 
+from qtorch.engine import startup
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+startup.define_operator_with_torch()
+del startup

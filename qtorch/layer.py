@@ -3,12 +3,15 @@
 import operator
 import threading
 from collections.abc import Mapping
+from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine import driver, memory, opaque, structure
+from qtorch.engine import driver, memory, structure
+from qtorch.engine.compiled import portable
+from qtorch.engine.compiled.circuit import DeviceOptions, Resources
 from qtorch.engine.hardware.device import Device
 from qtorch.engine.hardware.noise import Noise
 from qtorch.engine.measurement import Measure, Measurement
@@ -21,6 +24,7 @@ from qtorch.engine.transforms import under_transform, under_vmap_only
 
 BACKENDS = ("auto", "torch", "torchquantum")
 GRADIENTS = ("adjoint", "backprop", "shift")
+_RESOURCES = ("generator", "estimator", "pass_manager")
 _STRUCTURE_KEY = "circuit_structure"
 # Circuits written for TorchQuantum keep the device in attributes, so one is recorded at a time.
 _recording = threading.RLock()
@@ -54,9 +58,15 @@ class QuantumLayer(nn.Module):
         pass_manager: prepares circuits for the estimator's device.
         memory_budget: bytes of working memory above which a batch runs in chunks. By default,
             half the free memory, and at most 2 GiB on a CPU.
+        trace: whether the record of one call may serve later calls, where that is known to give
+            the same result. With False, the circuit's Python code runs on every call.
     """
 
     _anchor: Tensor
+    _resources: Resources
+    generator: torch.Generator | None = None
+    estimator: Any = None
+    pass_manager: Any = None
 
     def __init__(
         self,
@@ -72,6 +82,7 @@ class QuantumLayer(nn.Module):
         estimator: Any = None,
         pass_manager: Any = None,
         memory_budget: int | None = None,
+        trace: bool = True,
     ) -> None:
         super().__init__()
         if not isinstance(circuit, nn.Module):
@@ -84,16 +95,19 @@ class QuantumLayer(nn.Module):
             raise ValueError(f"memory_budget must be a positive size in bytes, got {memory_budget}")
         self.circuit = circuit
         self.n_wires = operator.index(n_wires)
-        self.backend, self.gradient = backend, gradient
+        self.backend = backend
+        self.gradient = gradient
         self.memory_budget = memory_budget and int(memory_budget)
         self.measure = measure
-        self.shots, self.generator = shots, generator
+        self.shots = shots
         self.noise = Noise(**noise) if isinstance(noise, Mapping) else noise
-        self.estimator, self.pass_manager = estimator, pass_manager
-        self._device_model()
+        self.generator = generator
+        self.estimator = estimator
+        self.pass_manager = pass_manager
+        self.trace = trace
+        self._models_a_device()
         self.register_buffer("_anchor", torch.empty(0), persistent=False)  # follows `.to()`
         self._traces = TraceCache()
-        self._handle = opaque.register(self)
 
     @property
     def measure(self) -> Measure:
@@ -111,52 +125,81 @@ class QuantumLayer(nn.Module):
     @property
     def untraced_because(self) -> str | None:
         """Why the circuit's Python code has to run on every call, which is slower, or None."""
-        return self._traces.reason
+        return self._traces.reason if self.trace else "the layer has trace=False"
 
     def forward(self, x: Tensor | None = None) -> Tensor:
         """Without x the output has no batch axis, unless the circuit's weights have one."""
+        return portable.whole_or_eager(self._forward, x)
+
+    def _forward(self, x: Tensor | None) -> Tensor:
         if x is not None and (not isinstance(x, Tensor) or x.dim() == 0):
             got = "a scalar" if isinstance(x, Tensor) else type(x).__name__
             raise TypeError(f"x must be a tensor of shape (..., features), got {got}")
         dtype, device = self.placement(x)
-        if torch.compiler.is_compiling():
-            shape = [*(() if x is None else x.shape[:-1]), *self.output_shape]
-            if self._measurement.readout == "state":
-                dtype = torch.complex128 if dtype == torch.float64 else torch.complex64
-            return opaque.call(self, self._handle, x, shape, dtype)
-        settings = self._settings(dtype, device, self._device_model())
         rows = None if x is None else _as_rows(x, dtype)
         with full_precision(device):
-            output = self.combine(self._read(rows, settings))
+            output = self.combine(self._read(rows, dtype, device))
         if output.dtype != dtype and not output.is_complex():
             output = output.to(dtype)
-        if x is None:
+        if x is None or rows is None:
             return output.squeeze(0)
-        if output.shape[0] != rows.shape[0]:  # type: ignore[union-attr]
+        if output.shape[0] != rows.shape[0]:
             raise ValueError(
                 f"the circuit ran {output.shape[0]} samples but x has shape {tuple(x.shape)}; "
                 "give batched weights one row per sample"
             )
         if x.dim() != 2 or not x.shape[0]:
-            output = output[: x.shape[:-1].numel()].reshape(*x.shape[:-1], *self.output_shape)
+            output = output[: prod(x.shape[:-1])].reshape(*x.shape[:-1], *self.output_shape)
         return output.contiguous()
+
+    def _read(self, x: Tensor | None, dtype: torch.dtype, device: torch.device) -> Tensor:
+        """Record the circuit for the rows x, or reuse a record, and run it: (batch, readings)."""
+        readout = self._measurement.readout
+        batch = 1 if x is None else x.shape[0]
+        if torch.compiler.is_compiling():
+            tape = self._graph_tape(batch, self._settings(dtype, device), self._models_a_device())
+            self._record(x, tape)
+            return tape.run(readout)
+        settings = self._settings(dtype, device, self._device_model())
+        if self.backend == "torchquantum":
+            tape = Tape(self.n_wires, 1, settings)
+            with _recording:
+                tape.set_state(driver.run_on_torchquantum(self.circuit, x, self.n_wires, settings))
+            return tape.run(readout)
+        if self.trace:
+            output = self._traces.lookup(self.circuit, x, readout, settings)
+            if output is not None:
+                return output
+            if not under_transform() or under_vmap_only():
+                with _recording:
+                    return self._traces.record(self.circuit, x, self.n_wires, readout, settings)
+        tape = Tape(self.n_wires, batch, settings)
+        self._record(x, tape)
+        return tape.run(readout)
 
     def unitary(self, x: Tensor | None = None) -> Tensor:
         """The circuit's matrix, (..., 2**n, 2**n) for x of shape (..., d). Differentiable."""
-        settings, size = self._settings(*self.placement(x)), 1 << self.n_wires
+        return portable.whole_or_eager(self._unitary, x)
+
+    def _unitary(self, x: Tensor | None) -> Tensor:
+        settings = self._settings(*self.placement(x))
+        size = 1 << self.n_wires
         rows = None if x is None else _as_rows(x, settings.dtype)
         count = 1 if rows is None else rows.shape[0]
-        memory.require_states(3 * count * size, self.n_wires, settings.dtype, settings.device)
+        if torch.compiler.is_compiling():
+            tape = self._graph_tape(count * size, settings, models_a_device=False)
+        else:
+            memory.require_states(3 * count * size, self.n_wires, settings.dtype, settings.device)
+            tape = Tape(self.n_wires, count * size, settings)
         basis = torch.eye(size, dtype=settings.dtype, device=settings.device).repeat(count, 1)
-        tape = Tape(self.n_wires, count * size, settings)
         tape.restart(count * size, basis)
         with full_precision(settings.device):
             self._record(None if rows is None else rows.repeat_interleave(size, 0), tape)
             if tape.start is not basis:
                 raise ValueError("the circuit sets or reads the state, so it has no unitary")
             columns = tape.run("state")
-        leading = torch.Size() if x is None else x.shape[:-1]
-        return columns[: leading.numel() * size].reshape(*leading, size, size).mT
+        leading = () if x is None else x.shape[:-1]
+        return columns[: prod(leading) * size].reshape(*leading, size, size).mT
 
     def combine(self, readings: Tensor) -> Tensor:
         """Map the engine's readings (batch, distinct strings) to outputs (batch, *output_shape)."""
@@ -185,7 +228,16 @@ class QuantumLayer(nn.Module):
         return tape
 
     def _device_model(self) -> Device | None:
-        """Check the options, which may be reassigned at any time. None means an ideal simulator."""
+        """What runs the circuit in place of the ideal simulator, if anything."""
+        if not self._models_a_device():
+            return None
+        shots = None if self.shots is None else int(self.shots)
+        channels = None if self.noise is None else self.noise.channels()
+        shifts = self.gradient == "shift" or self.estimator is not None
+        return Device(shots, channels, shifts, self.generator, self.estimator, self.pass_manager)
+
+    def _models_a_device(self) -> bool:
+        """Whether there are shots, noise or shifts. It checks the options, which may change."""
         shots, noise, estimator = self.shots, self.noise, self.estimator
         if self.backend not in BACKENDS or self.gradient not in GRADIENTS:
             name, choices = (
@@ -196,7 +248,7 @@ class QuantumLayer(nn.Module):
             )
         shifts = self.gradient == "shift" or estimator is not None
         if shots is None and noise is None and not shifts:
-            return None
+            return False
         if shots is not None and (not hasattr(shots, "__index__") or not 1 <= shots <= 2**53):
             raise ValueError(
                 f"shots must be a positive integer, or None for exact values; got {shots!r}"
@@ -204,7 +256,9 @@ class QuantumLayer(nn.Module):
         if not isinstance(noise, Noise | None):
             raise TypeError(f"noise must be a qtorch.Noise or None, got {type(noise).__name__}")
         options = {"shots": shots, "noise": noise, "an estimator": estimator}
-        asked = next((name for name, value in options.items() if value), "gradient='shift'")
+        asked = next(
+            (name for name, value in options.items() if value is not None), "gradient='shift'"
+        )
         if self._measurement.readout == "state":
             raise ValueError(
                 f"measure='state' cannot be used with {asked}; measure 'probs' or Paulis"
@@ -215,9 +269,7 @@ class QuantumLayer(nn.Module):
             raise ValueError(
                 "an estimator measures Paulis under its own noise; drop noise= and 'probs'"
             )
-        return Device(
-            shots and int(shots), noise, shifts, self.generator, estimator, self.pass_manager
-        )
+        return True
 
     def placement(self, x: Tensor | None) -> tuple[torch.dtype, torch.device]:
         """The weights' dtype and device. A circuit without weights also follows its input."""
@@ -232,38 +284,56 @@ class QuantumLayer(nn.Module):
         return torch.float64 if is_double else self._anchor.dtype, x.device
 
     def _settings(self, dtype: torch.dtype, device: torch.device, evaluate: Any = None) -> Settings:
+        portable.refuse_jit_trace()
         working = torch.float64 if dtype == torch.float64 else torch.float32
         fused = self.backend == "auto" and self.gradient != "backprop"
         return Settings(working, device, fused, self.memory_budget, evaluate)
 
-    def _record(self, x: Tensor | None, tape: Tape) -> None:
-        with _recording:
-            driver.record(self.circuit, x, tape)
+    def _record(self, x: Tensor | None, tape: Any) -> None:
+        if torch.compiler.is_dynamo_compiling():  # it changes nothing outside, so needs no lock
+            from qtorch.engine.compiled import recording
 
-    def _read(self, x: Tensor | None, settings: Settings) -> Tensor:
-        readout = self._measurement.readout
-        if self.backend == "torchquantum":
-            with _recording:
-                state = driver.run_on_torchquantum(self.circuit, x, self.n_wires, settings)
-            tape = Tape(self.n_wires, 1, settings)
-            tape.set_state(state)
-            return tape.run(readout)
-        output = self._traces.lookup(self.circuit, x, readout, settings)
-        if output is not None:
-            return output
-        if under_transform() and not under_vmap_only():
-            tape = Tape(self.n_wires, 1 if x is None else x.shape[0], settings)
-            self._record(x, tape)
-            return tape.run(readout)
+            return recording.record(self.circuit, x, tape)
         with _recording:
-            return self._traces.record(self.circuit, x, self.n_wires, readout, settings)
+            if isinstance(tape, Tape):
+                return driver.record(self.circuit, x, tape)
+            from qtorch.engine.compiled import recording
+
+            return recording.record(self.circuit, x, tape)
+
+    def _graph_tape(self, batch: int, settings: Settings, models_a_device: bool) -> Any:
+        """A tape that writes to the graph of `torch.compile` or `torch.export`."""
+        from qtorch.engine.compiled.recording import GraphTape
+
+        if not models_a_device:
+            return GraphTape(self.n_wires, batch, settings)
+        if self._resources.key is not None and torch.compiler.is_exporting():
+            raise ValueError(
+                "an exported file cannot hold a generator or an estimator; set them to None, and "
+                "seed shots with torch.manual_seed"
+            )
+        device = DeviceOptions(
+            shots=None if self.shots is None else operator.index(self.shots),
+            noise=None if self.noise is None else self.noise.channels(),
+            shifts=self.gradient == "shift" or self.estimator is not None,
+            resources=self._resources.key,
+        )
+        return GraphTape(self.n_wires, batch, settings, device)
 
     def extra_repr(self) -> str:
         return f"n_wires={self.n_wires}, measure={self.measure!r}, backend={self.backend!r}"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._handle = opaque.register(self)
+        super().__setstate__({"trace": True} | state)  # the first release had no `trace`
+        self._lend_resources()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in _RESOURCES:
+            self._lend_resources()
+
+    def _lend_resources(self) -> None:
+        self._resources = Resources(self.generator, self.estimator, self.pass_manager)
 
     def _replicate_for_data_parallel(self) -> nn.Module:
         replica = super()._replicate_for_data_parallel()
@@ -288,5 +358,5 @@ def _as_rows(x: Tensor, dtype: torch.dtype) -> Tensor:
     if x.dtype != dtype and (x.is_floating_point() or x.is_complex()):
         x = x.to(dtype.to_complex() if x.is_complex() else dtype)
     if x.dim() != 2:
-        x = x.reshape(x.shape[:-1].numel(), x.shape[-1])
+        x = x.reshape(prod(x.shape[:-1]), x.shape[-1])
     return x if x.shape[0] else torch.cat([x, x.new_ones(1, x.shape[1])])

@@ -1,13 +1,21 @@
 """Small constant tensors, kept on their device so that a call copies nothing to it."""
 
 import functools
+from typing import Any
 
 import torch
 from torch import Tensor
 
 
+def on_device(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The values as a tensor that must not be changed."""
+    if torch.compiler.is_compiling():  # its tensors hold no data, so they must not be kept
+        return torch.tensor(values, dtype=dtype, device=device)
+    return _kept(values, dtype, device)
+
+
 @functools.lru_cache(maxsize=1024)
-def on_device(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+def _kept(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """The tensor outlives any mode or transform, so it is made outside them."""
     with torch.inference_mode(False), torch._C._DisableFuncTorch():
         return torch.tensor(values, dtype=dtype, device=device)

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from qtorch.engine.paulis import Observable, PauliSums
 from qtorch.engine.segment import Readout
+from qtorch.engine.transforms import under_transform
 
 Measure = str | Sequence[Observable]
 
@@ -36,3 +37,17 @@ class Measurement:
         if self._sums is not None:
             return self._sums.combine(readings)
         return readings if len(self.shape) == 1 else readings.unflatten(1, self.shape)
+
+
+def check_returned(returned: Tensor, output: Tensor, readout: Readout, n_wires: int) -> None:
+    """Under the default readout, a circuit's own measurement must be the layer's output."""
+    if readout != tuple(((wire, "Z"),) for wire in range(n_wires)) or under_transform():
+        return
+    comparable = returned.numel() == output.numel() and not returned.is_complex()
+    if not comparable or not output.allclose(
+        returned.to(output).reshape_as(output), atol=1e-4, equal_nan=True
+    ):
+        raise ValueError(
+            "the circuit returns something other than Z on each wire, which a layer would "
+            "ignore; leave measuring to measure=, or use qtorch.accelerate"
+        )

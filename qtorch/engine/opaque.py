@@ -37,10 +37,10 @@ def call(
     """`module(x)`, whose result must have the given shape and dtype."""
     tensors = [*module.parameters(), *module.buffers()] + ([] if x is None else [x])
     wanted = [torch.is_grad_enabled() and tensor.requires_grad for tensor in tensors]
-    return torch.ops.qtorch.call(handle, tensors, wanted, x is not None, shape, dtype)[0]
+    return torch.ops.qtorch_opaque.call(handle, tensors, wanted, x is not None, shape, dtype)[0]
 
 
-_library = torch.library.Library("qtorch", "DEF")
+_library = torch.library.Library("qtorch_opaque", "DEF")
 _library.define(
     "call(int handle, Tensor[] tensors, bool[] wanted, bool has_input, SymInt[] shape, "
     "ScalarType dtype) -> (Tensor, Tensor)",
@@ -120,16 +120,18 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 def _differentiate(ctx: Any, cotangent: Tensor, _: Any) -> tuple[Any, ...]:
     ticket, *wanted = ctx.saved_tensors
-    found = iter(torch.ops.qtorch.call_backward(ticket, cotangent, wanted))
+    found = iter(torch.ops.qtorch_opaque.call_backward(ticket, cotangent, wanted))
     return None, [next(found) if w else None for w in ctx.wanted], None, None, ctx.for_shape, None
 
 
 _library.impl("call", _call, "CompositeExplicitAutograd")
 _library.impl("call_backward", _call_backward, "CompositeExplicitAutograd")
-torch.library.register_fake("qtorch::call", _fake_call, lib=_library)
+torch.library.register_fake("qtorch_opaque::call", _fake_call, lib=_library)
 torch.library.register_fake(
-    "qtorch::call_backward",
+    "qtorch_opaque::call_backward",
     lambda _, __, wanted: [t.new_empty(t.shape) for t in wanted],
     lib=_library,
 )
-torch.library.register_autograd("qtorch::call", _differentiate, setup_context=_save, lib=_library)
+torch.library.register_autograd(
+    "qtorch_opaque::call", _differentiate, setup_context=_save, lib=_library
+)

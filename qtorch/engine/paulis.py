@@ -117,4 +117,4 @@ class PauliSums:
             )
         )
         terms = expectations.index_select(1, strings) * (weights.abs() if absolute else weights)
-        return terms.new_zeros(len(terms), self.n_observables).index_add(1, owners, terms)
+        return terms.new_zeros(terms.shape[0], self.n_observables).index_add(1, owners, terms)

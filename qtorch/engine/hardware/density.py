@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 from qtorch.engine import dense, memory
 from qtorch.engine.gates import Gate
-from qtorch.engine.hardware.noise import Noise
+from qtorch.engine.hardware.noise import Channels
 from qtorch.engine.matrices import gate_matrices
 from qtorch.engine.operations import Wires, evaluate_angles
 from qtorch.engine.paulis import MATRICES, PauliString
@@ -30,7 +30,7 @@ Map = tuple[Wires, Tensor]  # a transfer matrix (rows or 1, 4**k, 4**k) on k wir
 
 
 def expectations(
-    program: Program, inputs: Inputs, settings: Settings, noise: Noise, indices: list[int]
+    program: Program, inputs: Inputs, settings: Settings, noise: Channels, indices: list[int]
 ) -> Tensor:
     """(rows, len(indices)). Index sum_w p_w 4**(n - 1 - w) has the Pauli IXYZ[p_w] on wire w."""
     n_wires, rows = program.n_wires, inputs.rows

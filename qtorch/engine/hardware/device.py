@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from qtorch.engine.hardware import sampling, shift
-from qtorch.engine.hardware.noise import Noise
+from qtorch.engine.hardware.noise import Channels
 from qtorch.engine.hardware.simulators import Pure, per_wire, simulator_for
 from qtorch.engine.paulis import PauliString
 from qtorch.engine.program import Inputs, Program, Settings, compile_program
@@ -15,24 +15,22 @@ from qtorch.engine.transforms import under_transform
 
 class Device(NamedTuple):
     shots: int | None
-    noise: Noise | None
+    noise: Channels | None
     shifts: bool
     generator: torch.Generator | None
     estimator: Any
     pass_manager: Any
 
     def __call__(self, program: Program, inputs: Inputs, settings: Settings) -> Tensor:
-        if self.noise is not None:
-            self.noise.check()
         if self.shifts and not under_transform() and self._trains(inputs):
-            if self.noise is not None and any(p.requires_grad for p in self.noise.parameters()):
+            if self.noise is not None and any(p.requires_grad for p in self.noise.tensors):
                 raise ValueError("gradient='shift' cannot train the noise; use gradient='adjoint'")
             return shift.run(self._evaluate, program, inputs, settings)
         return self._evaluate(program, inputs, settings)
 
     def _trains(self, inputs: Inputs) -> bool:
         tensors = [inputs.per_sample, inputs.shared, *inputs.matrices, inputs.initial]
-        tensors += [] if self.noise is None else self.noise.parameters()
+        tensors += [] if self.noise is None else self.noise.tensors
         needed = any(tensor is not None and tensor.requires_grad for tensor in tensors)
         return under_transform() or (needed and torch.is_grad_enabled())
 

@@ -1,11 +1,69 @@
 """The noise model of a `QuantumLayer`."""
 
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor, nn
+
+from qtorch.engine.transforms import under_transform
 
 METHODS = ("auto", "exact", "trajectories")
 CHANNELS = ("depolarizing", "dephasing", "amplitude_damping", "readout")
 Probability = float | nn.Parameter
+
+
+class Channels(NamedTuple):
+    """A `Noise` as the plain values of one call. A trained probability is a scalar tensor."""
+
+    depolarizing: float | Tensor
+    dephasing: float | Tensor
+    amplitude_damping: float | Tensor
+    readout: float | Tensor
+    method: str
+    trajectories: int
+
+    def checked(self) -> "Channels":
+        """Tensors are not read, since that would make a GPU wait."""
+        if self.method not in METHODS:
+            raise ValueError(f"method must be one of {', '.join(METHODS)}, got {self.method!r}")
+        if not isinstance(self.trajectories, int) or self.trajectories < 1:
+            raise ValueError(f"trajectories must be a positive integer, got {self.trajectories!r}")
+        for name in CHANNELS:
+            if not isinstance(value := getattr(self, name), Tensor):
+                _check_probability(name, value)
+        return self
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [value for value in self if isinstance(value, Tensor)]
+
+    @property
+    def on_gates(self) -> tuple[float | Tensor, ...]:
+        return self.depolarizing, self.dephasing, self.amplitude_damping
+
+    @property
+    def acts_on_gates(self) -> bool:
+        return any(isinstance(value, Tensor) or value > 0 for value in self.on_gates)
+
+    @property
+    def is_fixed_pauli(self) -> bool:
+        is_trained = any(isinstance(value, Tensor) for value in self.on_gates)
+        return not is_trained and not self.amplitude_damping
+
+    def transfer_matrix(self, like: Tensor) -> Tensor:
+        """What the three channels do to a wire's expectations of (I, X, Y, Z)."""
+        depolarizing, dephasing, damping = (
+            value.to(like) if isinstance(value, Tensor) else like.new_full((), value)
+            for value in self.on_gates
+        )
+        plane = (1 - depolarizing) * (1 - 2 * dephasing) * (1 - damping).sqrt()
+        diagonal = [torch.ones_like(plane), plane, plane, (1 - depolarizing) * (1 - damping)]
+        return torch.stack(diagonal).diag() + damping[None].diag(-3)
+
+
+def _check_probability(name: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{name} is a probability and must lie in [0, 1], got {value}")
 
 
 class Noise(nn.Module):
@@ -35,45 +93,34 @@ class Noise(nn.Module):
         trajectories: int = 64,
     ) -> None:
         super().__init__()
-        if method not in METHODS:
-            raise ValueError(f"method must be one of {', '.join(METHODS)}, got {method!r}")
-        if not isinstance(trajectories, int) or trajectories < 1:
-            raise ValueError(f"trajectories must be a positive integer, got {trajectories!r}")
-        self.depolarizing, self.dephasing = depolarizing, dephasing
-        self.amplitude_damping, self.readout = amplitude_damping, readout
-        self.method, self.trajectories = method, trajectories
-        self.check(project=False)
+        self.depolarizing = depolarizing
+        self.dephasing = dephasing
+        self.amplitude_damping = amplitude_damping
+        self.readout = readout
+        self.method = method
+        self.trajectories = trajectories
+        for name, weight in self.named_parameters():
+            if not weight.dim():
+                _check_probability(name, weight.item())
+        self.channels()
 
-    def check(self, project: bool = True) -> None:
-        """With `project`, first undo an optimiser's step across the edge of [0, 1]."""
+    def channels(self) -> Channels:
+        """The values for one call, after undoing an optimiser's step across the edge of [0, 1]."""
+        values: list[Any] = []
         for name in CHANNELS:
             value = getattr(self, name)
-            if isinstance(value, Tensor):
-                if not isinstance(value, nn.Parameter) or value.dim():
-                    raise TypeError(f"{name} must be a number or a scalar nn.Parameter")
-                value = (value.data.clamp_(0, 1) if project else value).item()
-            if not 0 <= value <= 1:
-                raise ValueError(f"{name} is a probability and must lie in [0, 1], got {value}")
-
-    @property
-    def acts_on_gates(self) -> bool:
-        values = [getattr(self, name) for name in CHANNELS[:3]]
-        return any(isinstance(value, Tensor) or value > 0 for value in values)
-
-    @property
-    def is_fixed_pauli(self) -> bool:
-        values = [getattr(self, name) for name in CHANNELS[:3]]
-        return not any(isinstance(value, Tensor) for value in values) and not self.amplitude_damping
-
-    def transfer_matrix(self, like: Tensor) -> Tensor:
-        """What the three channels do to a wire's expectations of (I, X, Y, Z)."""
-        depolarizing, dephasing, damping = (
-            torch.as_tensor(getattr(self, name), dtype=like.dtype, device=like.device)
-            for name in CHANNELS[:3]
-        )
-        plane = (1 - depolarizing) * (1 - 2 * dephasing) * (1 - damping).sqrt()
-        diagonal = [torch.ones_like(plane), plane, plane, (1 - depolarizing) * (1 - damping)]
-        return torch.stack(diagonal).diag() + damping[None].diag(-3)
+            if not isinstance(value, Tensor):
+                values.append(float(value))
+                continue
+            if value.dim() or name not in self._parameters:
+                raise TypeError(f"{name} must be a number or a scalar nn.Parameter")
+            if torch.compiler.is_exporting() or under_transform():  # no weight may change there
+                value = value + (value.clamp(0, 1) - value).detach()
+            else:
+                value.data.clamp_(0, 1)
+            values.append(value)
+        values += [self.method, self.trajectories]
+        return Channels(*values).checked()
 
     def extra_repr(self) -> str:
         values = {name: torch.as_tensor(getattr(self, name)).item() for name in CHANNELS}

@@ -9,7 +9,7 @@ from torch import Tensor
 from qtorch.engine import memory
 from qtorch.engine.gates import Gate
 from qtorch.engine.hardware import density
-from qtorch.engine.hardware.noise import Noise
+from qtorch.engine.hardware.noise import Channels
 from qtorch.engine.operations import Angle
 from qtorch.engine.paulis import PauliString
 from qtorch.engine.program import Inputs, Program, Settings, Step, compile_program
@@ -59,7 +59,7 @@ class Trajectories(Pure):
         program: Program,
         inputs: Inputs,
         settings: Settings,
-        noise: Noise,
+        noise: Channels,
         generator: torch.Generator | None,
     ) -> None:
         if not noise.is_fixed_pauli:
@@ -112,7 +112,9 @@ class Trajectories(Pure):
 
 
 class Density(Pure):
-    def __init__(self, program: Program, inputs: Inputs, settings: Settings, noise: Noise) -> None:
+    def __init__(
+        self, program: Program, inputs: Inputs, settings: Settings, noise: Channels
+    ) -> None:
         super().__init__(program, inputs, settings)
         self.noise = noise
 
@@ -144,7 +146,7 @@ def simulator_for(
     program: Program,
     inputs: Inputs,
     settings: Settings,
-    noise: Noise | None,
+    noise: Channels | None,
     generator: torch.Generator | None,
 ) -> Pure:
     if noise is None or not noise.acts_on_gates:

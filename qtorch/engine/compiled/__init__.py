@@ -1,0 +1,1 @@
+"""Layers inside the graphs of `torch.compile` and `torch.export`."""

@@ -1,0 +1,247 @@
+"""Record a circuit in code that Dynamo and `torch.export` can trace.
+
+The circuit's own Python is traced like that of any module, so its angles are ordinary operations
+of the graph. Its gates become the recipe of one operator.
+"""
+
+import operator
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.engine import initial
+from qtorch.engine.arguments import as_wires, check_wires
+from qtorch.engine.compiled import portable, static
+from qtorch.engine.compiled.circuit import ANY_BATCH, DeviceOptions
+from qtorch.engine.gates import GATES
+from qtorch.engine.operations import Wires
+from qtorch.engine.program import Settings
+from qtorch.engine.recorder import Recorder
+from qtorch.engine.segment import Readout
+
+
+class GraphTape:
+    """What a `Recorder` needs of a `Tape`. Gates are checked together, when they are run."""
+
+    def __init__(
+        self, n_wires: int, batch: int, settings: Settings, device: DeviceOptions | None = None
+    ) -> None:
+        self.n_wires = n_wires
+        self.settings = settings
+        self.device_options = device
+        self.returned: Tensor | None = None  # what the circuit gave back after reading the state
+        self.was_read = False
+        self.restart(batch)
+
+    def restart(self, batch: int, start: Tensor | None = None, normalise: bool = False) -> None:
+        self.batch = batch
+        self.start = start
+        self.normalise = normalise
+        self.entries: list[tuple[Any, ...]] = []  # the steps of the recipe
+        self.per_sample: list[Tensor] = []
+        self.shared: list[Tensor] = []
+        self.matrices: list[Tensor] = []
+        self.late_wires: list[Tensor] = []
+
+    def size(self) -> int:
+        return self.batch
+
+    def set_state(self, state: Tensor) -> None:
+        if prod(state.shape[1:]) != 1 << self.n_wires:
+            raise ValueError(f"states of {self.n_wires} wires have {1 << self.n_wires} amplitudes")
+        self.restart(state.shape[0], state.clone())
+
+    def encode(self, x: Tensor) -> None:
+        if x.dim() != 2:
+            raise ValueError("amplitudes must have shape (batch, features)")
+        initial.check_width(x.shape[1], self.n_wires)
+        self.restart(x.shape[0], x.clone(), normalise=True)
+
+    def add_gate(self, name: str, wires: Any, params: Any = None, inverse: bool = False) -> None:
+        angles = None
+        if isinstance(params, (int, float)):
+            angles = static.fixed(params)
+        elif params is not None:
+            angles = self._add_angles(name, params)
+        self.entries.append(("gate", name, self._add_wires(name, wires), bool(inverse), angles))
+
+    def _add_wires(self, name: str, wires: Any) -> tuple[int | None, ...]:
+        """Dynamo sees NumPy's integers as tensors, so the operator reads those as it runs."""
+        if isinstance(wires, (list, tuple, range)):
+            return tuple([own for wire in wires for own in self._add_wires(name, wire)])
+        if not isinstance(wires, Tensor) and (
+            isinstance(wires, int) or not torch.compiler.is_dynamo_compiling()
+        ):
+            return as_wires(name, wires)
+        if torch.compiler.is_exporting() and not isinstance(wires, Tensor):
+            raise ValueError("strict export loses wires that are NumPy integers; pass strict=False")
+        late = torch.as_tensor(wires, device="cpu").reshape(-1).clone()
+        if late.is_floating_point():
+            raise TypeError(f"{name} takes wires as an integer or a list of integers")
+        self.late_wires.append(late)
+        return (None,) * operator.index(late.shape[0])
+
+    def _add_angles(self, name: str, params: Any) -> list[int]:
+        """Keep a copy, which the circuit cannot overwrite, and return its shape for the recipe."""
+        n_angles = GATES[name].n_angles
+        angles = params if isinstance(params, Tensor) else self._as_tensor(params, n_angles)
+        if angles.is_complex():
+            raise TypeError(f"{name} takes real angles, got {angles.dtype}")
+        angles = angles.to(self.settings.device, self.settings.dtype, copy=True)
+        if angles.dim() == 0 or angles.numel() in (0, n_angles):
+            self.shared.append(angles if angles.dim() == 1 else angles.reshape(-1))
+            return [operator.index(size) for size in angles.shape]
+        self._join_batch(name, angles.shape[0])
+        self.per_sample.append(angles if angles.dim() == 2 else angles.unsqueeze(1))
+        return [ANY_BATCH] + [operator.index(size) for size in angles.shape[1:]]
+
+    def _as_tensor(self, params: Any, n_angles: int) -> Tensor:
+        dtype, device = self.settings.dtype, self.settings.device
+        if isinstance(params, (list, tuple)) and any(isinstance(p, Tensor) for p in params):
+            columns = [torch.as_tensor(p, dtype=dtype, device=device).reshape(-1) for p in params]
+            if n_angles == 1:
+                return torch.cat(columns)
+            return torch.stack(torch.broadcast_tensors(*columns), -1)
+        return torch.as_tensor(params, dtype=dtype, device=device)
+
+    def add_matrix(
+        self, name: str, wires: Any, matrix: Tensor, inverse: bool = False, n_controls: int = 0
+    ) -> None:
+        wires = self._add_wires(name, wires)
+        size = 1 << (len(wires) - n_controls)
+        if matrix.dim() not in (2, 3) or matrix.shape[-2:] != (size, size):
+            raise ValueError(f"{name} on these wires takes a matrix of shape ({size}, {size})")
+        self._join_batch(name, matrix.shape[0] if matrix.dim() == 3 else 1)
+        self.matrices.append(matrix.clone())
+        self.entries.append(("matrix", name, wires, bool(inverse), n_controls))
+
+    def add_reset(self, wires: Any) -> None:
+        self.entries.append(("reset", "reset", self._add_wires("reset", wires)))
+
+    def check_wires(self, name: str, wires: Any, expected: int | None) -> Wires:
+        return check_wires(name, as_wires(name, wires), expected, self.n_wires)
+
+    def _join_batch(self, name: str, rows: int) -> None:
+        if rows == self.batch or rows == 1:
+            return
+        if self.batch != 1:
+            raise ValueError(f"{name} takes params with one row per sample, or one for all")
+        self.batch = rows
+
+    def read(self, readout: Readout) -> Tensor:
+        if self.device_options is not None:
+            raise ValueError(
+                "the circuit reads the state or measures as it runs, which cannot be combined with "
+                "shots, noise, gradient='shift' or an estimator; leave that to the layer"
+            )
+        self.was_read = True
+        return self.run(readout)
+
+    def collapse(self) -> Tensor:
+        if self.entries or self.start is None or self.normalise:
+            self.restart(self.batch, self.read("state"))
+        state = self.start.flatten(1)  # type: ignore[union-attr]
+        return state.to(_complex_type(self.settings.dtype))
+
+    def run(self, readout: Readout) -> Tensor:
+        """Add the operator to the graph, and return its output (batch, outputs)."""
+        dtype, device = self.settings.dtype, self.settings.device
+        start = "zero" if self.start is None else "amplitudes" if self.normalise else "state"
+        model = self.device_options
+        options = {
+            "n_wires": self.n_wires,
+            "start": start,
+            "late_wires": len(self.late_wires) > 0,
+            "fused": self.settings.fused,
+            "memory_budget": self.settings.memory_budget,
+            "device": None if model is None else model.as_data(),
+        }
+        recipe, problem = static.circuit_recipe(self.entries, readout, static.fixed(options))
+        if problem:
+            raise ValueError(problem)
+        no_angles = torch.zeros(self.batch, 0, dtype=dtype, device=device)
+        tensors = [
+            torch.cat(self.per_sample, dim=1) if self.per_sample else no_angles,
+            torch.cat(self.shared) if self.shared else no_angles.new_zeros(0),
+            *([torch.cat(self.late_wires)] if self.late_wires else []),
+            *self.matrices,
+            *([] if self.start is None else [self.start]),
+            *([] if model is None or model.noise is None else model.noise.tensors),
+            *([] if self.returned is None else [self.returned.detach()]),
+        ]
+        width = 1 << self.n_wires if isinstance(readout, str) else len(readout)
+        output_type = _complex_type(dtype) if readout == "state" else dtype
+        return portable.call_recipe(recipe, tensors, (self.batch, width), output_type)
+
+
+def _complex_type(dtype: torch.dtype) -> torch.dtype:
+    return torch.complex128 if dtype == torch.float64 else torch.complex64
+
+
+class _GraphRecorder(Recorder):
+    """A plain object, since Dynamo cannot build a `tq.QuantumDevice` without its states."""
+
+    def to(self, *args: Any, **kwargs: Any) -> "_GraphRecorder":
+        return self
+
+    def _as_matrix(self, name: str, params: Any) -> Tensor:
+        return torch.as_tensor(
+            params, dtype=_complex_type(self.tape.settings.dtype), device=self.device
+        )
+
+    def controlled_unitary(self, c_wires: Any, t_wires: Any, params: Any) -> None:
+        name = "controlled_unitary"
+        matrix = self._as_matrix(name, params)
+        controls, targets = _flat(c_wires), _flat(t_wires)
+        self.tape.check_wires(name, controls + targets, None)
+        width = max(1, operator.index(matrix.size(-1)).bit_length() - 1)
+        for start in range(0, len(targets), width):
+            wires = controls + targets[start : start + width]
+            self.tape.add_matrix(name, wires, matrix, n_controls=len(controls))
+
+
+def _flat(wires: Any) -> list[int]:
+    if isinstance(wires, int):
+        return [wires]
+    return [wire for part in wires for wire in _flat(part)]
+
+
+def record(circuit: nn.Module, x: Tensor | None, tape: GraphTape) -> None:
+    """Call the circuit, and leave it as it was found."""
+    if not static.uses_torchquantum():
+        return _call(circuit, x, tape)
+    if torch.compiler.is_dynamo_compiling():
+        static.install_stand_ins()
+        return _call_with_torchquantum(circuit, x, tape)
+    from qtorch.engine.tq import hooks
+
+    with hooks.rerouted():
+        return _call_with_torchquantum(circuit, x, tape)
+
+
+def _call_with_torchquantum(circuit: nn.Module, x: Tensor | None, tape: GraphTape) -> None:
+    modules: list[Any] = list(circuit.modules())
+    without_device = [module for module in modules if getattr(module, "q_device", 0) is None]
+    own_devices = [module for module in modules if type(module).__name__ == "QuantumDevice"]
+    own_states = [device.states for device in own_devices]
+    try:
+        _call(circuit, x, tape)
+    finally:
+        for module in without_device:  # TorchQuantum's layers keep the device that they are given
+            if module.q_device is not None:
+                module.q_device = None
+    for device, states in zip(own_devices, own_states, strict=True):
+        if device.states is not states:
+            raise ValueError("the circuit applied gates to a device that it holds")
+
+
+def _call(circuit: nn.Module, x: Tensor | None, tape: GraphTape) -> None:
+    recorder = _GraphRecorder(tape)  # type: ignore[arg-type]
+    result = circuit(recorder) if x is None else circuit(recorder, x)
+    if isinstance(result, Tensor):
+        if not tape.entries and tape.start is None:
+            raise ValueError("the circuit returned a tensor but applied no gate to its device")
+        if tape.was_read:
+            tape.returned = result
