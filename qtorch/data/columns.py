@@ -1,100 +1,147 @@
-"""Turn a table's cells into numbers and labels, or say which cell is in the way."""
+"""Turn a table's cells into numbers and labels, and collect all cells that are in the way."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from qtorch.data.reading import plain
+from qtorch.data.options import Options
+from qtorch.data.reading import TEXT, is_text, plain
 
-MISSING = {"", "na", "nan", "n/a", "#n/a", "null", "?"}
-_EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 and 1.234 read both ways
-
-
-def _pattern(decimal: str) -> str:
-    mark, grouping = (r"\.", ",") if decimal == "." else (",", r"\.")
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{grouping} '\u00a0\u202f\u2019]\d{{3}})+)"
-    return rf"[-+\u2212]?(?:{whole}(?:{mark}\d*)?|{mark}\d+)(?:[eE][-+]?\d+)?"
+GAPS = ("NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "Null", "null", "?", ".")
+_TRUTH_VALUES = ("yes", "no", "true", "false")
 
 
-def _is_stored_as_number(column: pd.Series) -> bool:
-    return pd.api.types.is_any_real_numeric_dtype(column) or pd.api.types.is_bool_dtype(column)
+def _number_pattern(decimal: str, thousands: str) -> str:
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands} '\u00a0\u202f\u2019][0-9]{{3}})+)"
+    return f"[-+\u2212]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 
-def _texts(column: pd.Series) -> pd.Series:
-    return column.astype(object).where(column.notna(), "").map(str).astype(object)
+NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}  # by decimal mark
+ANY_NUMBER = f"(?:{NUMBER['.']}|{NUMBER[',']})"
 
 
-def _refuse(column: pd.Series, bad: pd.Series, problem: str) -> None:
-    if bad.any():
-        row = bad.idxmax()
-        raise ValueError(f"row {row}, column {column.name!r}: {str(column[row])!r} {problem}")
+class Columns:
+    """A file's columns. Problems are collected, not raised, so that one refusal lists them all."""
 
+    def __init__(self, frame: pd.DataFrame, options: Options, problems: list[str]) -> None:
+        self.frame = frame
+        self.options = options
+        self.problems = problems
+        self.decimal = options.decimal
+        self.faulty: dict[str, str] = {}  # the first bad cell of each column that has one
+        self.notes = {name: {"used as": "ignored", "note": ""} for name in frame}
 
-def find_decimal_mark(frame: pd.DataFrame, default: str | None = None) -> str:
-    """The mark that the table's unambiguous numbers use most, else `default`, else a point."""
-    columns = [_texts(column) for _, column in frame.items() if not _is_stored_as_number(column)]
-    votes = {".": 0, ",": 0}
-    for texts in columns:
-        point, comma = (texts.str.fullmatch(_pattern(mark)) for mark in votes)
-        votes["."] += int((point & ~comma).sum())
-        votes[","] += int((comma & ~point).sum())
-    if default and not any(votes.values()):
-        return default
-    for texts in columns if not any(votes.values()) else []:
-        unclear = texts.str.fullmatch(_EITHER) & texts.str.contains(",")
-        _refuse(texts, unclear, "could have a decimal or a thousands comma; set data.decimal")
-    return "," if votes[","] > votes["."] else "."
+    def note(self, name: str, remark: str, use: str | None = None) -> None:
+        entry = self.notes.setdefault(name, {"used as": "", "note": ""})
+        entry["used as"] = use or entry["used as"]
+        entry["note"] = "; ".join(filter(None, [entry["note"], remark]))
 
+    def complain(self, bad: pd.Series, problem: str) -> None:
+        """Record the first of the cells `bad`, if there are any."""
+        if len(bad):
+            place = f"row {bad.index[0]}, column {bad.name!r}"
+            more = f" ({len(bad) - 1} more like it)" if len(bad) > 1 else ""
+            self.problems.append(f"{place}: {str(bad.iloc[0])!r} {problem}{more}")
+            self.faulty.setdefault(str(bad.name), str(bad.iloc[0]))
 
-def holds_numbers(column: pd.Series) -> bool:
-    """Whether most filled cells are numbers, possibly with a unit that `numbers` will point out."""
-    if _is_stored_as_number(column):
-        return True
-    texts = _texts(column)
-    filled = texts[~texts.map(plain).isin(MISSING | {"none", "-"})]
-    either = f"[$€£]? ?(?:{_pattern('.')}|{_pattern(',')}) ?[%$€£]?"
-    return bool(filled.str.fullmatch(either).mean() >= 0.5)
+    def filled(self, name: str) -> pd.Series:
+        """The column without its gaps."""
+        column = self.frame[name].dropna()
+        marks = list(self.options.missing)
+        if name not in self.options.categorical:
+            marks += GAPS
+        if not is_text(column):
+            return column[~column.isin(pd.to_numeric(pd.Series(marks), errors="coerce"))]
+        spellings = [mark + zeros for mark in marks for zeros in ("", ".0", ",0", ".00", ",00")]
+        return column[~column.isin(["", *spellings])]
 
+    def describe_gaps(self, name: str) -> str:
+        gaps = self.frame[name].drop(self.filled(name).index)
+        return f"{len(gaps)} gap(s) ({', '.join(repr(str(mark)) for mark in gaps.unique())})"
 
-def numbers(column: pd.Series, decimal: str) -> NDArray[np.float64]:
-    if _is_stored_as_number(column):
-        values = column.astype(np.float64)
-    else:
-        texts = _texts(column)
-        _refuse(texts, texts.map(plain).isin(MISSING), "is missing; fill it in or delete the row")
-        problem = f"is not a number with {decimal!r} as its decimal mark; correct it"
-        _refuse(texts, ~texts.str.fullmatch(_pattern(decimal)), problem)
-        cleaned = texts.str.replace("\u2212", "-").str.replace(
-            rf"[^\d{decimal}eE+-]", "", regex=True
-        )
-        values = cleaned.str.replace(",", ".").astype(np.float64)
-    _refuse(column, ~np.isfinite(values), "is missing or not finite; fill it in or delete the row")
-    return values.to_numpy()
+    def find_decimal_mark(self, names: Sequence[str], usual: str | None = None) -> str | None:
+        """The mark of most numbers in these columns; `usual` is that of the training file."""
+        votes = {".": 0, ",": 0}
+        unclear = []  # for each column, its cells such as 1,234 and 1.234
+        for texts in filter(is_text, map(self.filled, names)):
+            marked = texts[texts.str.contains("[.,]")]
+            by_point = marked.str.fullmatch(NUMBER["."])
+            by_comma = marked.str.fullmatch(NUMBER[","])
+            votes["."] += int((by_point & ~by_comma).sum())
+            votes[","] += int((by_comma & ~by_point).sum())
+            both_ways = marked[by_point & by_comma]
+            if usual and both_ways.str.contains(usual, regex=False).any():
+                return usual
+            # A comma-separated file with a point in every cell has a fixed number of decimals.
+            if self.frame.attrs["separator"] != "," or not texts.str.contains("[.]").all():
+                unclear.append(both_ways)
+        if any(votes.values()):
+            return "," if votes[","] > votes["."] else "."
+        advice = "set data.decimal=. or \"data.decimal=','\" (in predict and evaluate, --decimal)"
+        for cells in unclear if usual is None else []:
+            self.complain(cells, f"could have a decimal or a thousands mark; {advice}")
+            self.faulty.pop(str(cells.name), None)  # the usual overrides do not mend this
+        return usual
 
+    def numbers(self, name: str) -> pd.Series:
+        """The filled cells as float64."""
+        cells = self.filled(name)
+        values = cells
+        if is_text(cells):
+            decimal = self.decimal or "."
+            is_number = cells.str.fullmatch(NUMBER[decimal])
+            self.complain(cells[~is_number], f"is not a number with the decimal mark {decimal!r}")
+            values = cells[is_number].str.replace("\u2212", "-")
+            values = values.str.replace(f"[^0-9{decimal}eE+-]", "", regex=True)
+            values = values.str.replace(",", ".").astype("float64[pyarrow]")
+        values = values.astype(np.float64)
+        is_infinite = np.isinf(values)
+        self.complain(cells.loc[values.index[is_infinite]], "is not finite")
+        return values[~is_infinite]
 
-def levels_of(column: pd.Series, keep_case: bool | None = None) -> list[str]:
-    """The distinct labels. Unless case is kept, other spellings count as the most common one."""
-    texts = _texts(column)
-    _refuse(texts, texts.map(plain).isin(MISSING), "is missing; fill it in or delete the row")
-    counts = texts.value_counts()
-    spellings: dict[str, str] = {}
-    for text, count in counts.items():
-        usual = spellings.setdefault(text if keep_case else plain(text), text)
-        is_code = len(set(plain(text))) == 1  # such as the genotypes AA and Aa; a word is safe
-        if keep_case is None and is_code and usual != text and count >= max(3, counts[usual] / 4):
-            raise ValueError(
-                f"row {(texts == text).idxmax()}, column {column.name!r}: both {usual!r} and "
-                f"{text!r} are common; set data.keep_case to true if they differ, else to false"
-            )
-    return [spellings[key] for key in sorted(spellings)]
+    def levels(self, name: str) -> list[str]:
+        """The distinct labels, each in its most common spelling."""
+        texts = self.filled(name).astype(TEXT)
+        counts = texts.value_counts()
+        spellings: dict[str, str] = {}
+        for text, count in counts.items():
+            usual = spellings.setdefault(plain(text, self.options.keep_case), text)
+            differs_in_case = plain(usual, keep_case=True) != plain(text, keep_case=True)
+            is_common = count >= 3 and (len(text) <= 2 or count >= counts[usual] / 4)
+            may_differ = differs_in_case and is_common and plain(text) not in _TRUTH_VALUES
+            if may_differ and self.options.keep_case is None:
+                self.problems.append(
+                    f"column {name!r}: both {usual!r} and {text!r} are common; set "
+                    "data.keep_case=true if they differ, else data.keep_case=false"
+                )
+        return [spellings[key] for key in sorted(spellings)]
 
+    def codes(self, name: str, levels: list[Any]) -> pd.Series:
+        """Each filled cell's place in `levels`, which are all texts or all numbers."""
+        places = {level: place for place, level in enumerate(levels)}
+        if any(isinstance(level, str) for level in levels):
+            cells = self.filled(name).astype(TEXT)
+            keep_case = self.options.keep_case
+            loose = {plain(level, keep_case): place for level, place in places.items()}
+            places = {text: loose.get(plain(text, keep_case)) for text in cells.unique()} | places
+        else:
+            cells = self.numbers(name)
+        codes = cells.map(places).astype(np.float64)
+        self.complain(cells[codes.isna()], f"is none of the known labels {levels[:20]}")
+        self.note(name, f"{len(levels)} labels")
+        if n_merged := cells[codes.notna()].nunique() - codes.nunique():
+            self.note(name, f"{n_merged} other spelling(s) merged into them")
+        return codes.dropna()
 
-def codes(column: pd.Series, levels: list[str]) -> NDArray[np.int64]:
-    """Each cell's place in `levels`, by its exact spelling or else by an unambiguous plain one."""
-    texts, forms = _texts(column), list(map(plain, levels))
-    loose = {form: k for k, form in enumerate(forms) if forms.count(form) == 1}
-    found = texts.map({level: k for k, level in enumerate(levels)}).fillna(
-        texts.map(plain).map(loose)
-    )
-    _refuse(column, found.isna(), f"is none of the known labels {levels[:20]}")
-    return found.to_numpy(np.int64)
+    def encode(self, name: str, levels: list[str] | None) -> np.ndarray:
+        """A feature as (rows, 1) numbers or (rows, levels) one-hot labels, with NaN in its gaps."""
+        filled = self.numbers(name) if levels is None else self.codes(name, levels)
+        values = filled.reindex(self.frame.index).to_numpy()[:, None]
+        self.note(name, "", use="number" if levels is None else "category")
+        if len(filled) < len(values):
+            self.note(name, f"{self.describe_gaps(name)} filled from the training split")
+        if levels is None:
+            return values
+        return np.where(np.isnan(values), np.nan, values == np.arange(len(levels)))

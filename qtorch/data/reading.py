@@ -1,128 +1,158 @@
-"""Read a user's table into a frame whose index is the row number that they would look up."""
+"""Read a user's file into a frame whose index is the row number that a spreadsheet would show."""
 
 import csv
 import io
+import re
+import statistics
 import unicodedata
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_any_real_numeric_dtype, is_bool_dtype
 
-SEPARATORS = (",", ";", "\t", "|")
+TEXT = "string[pyarrow]"
+SEPARATORS = ("\t", ";", "|", ",", " ")
 MAX_TITLE_LINES = 50
+_SIMPLE_NUMBER = re.compile(r"[-+]?(\d*[.,]?\d+|\d+\.)([eE][-+]?\d+)?")
 
 
-def plain(text: object) -> str:
+def plain(text: str, keep_case: bool | None = False) -> str:
     """The form in which names and labels are compared: without case, spare space or full stop."""
-    return " ".join(unicodedata.normalize("NFKC", str(text)).split()).casefold().removesuffix(".")
+    text = " ".join(unicodedata.normalize("NFKC", text).split()).removesuffix(".")
+    return text if keep_case else text.casefold()
 
 
-def read_table(path: Path, wanted: Sequence[str], encoding: str = "utf-8-sig") -> pd.DataFrame:
-    """CSV, TSV, Parquet or NPZ. In text files, the header is the first line naming all `wanted`."""
+def is_text(column: pd.Series) -> bool:
+    return not (is_any_real_numeric_dtype(column) or is_bool_dtype(column))
+
+
+def read_table(
+    path: Path, wanted: Sequence[str], has_header: bool, encoding: str, problems: list[str]
+) -> pd.DataFrame:
+    """The cells of a CSV, TSV, Parquet or NPZ file, as stripped text or as stored numbers.
+
+    The header is the line that names most of `wanted`. Rows of another length are added to
+    `problems`. The frame's `attrs["separator"]` is None unless the file is text.
+    """
+    suffix = path.suffix.lower()
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {path}")
-    suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods"):
         raise ValueError(f"{path} is a spreadsheet; save the sheet as CSV (UTF-8)")
     if suffix in (".parquet", ".pq", ".npz"):
-        frame = _read_npz(path) if suffix == ".npz" else pd.read_parquet(path)
-        frame.index = pd.RangeIndex(1, len(frame) + 1)
+        frame = _read_binary(path)
     else:
-        frame = _read_text(path, wanted, encoding)
+        frame = _read_text(path, wanted, has_header, encoding, problems)
     frame.columns = pd.Index([" ".join(str(name).split()) for name in frame.columns])
-    names = pd.Index(map(plain, frame.columns))
-    if names.has_duplicates:
-        raise ValueError(
-            f"{path} has two columns named {names[names.duplicated()][0]!r}; rename one"
-        )
-    if missing := [name for name in wanted if plain(name) not in names]:
-        raise _missing_column(path, missing[0], frame.columns)
-    if frame.empty:
+    if len(repeated := frame.columns[frame.columns.duplicated()]):
+        raise ValueError(f"{path} has two columns named {repeated[0]!r}; rename one")
+    if frame.empty and not problems:
         raise ValueError(f"{path} has a header but no rows")
-    return frame.rename(
-        columns={frame.columns[names.get_loc(plain(name))]: name for name in wanted}
-    )
+    for name, column in frame.items():
+        if is_text(column):
+            texts = column.astype(object).where(column.notna(), "")
+            frame[name] = pd.array([str(cell).strip() for cell in texts.tolist()], TEXT)
+    return frame
 
 
-def _missing_column(path: Path, name: str, found: Iterable[str]) -> ValueError:
-    return ValueError(f"{path} has no column {name!r}; its columns are {list(found)[:30]}")
-
-
-def _read_npz(path: Path) -> pd.DataFrame:
-    """Each array is a column; one of shape (rows, k) named x gives the columns x0 to x(k-1)."""
-    if not zipfile.is_zipfile(path):
-        raise ValueError(f"{path} is not an NPZ archive; write it with numpy.savez")
-    columns: dict[str, np.ndarray] = {}
-    with np.load(path, allow_pickle=False) as archive:
-        for name, array in archive.items():
-            flat = np.atleast_1d(array).reshape(len(np.atleast_1d(array)), -1)
-            names = [name] if flat.shape[1] == 1 else [f"{name}{k}" for k in range(flat.shape[1])]
-            columns.update(zip(names, flat.T, strict=True))
-    if len(lengths := {len(column) for column in columns.values()}) > 1:
-        raise ValueError(f"the arrays in {path} must have one length, but have {sorted(lengths)}")
-    return pd.DataFrame(columns)
-
-
-def _read_text(path: Path, wanted: Sequence[str], encoding: str) -> pd.DataFrame:
+def _read_binary(path: Path) -> pd.DataFrame:
+    """In an NPZ file, an array x of shape (rows, k) gives the columns x0 to x(k-1)."""
     try:
-        text = path.read_text(encoding)
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {encoding} text ({error}); save it as CSV UTF-8, or set data.encoding"
-        ) from error
-    lines = io.StringIO(text).readlines()
-    start, separator = _find_header(path, lines, wanted)
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+        if path.suffix.lower() != ".npz":
+            frame = pd.read_parquet(path)
+        else:
+            with np.lib.npyio.NpzFile(path) as archive:
+                parts = [_npz_columns(name, np.atleast_1d(archive[name])) for name in archive]
+            if len(lengths := {len(part) for part in parts}) != 1:
+                raise ValueError(f"its arrays must have one length, but have {sorted(lengths)}")
+            frame = pd.concat(parts, axis=1)
+    except (ValueError, OSError, zipfile.BadZipFile) as error:
+        raise ValueError(f"{path} cannot be read as a {path.suffix} table: {error}") from error
+    frame.index = pd.RangeIndex(1, len(frame) + 1)
+    frame.attrs["separator"] = None
+    return frame
+
+
+def _npz_columns(name: str, array: np.ndarray) -> pd.DataFrame:
+    part = pd.DataFrame(array.reshape(len(array), -1))
+    return part.set_axis([name], axis=1) if part.shape[1] == 1 else part.add_prefix(name)
+
+
+def _read_text(
+    path: Path, wanted: Sequence[str], has_header: bool, encoding: str, problems: list[str]
+) -> pd.DataFrame:
+    rows: dict[int, list[str]] = {}
+    start = 0
     try:
-        rows = dict((start + reader.line_num, list(map(str.strip, row))) for row in reader)  # noqa: C402
+        lines = io.StringIO(path.read_text(encoding)).readlines()
+        separator, start = _find_layout(lines[:MAX_TITLE_LINES], wanted, has_header)
+        for number, row in enumerate(_split(lines[start:], separator, strict=True), start + 1):
+            rows[number] = row
+    except (UnicodeError, LookupError) as error:
+        advice = "save it as CSV UTF-8, or set data.encoding"
+        raise ValueError(f"{path} is not {encoding} text ({error}); {advice}") from error
     except csv.Error as error:
-        raise ValueError(
-            f"{path}, row {start + reader.line_num}: {error}; check its quotes"
-        ) from error
-    header = rows.pop(min(rows))
-    rows = {number: row for number, row in rows.items() if any(row)}
-    for number, row in rows.items():
-        if any(row[len(header) :]):
-            raise ValueError(
-                f"{path}, row {number}: {len(row)} cells under a header of {len(header)}; "
-                f"put quotes around cells that hold a {separator!r}"
-            )
-        rows[number] = (row + [""] * len(header))[: len(header)]
-    frame = pd.DataFrame(list(rows.values()), list(rows), range(len(header)), dtype=object)
-    for place, name in enumerate(header):
-        if not name and not counts_rows(frame[place].tolist()):
-            raise ValueError(
-                f"{path}: column {place + 1} has values but no name; name or delete it"
-            )
-    named = [place for place, name in enumerate(header) if name]
-    return frame[named].set_axis([header[place] for place in named], axis=1)
-
-
-def counts_rows(cells: list[str]) -> bool:
-    """Whether the cells are blank, or just number the rows."""
-    counts = ([str(first + k) for k in range(len(cells))] for first in (0, 1))
-    return not any(cells) or cells in counts
-
-
-def _find_header(path: Path, lines: list[str], wanted: Sequence[str]) -> tuple[int, str]:
-    candidates = [
-        (
-            number,
-            separator,
-            next(csv.reader([line], delimiter=separator, skipinitialspace=True), []),
-        )
-        for number, line in enumerate(lines[:MAX_TITLE_LINES])
-        for separator in SEPARATORS
-    ]
-    if not candidates:
+        number = start + len(rows) + 1
+        raise ValueError(f"{path}, row {number}: {error}; check its quotes") from error
+    rows = {number: row for number, row in rows.items() if _filled_width(row)}
+    if not rows:
         raise ValueError(f"{path} is empty")
 
-    def fitness(candidate: tuple[int, str, list[str]]) -> tuple[int, int]:
-        names = [plain(cell) for cell in candidate[2] if cell.strip()]
-        words = [name for name in names if any(map(str.isalpha, name))]
-        return sum(plain(name) in names for name in wanted), len(words)
+    if has_header:
+        first = rows.pop(min(rows))
+        names = [name.strip() or f"Unnamed: {place}" for place, name in enumerate(first)]
+        names = names[: _filled_width(first)]
+    else:
+        names = [str(place) for place in range(statistics.mode(map(len, rows.values())))]
+    widths = {number: _filled_width(row) for number, row in rows.items()}
+    needed = min(len(names), max(widths.values(), default=0))
+    if uneven := [n for n, row in rows.items() if widths[n] > len(names) or len(row) < needed]:
+        problems.append(
+            f"row {uneven[0]}: {len(rows[uneven[0]])} cells under a header of {len(names)} (uneven "
+            f"rows: {uneven[:10]}); give each row all cells, and quote any that hold {separator!r}"
+        )
+    padding = [""] * len(names)
+    cells = [(row + padding)[: len(names)] for row in rows.values()]
+    frame = pd.DataFrame(cells, list(rows), names, dtype=object).drop(index=uneven)
+    frame.attrs["separator"] = separator
+    return frame
 
-    number, separator, _ = max(candidates, key=fitness)
-    return number, separator
+
+def _split(lines: list[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
+    if separator == " ":
+        lines = [line.replace("\t", " ") for line in lines]
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _filled_width(row: list[str]) -> int:
+    """The number of cells, without the empty ones at the end."""
+    width = len(row)
+    while width and not row[width - 1].strip():
+        width -= 1
+    return width
+
+
+def _find_layout(lines: list[str], wanted: Sequence[str], has_header: bool) -> tuple[str, int]:
+    """The separator, and the number of title lines above the table."""
+    names = set(map(plain, wanted)) if has_header else set()
+    splits = {mark: [next(_split([line], mark), []) for line in lines] for mark in SEPARATORS}
+
+    def header_merit(row: list[str]) -> tuple[int, int]:
+        if not has_header:
+            return 0, min(2, _filled_width(row))
+        return len(names.intersection(map(plain, row))), _filled_width(row)
+
+    def separator_merit(mark: str) -> tuple[int, ...]:
+        n_names, width = max(map(header_merit, splits[mark]), default=(0, 0))
+        cells = [cell.strip() for row in splits[mark] for cell in row]
+        n_numbers = sum(bool(_SIMPLE_NUMBER.fullmatch(cell)) for cell in cells)
+        if mark == " ":  # spaces occur within cells too, so they must do better than the others
+            return n_names, not has_header, n_numbers, 0
+        return n_names, True, n_numbers, width
+
+    separator = max(SEPARATORS, key=separator_merit)
+    merits = list(map(header_merit, splits[separator]))
+    return separator, merits.index(max(merits)) if merits else 0

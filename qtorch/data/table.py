@@ -1,31 +1,42 @@
 """The user's own table as a data module."""
 
 import hashlib
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from qtorch.data import columns
-from qtorch.data.reading import counts_rows, plain, read_table
+from qtorch.data import roles
+from qtorch.data.columns import Columns
+from qtorch.data.options import Options
+from qtorch.data.reading import plain, read_table
 from qtorch.data.splits import Splits, Tensors, split_rows
 
-MAX_NUMERIC_CLASSES = 20
-MAX_LEVELS = 100
-ROW_ID = r"id$|index|^row|^(no|nr|#|number)$|^unnamed"
+Names = str | Sequence[str] | None
 
 
 class Table(Splits):
-    """Predict the column `target` of a CSV, TSV, Parquet or NPZ file from all others but `drop`.
+    """Predict the column `target` of a CSV, TSV, Parquet or NPZ file from its other columns.
 
-    Text features are one-hot encoded, and features are standardised on the training split.
-    With `task="auto"`, text and up to 20 distinct whole numbers are classes.
+    Identifiers, names and dates are ignored, labels are one-hot encoded, and features are filled
+    in and standardised from the training split. `column_notes` tells what became of each column.
+
+    Args:
+        task: "classification", "regression", or "auto": text and up to 20 distinct whole numbers
+            are classes.
+        drop: columns to leave out.
+        decimal: "." or ","; by default read off the numbers.
+        keep_case: whether labels such as CO and Co differ; asked for if both are common.
+        header: False names the columns 0, 1, ...; True accepts a header that looks like data.
+        keep: columns to use although they look like identifiers.
+        categorical: columns whose cells are labels as written, even numbers and "NA".
+        missing: further values that mark a gap, such as -200.
     """
 
     def __init__(
@@ -33,7 +44,7 @@ class Table(Splits):
         path: str | Path,
         target: str,
         task: str = "auto",
-        drop: Sequence[str] = (),
+        drop: Names = (),
         decimal: str | None = None,
         keep_case: bool | None = None,
         encoding: str = "utf-8-sig",
@@ -42,66 +53,89 @@ class Table(Splits):
         split_seed: int = 0,
         batch_size: int = 64,
         seed: int = 0,
+        header: bool | None = None,
+        keep: Names = None,
+        categorical: Names = None,
+        missing: Names = None,
     ) -> None:
         super().__init__(batch_size, seed)
-        if task not in ("auto", "classification", "regression"):
-            raise ValueError(f"task must be auto, classification or regression, got {task!r}")
-        if decimal not in (None, ".", ","):
-            raise ValueError(f"decimal must be '.' or ',', got {decimal!r}")
-        self.path, self.target, self.task = Path(path).expanduser(), str(target), task
-        self.drop = [drop] if isinstance(drop, str) else list(map(str, drop))
-        self.decimal, self.keep_case, self.encoding = decimal, keep_case, encoding
-        self.fractions, self.split_seed = (val_fraction, test_fraction), split_seed
-        self.schema: dict[str, Any] = {}  # all that is needed to encode new rows
-
-    def load(self) -> dict[str, Tensors]:
-        frame, decimal = self._read(self.path, [self.target], self.drop)
-        features = {
-            str(name): None
-            if columns.holds_numbers(column)
-            else _feature_levels(column, self.keep_case)
-            for name, column in frame.items()
-            if name != self.target and not _is_empty_or_row_id(column)
-        }
-        if not features:
-            raise ValueError(f"{self.path} has no column besides the target; check its separator")
-        schema: dict[str, Any] = {
-            "features": features,
-            "classes": self._classes(frame[self.target], decimal),
-        }
-        x, y = _features(frame, features, decimal), _targets(frame[self.target], schema, decimal)
-        digest = hashlib.sha256(x.tobytes() + y.numpy().tobytes()).hexdigest()
-        rows = split_rows(
-            len(y), *self.fractions, self.split_seed, y if schema["classes"] else None
+        self.path = Path(path).expanduser()
+        self.target = str(target)
+        self.options = Options(
+            target=self.target,
+            task=task,
+            drop=_as_list(drop),
+            keep=_as_list(keep),
+            categorical=_as_list(categorical),
+            missing=_as_list(missing),
+            decimal=decimal,
+            keep_case=keep_case,
+            encoding=encoding,
+            header=header,
         )
-        scaler = StandardScaler().fit(x[rows["train"]])
-        schema |= {"mean": scaler.mean_.tolist(), "scale": scaler.scale_.tolist(), "digest": digest}
-        self.load_state_dict(schema | {"decimal": decimal})
-        scaled = self._scaled(x)
-        return {name: (scaled[r], y[r]) for name, r in rows.items()}
+        self.fractions = (val_fraction, test_fraction)
+        self.split_seed = split_seed
+        self.schema: dict[str, Any] = {}  # all that is needed to encode new rows
+        self._notes: dict[str, dict[str, str]] = {}
 
     def input_files(self) -> list[Path]:
         return [self.path]
 
     def column_notes(self) -> list[dict[str, str]]:
-        """What `load` did with each column, under the keys "column", "used as" and "note"."""
-        return [
-            {"column": name, "used as": "number" if levels is None else "category", "note": ""}
-            for name, levels in self.schema.get("features", {}).items()
-        ]
+        """What became of each column of the file read last, as "column", "used as" and "note"."""
+        return [{"column": name} | entry for name, entry in self._notes.items()]
+
+    def load(self) -> dict[str, Tensors]:
+        """A schema from a checkpoint is followed as it is, whatever would be chosen today."""
+        options = self.options
+        named = [*options.drop, *options.keep, *options.categorical]
+        columns = self._read(self.path, [self.target, *named, *self.schema.get("features", ())])
+        schema = self.schema or roles.choose_schema(columns) | {"width": columns.frame.shape[1]}
+        columns.decimal = schema["decimal"]
+        y = self._targets(columns, schema["classes"])
+        x = self._features(columns, schema["features"], self.path)
+        digest = hashlib.sha256(x.tobytes() + y.numpy().tobytes()).hexdigest()
+        if schema.setdefault("digest", digest) != digest:
+            raise ValueError(
+                f"{self.path} has changed since training, so its split is void; "
+                "restore it, start a new run, or evaluate with --table"
+            )
+        classes = y if schema["classes"] else None
+        rows = split_rows(len(y), *self.fractions, self.split_seed, classes)
+        if not self.schema:
+            train = x[rows["train"]]
+            scaler = StandardScaler()
+            scaler.fit(SimpleImputer(keep_empty_features=True).fit_transform(train))
+            scaler.scale_[np.isnan(train).all(0)] = np.inf  # what training never saw stays 0
+            self.schema = schema | {"mean": scaler.mean_.tolist(), "scale": scaler.scale_.tolist()}
+        scaled = self._scaled(x)
+        return {name: (scaled[own], y[own]) for name, own in rows.items()}
 
     def read_inputs(self, path: Path) -> Tensor:
         """New rows, encoded like the training data. Other columns are ignored."""
-        frame, decimal = self._read(path, list(self.schema["features"]))
-        return self._scaled(_features(frame, self.schema["features"], decimal))
+        return self.read_new_rows(path)[0]
+
+    def read_new_rows(self, path: Path) -> tuple[Tensor, pd.DataFrame]:
+        """The encoded features, and the columns that are neither features nor the target."""
+        columns = self._read_like_training(path, [])
+        x = self._features(columns, self.schema["features"], path)
+        used = {*self.schema["features"], self.target}
+        others = [name for name in columns.frame if name not in used and len(columns.filled(name))]
+        return self._scaled(x), columns.frame[others]
 
     def use_as_test(self, path: Path) -> None:
-        frame, decimal = self._read(path, [*self.schema["features"], self.target])
-        x = self._scaled(_features(frame, self.schema["features"], decimal))
-        self.splits = {"test": (x, _targets(frame[self.target], self.schema, decimal))}
+        columns = self._read_like_training(path, [self.target])
+        y = self._targets(columns, self.schema["classes"])
+        x = self._features(columns, self.schema["features"], path)
+        self.splits = {"test": (self._scaled(x), y)}
 
     def describe_outputs(self, output: Tensor) -> list[dict[str, Any]]:
         """One record per row: the prediction, and for classes their probabilities."""
+        if len(broken := (~output.isfinite()).nonzero()):
+            raise ValueError(
+                f"the model gives NaN or infinity for data row {int(broken[0, 0]) + 1}; "
+                "look there for values far outside those it was trained on"
+            )
         classes = self.schema["classes"]
         if classes is None:
             return [{self.target: value} for value in output.flatten().tolist()]
@@ -115,75 +149,111 @@ class Table(Splits):
         return self.schema
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if self.schema and self.schema["digest"] != state_dict["digest"]:
-            raise ValueError(
-                f"{self.path} has changed since training, so its split is void; "
-                "restore it, start a new run, or evaluate with --table"
-            )
-        self.schema = self.schema or state_dict
+        if not self.schema:
+            self.schema = state_dict
+        elif self.schema["digest"] != state_dict["digest"]:  # the file or the rules have changed
+            self.schema = state_dict
+            self.splits = {}
+            self.setup()
 
-    def _read(
-        self, path: Path, wanted: list[str], drop: Sequence[str] = ()
-    ) -> tuple[pd.DataFrame, str]:
-        frame = read_table(path, [*wanted, *drop], self.encoding).drop(columns=list(drop))
-        return frame, self.decimal or columns.find_decimal_mark(frame, self.schema.get("decimal"))
+    def _read(self, path: Path, wanted: list[str]) -> Columns:
+        """The rows to use, with the `wanted` columns under exactly those names."""
+        problems: list[str] = []
+        has_header = self.options.header is not False
+        frame = read_table(path, wanted, has_header, self.options.encoding, problems)
+        is_text_file = frame.attrs["separator"] is not None
+        if is_text_file and not has_header and self.schema:
+            frame.columns = pd.Index(self._names_by_place(path, frame.shape[1]))
+        for name in [name for name in wanted if name not in frame]:
+            similar = [own for own in frame if plain(own) == plain(name) and own not in wanted]
+            if len(similar) == 1:
+                frame = frame.rename(columns={similar[0]: name})
+        columns = Columns(frame, self.options, problems)
+        if absent := [name for name in dict.fromkeys(wanted) if name not in frame]:
+            listed = ", ".join(map(repr, absent))
+            problems.append(f"there is no column {listed}; its columns are {list(frame)[:30]}")
+        may_lack_header = is_text_file and self.options.header is None and not self.schema
+        if may_lack_header and (
+            self.target in absent or roles.header_may_be_data(frame, self.target)
+        ):
+            problems.append(_header_advice(list(frame), self.target))
+            self._refuse(columns, path)
+        if absent or frame.empty:
+            self._refuse(columns, path)
+
+        if roles.ends_with_totals(frame):
+            columns.note("(rows)", f"the totals in row {frame.index[-1]}", use="left out")
+            columns.frame = frame.iloc[:-1]
+        if self.target in wanted:
+            labelled = columns.filled(self.target).index
+            if labelled.empty:
+                raise ValueError(f"{path}: no row has a value in column {self.target!r}")
+            if len(labelled) < len(columns.frame):
+                gaps = columns.describe_gaps(self.target)
+                columns.note("(rows)", f"{gaps} in the target", use="left out")
+                columns.frame = columns.frame.loc[labelled]
+        self._notes = columns.notes
+        return columns
+
+    def _names_by_place(self, path: Path, width: int) -> list[str]:
+        """A new file without a header has the training file's columns, or all but the target."""
+        names = [str(place) for place in range(self.schema["width"])]
+        if width == len(names) - 1:
+            names.remove(self.target)
+        if width != len(names):
+            raise ValueError(f"{path} has {width} columns, but the training file had {len(names)}")
+        return names
+
+    def _read_like_training(self, path: Path, targets: list[str]) -> Columns:
+        features = self.schema["features"]
+        columns = self._read(path, [*features, *targets])
+        numeric = [name for name, levels in features.items() if levels is None] + targets
+        usual = self.schema["decimal"]
+        columns.decimal = self.options.decimal or columns.find_decimal_mark(numeric, usual)
+        return columns
+
+    def _targets(self, columns: Columns, classes: list[Any] | None) -> Tensor:
+        columns.note(self.target, "", use="target")
+        if classes is None:
+            return torch.tensor(columns.numbers(self.target).to_numpy())
+        return torch.tensor(columns.codes(self.target, classes).to_numpy(np.int64))
+
+    def _features(self, columns: Columns, features: dict[str, Any], path: Path) -> np.ndarray:
+        """The last step of reading, so it refuses a file in which any step found a problem."""
+        parts = [columns.encode(name, levels) for name, levels in features.items()]
+        if columns.problems:
+            self._refuse(columns, path)
+        return np.hstack(parts)
 
     def _scaled(self, x: np.ndarray) -> Tensor:
-        return torch.from_numpy((x - self.schema["mean"]) / self.schema["scale"]).float()
+        """Gaps become 0, which is the training mean."""
+        scaled = (x - self.schema["mean"]) / self.schema["scale"]
+        return torch.from_numpy(np.where(np.isnan(x), 0, scaled)).float()
 
-    def _classes(self, column: pd.Series, decimal: str) -> list[Any] | None:
-        if self.task == "regression":
-            return None
-        classes: list[Any]
-        if columns.holds_numbers(column):
-            values = np.unique(columns.numbers(column, decimal))
-            whole = (values % 1 == 0).all()
-            if self.task == "auto" and (len(values) > MAX_NUMERIC_CLASSES or not whole):
-                return None
-            classes = (values.astype(int) if whole else values).tolist()
-        else:
-            classes = columns.levels_of(column, self.keep_case)
-        if not 2 <= len(classes) <= len(column) // 2:
-            raise ValueError(
-                f"column {column.name!r} has {len(classes)} class(es) in {len(column)} rows; "
-                "choose another data.target, or data.task=regression"
-            )
-        return classes
+    def _refuse(self, columns: Columns, path: Path) -> NoReturn:
+        lines = [f"{path} cannot be used as it is:"]
+        lines += [f"- {problem}" for problem in dict.fromkeys(columns.problems)]
+        if columns.faulty and not self.schema:
+            override = self.options.override
+            lines.append("Correct such cells, or add one of these to the command:")
+            if features := [name for name in columns.faulty if name != self.target]:
+                lines.append(f"  {override('drop', features)} to leave the columns out")
+            lines.append(f"  {override('categorical', columns.faulty)} if they hold labels")
+            lines.append(f"  {override('missing', columns.faulty.values())} if these mark gaps")
+        raise ValueError("\n".join(lines))
 
 
-def _is_empty_or_row_id(column: pd.Series) -> bool:
-    """In a file sorted by class, a row's number would give its label away."""
-    cells = column.astype(str).tolist()
-    return not any(cells) or (bool(re.search(ROW_ID, plain(column.name))) and counts_rows(cells))
-
-
-def _feature_levels(column: pd.Series, keep_case: bool | None) -> list[str]:
-    levels = columns.levels_of(column, keep_case)
-    if len(levels) > min(MAX_LEVELS, len(column) // 2):
-        raise ValueError(
-            f"column {column.name!r} has {len(levels)} different texts such as {levels[0]!r}, too "
-            f"many for categories; make it numeric, or leave it out: data.drop=[{column.name!r}]"
-        )
-    return levels
-
-
-def _features(frame: pd.DataFrame, features: dict[str, Any], decimal: str) -> np.ndarray:
-    return np.column_stack(
-        [
-            columns.numbers(frame[name], decimal)
-            if levels is None
-            else np.eye(len(levels))[columns.codes(frame[name], levels)]
-            for name, levels in features.items()
-        ]
+def _header_advice(names: list[str], target: str) -> str:
+    last = len(names) - 1
+    place = names.index(target) if target in names else last
+    advice = (
+        f"if the line {names[:5]} is data and no header, add data.header=false "
+        f"data.target={place} (the columns are then named 0 to {last})"
     )
+    return f"{advice}; else add data.header=true" if target in names else advice
 
 
-def _targets(column: pd.Series, schema: dict[str, Any], decimal: str) -> Tensor:
-    classes = schema["classes"]
-    if classes and isinstance(classes[0], str):
-        return torch.tensor(columns.codes(column, classes))
-    values = columns.numbers(column, decimal)
-    if classes is None:
-        return torch.tensor(values)
-    as_floats = pd.Series(values + 0.0, column.index, name=column.name)
-    return torch.tensor(columns.codes(as_floats, [str(float(label)) for label in classes]))
+def _as_list(names: Names) -> list[str]:
+    if names is None:
+        return []
+    return [str(names)] if isinstance(names, str | int | float) else list(map(str, names))

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ def evaluate(options: argparse.Namespace) -> None:
 
     task, data = checkpoints.load(options.checkpoint, options.trust)
     if options.table:
-        _needs_table(data).use_as_test(options.table)
+        _as_table(data, options).use_as_test(options.table)
+        _report_changes(data)
     print(json.dumps(fitting.evaluate(task, data), indent=2))
 
 
@@ -22,11 +24,16 @@ def predict(options: argparse.Namespace) -> None:
     from qtorch.runs import checkpoints
     from qtorch.runs.spreadsheet import to_csv
 
+    if _is_standard_output(options.table):
+        raise ValueError(f"the output is redirected to the input {options.table}; use another file")
     task, data = checkpoints.load(options.checkpoint, options.trust)
-    inputs = _needs_table(data).read_inputs(options.table)
+    inputs, other_columns = _as_table(data, options).read_new_rows(options.table)
     with torch.no_grad():
         output = torch.cat([task(batch) for batch in inputs.split(1024)])
-    sys.stdout.write(to_csv(data.describe_outputs(output)))
+    predictions = data.describe_outputs(output)
+    others = other_columns.astype(object).where(other_columns.notna(), "").to_dict("index").values()
+    _report_changes(data)
+    sys.stdout.write(to_csv([row | new for row, new in zip(others, predictions, strict=True)]))
 
 
 def translate(options: argparse.Namespace) -> None:
@@ -44,9 +51,24 @@ def report(options: argparse.Namespace) -> None:
     publish(options.folder)
 
 
-def _needs_table(data: Any) -> Any:
+def _is_standard_output(path: Path) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
+    except OSError:  # the path is missing, or the output is no file
+        return False
+
+
+def _report_changes(table: Any) -> None:
+    """Say which gaps were filled and which rows left out. Standard output holds the result."""
+    for row in table.column_notes():
+        if "gap" in row["note"] or row["used as"] == "left out":
+            print(f"{row['column']}, {row['used as']}: {row['note']}", file=sys.stderr)
+
+
+def _as_table(data: Any, options: argparse.Namespace) -> Any:
     if not hasattr(data, "read_inputs"):
         raise ValueError("this checkpoint was not trained with data=table, so it cannot read one")
+    data.options.decimal = options.decimal or data.options.decimal
     return data
 
 
@@ -73,6 +95,8 @@ def run(arguments: list[str]) -> None:
             metavar="PACKAGE",
             help="a package of yours whose modules the checkpoint may build",
         )
+    for name in ("evaluate", "predict"):
+        parsers[name].add_argument("--decimal", choices=[".", ","], help="the table's decimal mark")
     parsers["evaluate"].add_argument("--table", type=Path, help="test on all rows of this file")
     parsers["predict"].add_argument("table", type=Path)
     parsers["translate"].add_argument("sentences", nargs="+")

@@ -2,8 +2,11 @@
 
 import csv
 import io
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+_SIGNED_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?")
 
 
 def to_csv(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -18,4 +21,4 @@ def to_csv(rows: Sequence[Mapping[str, Any]]) -> str:
 
 def _inert(cell: Any) -> Any:
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula else cell
+    return f"'{cell}" if is_formula and not _SIGNED_NUMBER.fullmatch(cell) else cell

@@ -1,6 +1,8 @@
 """Sentence pairs for translation: Tatoeba's Spanish and English, or a tab-separated file."""
 
 import functools
+import hashlib
+import json
 import re
 import unicodedata
 import zipfile
@@ -24,6 +26,7 @@ MAX_TOKENS = 512  # all rows are padded to the longest
 Words = tuple[str, ...]
 Pair = tuple[Words, Words]
 _BREAKS = re.compile("""([.,;:!?¡¿"“”„«»()。、，！？])""")  # noqa: RUF001
+_IDENTIFIER = re.compile(r"(?=.*[0-9])[!-~]+")  # such as 17, 17.0 or train_017
 # Spreadsheets quote whole cells. In other files a quote is text, which the csv module would eat.
 _CELL = re.compile(r'(?: *"((?:[^"]|"")++)" *|([^\t\n]*))(\t|\r?\n|\Z)')
 
@@ -56,10 +59,11 @@ def parse_pairs(text: str, name: object) -> list[Pair]:
         raise ValueError(f"{name} has no line with two sentences; separate them by a tab")
     used = sorted({column for _, cells in rows for column, cell in enumerate(cells) if cell})
     for column in used[:2] if len(used) > 2 else ():
-        if 2 * sum("".join(cells[column : column + 1]).isdigit() for _, cells in rows) > len(rows):
+        own = [cells[column] for _, cells in rows if column < len(cells)]
+        if 2 * sum(bool(_IDENTIFIER.fullmatch(cell)) for cell in own) > len(rows):
             raise ValueError(
-                f"{name}: column {column + 1} holds numbers, but the first two columns are read as "
-                "the sentences; delete it"
+                f"{name}: column {column + 1} holds numbers or codes such as {own[-1]!r}, but the "
+                "first two columns are read as the sentences; delete it"
             )
     pairs: dict[Pair, None] = {}
     for number, cells in rows:
@@ -134,6 +138,7 @@ class SentencePairs(Splits):
         self.fractions, self.split_seed = (val_fraction, test_fraction), split_seed
         self.vocabularies: list[Vocabulary] = []  # source, target
         self.test_references: dict[Words, list[Words]] = {}
+        self.digest: str | None = None  # of the source sentences that were split
 
     def input_files(self) -> list[Path]:
         return [Path(self.path)] if self.path else []
@@ -153,6 +158,7 @@ class SentencePairs(Splits):
             source, target = pair[::-1] if self.reverse else pair
             translations.setdefault(source, []).append(target)
         sources = sorted(translations)
+        self._keep_digest(hashlib.sha256(json.dumps(sources).encode()).hexdigest())
         splits = split_rows(len(sources), *self.fractions, self.split_seed)
         self.test_references = {sources[n]: translations[sources[n]] for n in splits["test"]}
         sides = {}
@@ -169,6 +175,18 @@ class SentencePairs(Splits):
             for name, own in sides.items()
         }
 
+    def _keep_digest(self, digest: str | None) -> None:
+        """Other sentences would be split otherwise, so that training pairs end up in the test."""
+        if self.digest and digest and self.digest != digest:
+            raise self._changed()
+        self.digest = self.digest or digest
+
+    def _changed(self) -> ValueError:
+        return ValueError(
+            f"{self.path or 'the data'} has changed since training, so its split is void; "
+            "restore it, or start a new run"
+        )
+
     def facts(self) -> dict[str, Any]:
         self.setup()
         n_source, n_target = (len(vocabulary.words) for vocabulary in self.vocabularies)
@@ -176,10 +194,13 @@ class SentencePairs(Splits):
         return {"n_source": n_source, "n_target": n_target, "max_length": longest}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"format": STATE_FORMAT, "words": [own.words for own in self.vocabularies]}
+        words = [own.words for own in self.vocabularies]
+        return {"format": STATE_FORMAT, "words": words, "digest": self.digest}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if state_dict["format"] > STATE_FORMAT:
             raise ValueError(f"the vocabularies have format {state_dict['format']}; upgrade qtorch")
-        if state_dict["words"] != [own.words for own in self.vocabularies]:
-            self.vocabularies, self.splits = list(map(Vocabulary, state_dict["words"])), {}
+        self._keep_digest(state_dict.get("digest"))  # the first release stored none
+        if self.splits and state_dict["words"] != [own.words for own in self.vocabularies]:
+            raise self._changed()
+        self.vocabularies = list(map(Vocabulary, state_dict["words"]))
