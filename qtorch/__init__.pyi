@@ -1,9 +1,13 @@
+from . import baselines as baselines
 from . import boltzmann as boltzmann
 from . import born as born
 from . import circuits as circuits
+from . import data as data
 from . import kernels as kernels
+from . import runs as runs
 from . import sequence as sequence
 from . import shadows as shadows
+from . import tasks as tasks
 from .acceleration import accelerate as accelerate
 from .boltzmann import QuantumBoltzmannMachine as QuantumBoltzmannMachine
 from .born import BornConv2d as BornConv2d

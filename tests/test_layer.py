@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 import qtorch
 from qtorch import QuantumLayer, circuits
-from qtorch.engine import plain
+from qtorch.engine import driver, plain
 from qtorch.engine.cpu import threads
 from tests.oracle import Script
 
@@ -220,3 +220,22 @@ def test_half_ported_model_is_refused():
         QuantumLayer(Ported(tq.PauliX), 1)(x)
     with pytest.raises(ValueError, match="a device that it holds"):
         QuantumLayer(Ported(tq.PauliZ, uses_own_device=True), 1)(x)
+
+
+def test_without_tracing_the_circuit_runs_on_every_call(monkeypatch):
+    calls, record = [], driver.record
+    monkeypatch.setattr(driver, "record", lambda *a, **k: (calls.append(1), record(*a, **k)))
+    layer, x = QuantumLayer(circuits.AngleEncoding(2), 2, trace=False), torch.randn(3, 2)
+    for _ in range(3):
+        assert_close(layer(x), x.cos())
+    assert len(calls) == 3
+    assert "trace=False" in layer.untraced_because
+
+
+def test_the_state_of_a_layer_pickled_by_the_first_release_loads():
+    state = vars(QuantumLayer(circuits.AngleEncoding(1), 1)) | {"_handle": 0}
+    del state["trace"], state["_resources"]
+    layer = QuantumLayer.__new__(QuantumLayer)
+    layer.__setstate__(state)
+    assert_close(layer(torch.ones(1)), torch.ones(1).cos())
+    assert layer.trace

@@ -2,11 +2,13 @@
 
 import functools
 import operator
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -81,6 +83,8 @@ def from_qiskit(circuit: Any, inputs: Sequence[Any] | str | None = None) -> Impo
     `inputs` is a list of parameters or names, or the name of a vector; by default the vector "x".
     Barriers and final measurements are dropped.
     """
+    from qtorch.engine.qiskit.unpatched import qiskits_own_unitary
+
     # Qiskit sorts vectors by index, but plain names as text, which would put x10 before x2.
     names = sorted((parameter.name for parameter in circuit.parameters), key=_natural)
     if inputs is None or isinstance(inputs, str):
@@ -97,7 +101,8 @@ def from_qiskit(circuit: Any, inputs: Sequence[Any] | str | None = None) -> Impo
     leaves = {name: ("x", k) for k, name in enumerate(input_names)}
     leaves |= {name: ("weight", k) for k, name in enumerate(weight_names)}
     unmeasured = circuit.remove_final_measurements(inplace=False)
-    instructions = list(_instructions(unmeasured, list(range(circuit.num_qubits)), leaves))
+    with qiskits_own_unitary():
+        instructions = list(_instructions(unmeasured, list(range(circuit.num_qubits)), leaves))
     return ImportedCircuit(circuit.num_qubits, instructions, input_names, weight_names)
 
 
@@ -115,23 +120,18 @@ def _with_gaps(names: list[str]) -> list[str]:
 
 
 def from_qasm(path: str | Path, inputs: Sequence[str] | str | None = None) -> ImportedCircuit:
-    """Read an OpenQASM 2 or 3 file with Qiskit's parsers. `inputs` is as for `from_qiskit`."""
-    import qtorch.engine.qiskit  # noqa: F401, I001  (its error names the extra to install)
-    from openqasm3.parser import QASM3ParsingError
-    from qiskit import qasm2, qasm3
-    from qiskit.exceptions import QiskitError
+    """Read OpenQASM 2 or 3 from a file, or from a string that is the program itself.
 
-    text = Path(path).read_text(encoding="utf-8-sig")
-    try:
-        if re.search(r"^\s*OPENQASM\s+2", text, re.MULTILINE):
-            legacy = qasm2.LEGACY_CUSTOM_INSTRUCTIONS  # gates that Qiskit writes without defining
-            circuit = qasm2.loads(
-                text, include_path=[Path(path).parent], custom_instructions=legacy
-            )
-        else:
-            circuit = qasm3.loads(text)
-    except (QiskitError, QASM3ParsingError) as error:
-        raise ValueError(f"{path} is not OpenQASM that Qiskit can read: {error}") from error
+    A gate that the program defines keeps that definition. `inputs` is as for `from_qiskit`.
+    """
+    from qtorch.engine.qiskit import qasm
+
+    # Every statement ends in a semicolon. Unlike `Path.is_file`, `isfile` takes any text.
+    is_program = isinstance(path, str) and (";" in path or "\n" in path or not path.strip())
+    if is_program and not os.path.isfile(path):  # noqa: PTH113
+        circuit = qasm.read(str(path).removeprefix("\ufeff"), Path(), "the text")
+    else:
+        circuit = qasm.read(Path(path).read_text("utf-8-sig"), Path(path).parent, str(path))
     return from_qiskit(circuit, inputs)
 
 
@@ -152,7 +152,7 @@ def _instructions(circuit: Any, wires: list[int], leaves: dict[str, Any]) -> Ite
             yield FROM_QISKIT[name], own, [_expression(p, leaves) for p in operation.params]
         elif name == "reset":
             yield "reset", own, []
-        elif name == "unitary":
+        elif name == "unitary" and isinstance(next(iter(operation.params), None), np.ndarray):
             yield "qubitunitaryfast", own[::-1], operation.to_matrix()
         elif getattr(operation, "definition", None) is not None and not item.clbits:
             yield from _instructions(operation.definition, own, leaves)

@@ -1,7 +1,8 @@
 """How much memory states may take, and the refusal when they cannot fit."""
 
-import psutil
 import torch
+
+from qtorch.engine import limits
 
 SMALL = 1 << 28  # jobs below this many bytes are not worth asking the system about
 CPU_CHUNK = 1 << 31
@@ -12,8 +13,9 @@ def state_bytes(n_wires: int, dtype: torch.dtype) -> int:
 
 
 def available(device: torch.device) -> int:
+    """Free bytes: on a card, or else within the limits of the machine, container and job."""
     if device.type != "cuda":
-        return int(psutil.virtual_memory().available)
+        return limits.free_bytes()
     allocated = torch.cuda.memory_allocated(device)
     if torch.cuda.is_current_stream_capturing():  # leave the driver alone
         return torch.cuda.get_device_properties(device).total_memory - allocated

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from qtorch.engine.constants import on_device, take_columns
+
 X, Y, Z = range(3)
 Wires = tuple[int, ...]
 
@@ -38,9 +40,10 @@ def evaluate_angles(angles: Sequence[Angle], per_sample: Tensor, shared: Tensor)
     """The angles' values (rows, angles), in plain torch."""
     rows, width = per_sample.shape
     common = torch.cat([shared.new_zeros(1), shared]).expand(rows, -1)
-    columns = [a.column if a.per_sample else width - (a.column or 0) for a in angles]
-    scale, offset = shared.new_tensor([(a.scale, a.offset) for a in angles]).reshape(-1, 2).T
-    return torch.cat([per_sample, common], dim=1)[:, columns] * scale + offset
+    columns = tuple(a.column if a.per_sample else width - (a.column or 0) for a in angles)
+    scales = on_device(tuple(angle.scale for angle in angles), shared.dtype, shared.device)
+    offsets = on_device(tuple(angle.offset for angle in angles), shared.dtype, shared.device)
+    return take_columns(torch.cat([per_sample, common], dim=1), columns) * scales + offsets
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from math import isfinite
-from numbers import Real
+from numbers import Complex
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from qtorch.engine.constants import on_device
 
 PauliString = tuple[tuple[int, str], ...]  # (wire, "X" | "Y" | "Z"), by wire; identities omitted
 Observable = str | Mapping[str, float]
+ROUNDING = 1e-12  # the largest imaginary part that a weight of size 1 or less may have
 MATRICES: dict[str, list[list[complex]]] = {
     "I": [[1, 0], [0, 1]],
     "X": [[0, 1], [1, 0]],
@@ -47,11 +48,25 @@ def strings_on(wires: Sequence[int], n_wires: int) -> Iterator[str]:
         yield spell(dict(zip(wires, letters, strict=True)), n_wires)
 
 
+def _real_weight(text: str, weight: object) -> float:
+    """Qiskit and OpenFermion hold real weights as complex numbers, up to rounding."""
+    if isinstance(weight, float) and isfinite(weight):
+        return float(weight)
+    if isinstance(weight, Complex):
+        value = complex(weight)
+        if isfinite(value.real) and abs(value.imag) <= ROUNDING * max(1.0, abs(value.real)):
+            return value.real
+    raise ValueError(
+        f"the weight of {text!r} must be a finite real number, got {weight!r}; "
+        "for trainable weights, measure the strings and weight the outputs"
+    )
+
+
 def strings_of(observable: Observable) -> dict[str, float]:
     """The observable as upper-case strings and their weights."""
     weights: dict[str, float] = {}
     for text, weight in [(observable, 1.0)] if isinstance(observable, str) else observable.items():
-        weights[text.upper()] = weights.get(text.upper(), 0.0) + float(weight)
+        weights[text.upper()] = weights.get(text.upper(), 0.0) + _real_weight(text, weight)
     return weights
 
 
@@ -93,13 +108,8 @@ class PauliSums:
             if not terms:
                 raise ValueError(f"observable {index} is an empty sum; give it a Pauli string")
             for text, weight in terms.items():
-                if not isinstance(weight, (float, Real)) or not isfinite(weight):
-                    raise ValueError(
-                        f"the weight of {text!r} must be a finite real number, got {weight!r}; "
-                        "for trainable weights, measure the strings and weight the outputs"
-                    )
                 column = columns.setdefault(_parse_once(text, n_wires), len(columns))
-                entries.append((column, index, float(weight)))
+                entries.append((column, index, _real_weight(text, weight)))
         self.strings, self._tables = tuple(columns), tuple(zip(*entries, strict=True))
         self._is_identity = entries == [(k, k, 1.0) for k in range(self.n_observables)]
 

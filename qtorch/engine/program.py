@@ -80,12 +80,19 @@ class Program:
             factors.append((Segment(width, gates, tuple(column), True), columns))
         return factors
 
+    def windows(self, noisy: bool = False) -> tuple[list["Program"], list[int]]:
+        """Narrower programs that together give all strings, if any, and their strings' places.
+
+        With `noisy` they stay exact when noise follows every gate.
+        """
+        found = cones.windows(self._gates, self._strings, noisy) if self._separable else []
+        parts = [Program(w.n_wires, tuple(w.gates), tuple(w.strings), True) for w in found]
+        return parts, [place for window in found for place in window.places]
+
     @functools.cached_property
     def _windows(self) -> tuple[list["Program"], tuple[int, ...]]:
-        """Narrower programs that together give all strings, if any, and their outputs' order."""
-        found = cones.windows(self._gates, self._strings) if self._separable else []
-        parts = [Program(w.n_wires, tuple(w.gates), tuple(w.strings), True) for w in found]
-        places = [place for window in found for place in window.places]
+        """The noiseless windows, and their outputs' order."""
+        parts, places = self.windows()
         return parts, tuple(sorted(range(len(places)), key=places.__getitem__))
 
     @functools.cached_property

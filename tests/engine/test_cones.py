@@ -4,9 +4,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from qtorch import QuantumLayer, circuits
+from qtorch import Noise, QuantumLayer, circuits
 from qtorch.engine import cones
 from qtorch.engine.gates import GATES
+from qtorch.engine.hardware import device
 from qtorch.engine.matrices import gate_matrices
 from tests import oracle
 
@@ -54,3 +55,57 @@ def test_a_shallow_chain_of_100_wires():
     output = QuantumLayer(oracle.Script(chain), 100, "bloch").double()(x)[..., 0]
     assert_close(output, expected)
     assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in (output, expected)))
+
+
+def tilted_chain(n_wires):
+    def chain(qdev, x, weight):
+        for wire in range(n_wires):
+            qdev.ry(wire, x[:, wire])
+        for wire in range(n_wires - 1):
+            qdev.cz([wire, wire + 1])
+
+    return oracle.Script(chain)
+
+
+@pytest.mark.parametrize("gradient", ["adjoint", "shift"])
+def test_shots_keep_the_light_cones(gradient):
+    x = torch.randn(2, 40, requires_grad=True)
+    options = {"shots": 10**9, "gradient": gradient}, {}
+    outputs = [QuantumLayer(tilted_chain(40), 40, "bloch", **own)(x) for own in options]
+    assert not torch.equal(*outputs)
+    assert_close(*outputs, atol=1e-3, rtol=0)
+    assert_close(*(torch.autograd.grad(y.sum(), x) for y in outputs), atol=5e-3, rtol=0)
+
+
+def test_shots_of_one_string_across_many_wires():
+    x = torch.full((4000, 30), 0.2)
+    layer = QuantumLayer(circuits.AngleEncoding(30), 30, ["Z" * 30], shots=25)
+    mean, draws = x[0].cos().prod(), layer(x)
+    assert_close(draws.mean(), mean, atol=0.015, rtol=0)
+    assert_close(draws.var(), (1 - mean**2) / 25, atol=0, rtol=0.1)
+
+
+def test_noise_on_a_shallow_chain_of_40_wires():
+    """Z on an inner wire commutes with both its CZ gates, but decays after all three gates."""
+    x = torch.randn(2, 40)
+    noise = Noise(amplitude_damping=0.1)
+    output = QuantumLayer(tilted_chain(40), 40, noise=noise)(x)
+    assert_close(output[:, 1:-1], 1 - 0.9**3 * (1 - x[:, 1:-1].cos()))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noisy_windows_agree_with_the_whole_density_matrix(seed, monkeypatch):
+    rng, n_wires, gates = random.Random(seed), 7, []
+    for start in range(n_wires - 1):
+        for names in (["u3"], ["u3"], ["cz", "rzz", "cp", "crz"]):
+            ((name, wires, *rest),) = oracle.random_gates(rng, 2, 1, 7, names)
+            place = len(gates) if len(wires) == 2 else 0  # rotations first
+            gates.insert(place, (name, [start + wire for wire in wires], *rest))
+    circuit, x = oracle.GateList(gates, 4).double(), torch.randn(2, 3, dtype=torch.float64)
+    layer = QuantumLayer(circuit, n_wires, "bloch", noise=Noise(0.05, 0.1, 0.2, 0.03))
+    whole = layer(x)
+    monkeypatch.setattr(cones, "WINDOW_WIRES", 3)
+    monkeypatch.setattr(cones, "MIN_GAIN", 1)
+    device._narrow_parts.cache_clear()
+    assert len(device._narrow_parts(layer.resolve(x)[0], False, True)[0]) > 1
+    assert_close(layer(x), whole)

@@ -7,13 +7,14 @@ from collections.abc import Callable
 import numba
 import torch
 
+from qtorch.engine.startup import HOME_PROCESS
+
 # One launch at a time: Numba's fallback threading layer aborts on concurrent ones.
 _pool = threading.Lock()
-_home_process = os.getpid()  # an OpenMP pool does not survive a fork
 
 
 def available() -> int:
-    if os.getpid() != _home_process:
+    if os.getpid() != HOME_PROCESS:  # an OpenMP pool, be it torch's, does not survive a fork
         return 1
     return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
 

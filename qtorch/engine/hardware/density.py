@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from qtorch.engine import dense, memory
+from qtorch.engine.constants import on_device, take_columns
 from qtorch.engine.gates import Gate
 from qtorch.engine.hardware.noise import Channels
 from qtorch.engine.matrices import gate_matrices
@@ -51,7 +52,7 @@ def expectations(
         state, stride = _initial(initial, n_wires, inputs.shared), isqrt(len(maps)) + 1
         for start in range(0, len(maps), stride):
             state = call(_evolve, state, [(w, part(m)) for w, m in maps[start : start + stride]])
-        return state.flatten(1)[:, indices].expand(len(range(rows)[chunk]), -1)
+        return take_columns(state.flatten(1), indices).expand(len(range(rows)[chunk]), -1)
 
     size = max(1, CHUNK_BYTES // sample_bytes)
     if rows <= size:
@@ -110,10 +111,16 @@ def _transfer_matrices(program: Program, inputs: Inputs, settings: Settings) -> 
     return [(program.steps[place].wires, found[place]) for place in sorted(found)]
 
 
+def _paulis(like: Tensor) -> Tensor:
+    """I, X, Y and Z: (4, 2, 2)."""
+    entries = tuple(entry for matrix in MATRICES.values() for row in matrix for entry in row)
+    return on_device(entries, like.dtype, like.device).view(4, 2, 2)
+
+
 def _from_unitaries(unitaries: Tensor) -> Tensor:
     """R[i, j] = tr(P_i U P_j U^H) / 2**k."""
     size = unitaries.shape[-1]
-    basis = single = unitaries.new_tensor([*MATRICES.values()])
+    basis = single = _paulis(unitaries)
     while basis.shape[-1] < size:
         basis = torch.kron(basis, single)
     flat = basis.flatten(1)
@@ -162,10 +169,10 @@ def _evolve(state: Tensor, maps: list[Map]) -> Tensor:
 
 def _initial(pure: Tensor | None, n_wires: int, like: Tensor) -> Tensor:
     if pure is None:
-        zero = like.new_tensor([1, 0, 0, 1])
+        zero = on_device((1, 0, 0, 1), like.dtype, like.device)
         return functools.reduce(torch.kron, [zero] * n_wires).view(1, *[4] * n_wires)
     rho = (pure.conj()[:, :, None] * pure[:, None, :]).view(-1, *[2] * (2 * n_wires))
     by_wire = [axis for wire in range(1, n_wires + 1) for axis in (wire, wire + n_wires)]
     state = rho.permute(0, *by_wire).reshape(-1, *[4] * n_wires)
-    paulis = pure.new_tensor([*MATRICES.values()]).view(1, 4, 4)
+    paulis = _paulis(pure).view(1, 4, 4)
     return _evolve(state, [((wire,), paulis) for wire in range(n_wires)]).real

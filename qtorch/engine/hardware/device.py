@@ -1,16 +1,21 @@
 """Evaluate a program as a device would: noise, shots, shift gradients or a Qiskit estimator."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from qtorch.engine.hardware import sampling, shift
+from qtorch.engine.constants import on_device, take_columns
+from qtorch.engine.hardware import density, sampling, shift
 from qtorch.engine.hardware.noise import Channels
 from qtorch.engine.hardware.simulators import Pure, per_wire, simulator_for
 from qtorch.engine.paulis import PauliString
 from qtorch.engine.program import Inputs, Program, Settings, compile_program
 from qtorch.engine.transforms import under_transform
+
+MAX_WIRES_SAMPLED_TOGETHER = 16
 
 
 class Device(NamedTuple):
@@ -43,9 +48,13 @@ class Device(NamedTuple):
             )
         if self.shots is None and self.noise is None:
             return program.run(inputs, settings)
-        parts, order = program.independent_parts
+        parts, order = _narrow_parts(program, self.shots is not None, self._has_gate_noise)
         outputs = [self._simulate(part, inputs, settings) for part in parts]
-        return outputs[0] if len(parts) == 1 else torch.cat(outputs, dim=1)[:, order]
+        return outputs[0] if len(parts) == 1 else take_columns(torch.cat(outputs, dim=1), order)
+
+    @property
+    def _has_gate_noise(self) -> bool:
+        return self.noise is not None and self.noise.acts_on_gates
 
     def _simulate(self, program: Program, inputs: Inputs, settings: Settings) -> Tensor:
         """With shots, the values are sampled and the gradient is that of their mean."""
@@ -65,7 +74,8 @@ class Device(NamedTuple):
             return self._misread(values)
         if self.noise is None:
             return values
-        return values * (1 - 2 * self.noise.readout) ** values.new_tensor(list(map(len, readout)))
+        lengths = on_device(tuple(map(len, readout)), values.dtype, values.device)
+        return values * (1 - 2 * self.noise.readout) ** lengths
 
     def _misread(self, probabilities: Tensor) -> Tensor:
         error = 0.0 if self.noise is None else self.noise.readout
@@ -77,6 +87,9 @@ class Device(NamedTuple):
     def _sample(self, simulator: Pure, shots: int) -> Tensor:
         readout = simulator.program.readout
         groups = {(): []} if isinstance(readout, str) else sampling.measured_together(readout)
+        is_wide = simulator.program.n_wires > MAX_WIRES_SAMPLED_TOGETHER
+        if is_wide and all(len(members) == 1 for members in groups.values()):
+            return self._sample_each(self._mean(simulator), shots)
         estimates = []
         for members, exact in zip(
             groups.values(), simulator.probabilities(list(groups)), strict=True
@@ -86,7 +99,41 @@ class Device(NamedTuple):
                 return seen
             estimates.append(_parities(seen, [readout[k] for k in members], simulator))
         places = [place for members in groups.values() for place in members]
-        return torch.cat(estimates, dim=1)[:, sorted(range(len(places)), key=places.__getitem__)]
+        return take_columns(torch.cat(estimates, dim=1), _order_of(places))
+
+    def _sample_each(self, means: Tensor, shots: int) -> Tensor:
+        """A string with shots of its own is a coin, so its mean is all that is needed."""
+        chances = torch.stack([1 + means, 1 - means], dim=-1).flatten(0, 1) / 2
+        plus, minus = sampling.frequencies(chances, shots, self.generator).unbind(1)
+        return (plus - minus).view_as(means)
+
+
+def _order_of(places: Sequence[int]) -> list[int]:
+    """The columns that put outputs, each meant for its place, in order."""
+    return sorted(range(len(places)), key=places.__getitem__)
+
+
+@functools.lru_cache(maxsize=128)
+def _narrow_parts(program: Program, sampled: bool, noisy: bool) -> tuple[list[Program], list[int]]:
+    """Programs that together give all outputs, and the order of those outputs.
+
+    Parts that share no wire are independent. A wide, shallow part is cut further into overlapping
+    windows. These have exact means, but draw their shots apart, so a part that is narrow enough
+    to be sampled as a whole is left whole.
+    """
+    independent, order = program.independent_parts
+    widest_whole = density.MAX_WIRES if noisy else MAX_WIRES_SAMPLED_TOGETHER
+    parts: list[Program] = []
+    places: list[int] = []
+    for part in independent:
+        windows, own_places = part.windows(noisy)
+        if not windows or (sampled and part.n_wires <= widest_whole):
+            windows = [part]
+            own_places = list(range(len(part.readout)))
+        parts += windows
+        places += [len(places) + place for place in own_places]
+    columns = _order_of(places)
+    return parts, [columns[place] for place in order]
 
 
 def _parities(frequencies: Tensor, strings: list[PauliString], simulator: Pure) -> Tensor:

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from qtorch.engine.paulis import PauliString
 
+MAX_FLOAT32_SHOTS = 1 << 20  # beyond this, rounding distorts a binomial draw in float32
+
 
 def draw_seed(generator: torch.Generator | None) -> int:
     """A seed for a generator that is not torch's, or not on this device."""
@@ -21,7 +23,11 @@ def frequencies(probabilities: Tensor, shots: int, generator: torch.Generator | 
     rounding errors in their total do no harm.
     """
     device = generator.device if generator else probabilities.device
-    levels = [probabilities.to(device, torch.float64).clamp(min=0)]
+    if device.type != "cpu" and _needs_the_host(probabilities, shots):
+        device = torch.device("cpu")
+        generator = generator and torch.Generator().manual_seed(draw_seed(generator))
+    dtype = torch.float64 if device.type == "cpu" else probabilities.dtype
+    levels = [probabilities.to(device).to(dtype).clamp(min=0)]
     while levels[-1].shape[1] > 1:
         levels.append(levels[-1][:, 0::2] + levels[-1][:, 1::2])
     totals = levels.pop()
@@ -30,7 +36,14 @@ def frequencies(probabilities: Tensor, shots: int, generator: torch.Generator | 
     for level in reversed(levels):
         zeros = torch.binomial(counts, (level[:, 0::2] / totals).nan_to_num(0), generator)
         counts, totals = torch.stack([zeros, counts - zeros], dim=-1).flatten(1), level
-    return (counts / shots + broken).to(probabilities)
+    return (counts / shots + broken).to(probabilities.dtype).to(probabilities.device)
+
+
+def _needs_the_host(probabilities: Tensor, shots: int) -> bool:
+    """A float32 model makes no float64 on a device, since some devices have none."""
+    if probabilities.device.type == "mps":  # older versions of torch have no binomial there
+        return True
+    return probabilities.dtype != torch.float64 and shots > MAX_FLOAT32_SHOTS
 
 
 def measured_together(strings: Sequence[PauliString]) -> dict[PauliString, list[int]]:

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from qtorch.engine.constants import on_device
 from qtorch.engine.gates import GATES, Gate
 from qtorch.engine.matrices import gate_matrices
 from qtorch.engine.operations import Angle, evaluate_angles
@@ -103,13 +104,15 @@ class _Shifted(torch.autograd.Function):
         size = max(1, CHUNK_ELEMENTS // (rows * (width + cotangent.shape[1])))
         for start in range(0, len(shifts), size):
             columns, moves, weights = zip(*shifts[start : start + size], strict=True)
-            places = torch.tensor(columns, device=values.device)
-            chosen = torch.nn.functional.one_hot(places, width).to(values)
-            moved = values[:, None] + chosen * values.new_tensor(moves)[:, None]
+            places = on_device(columns, torch.int64, values.device)
+            chosen = (places[:, None] == torch.arange(width, device=values.device)).to(values)
+            distances = on_device(moves, values.dtype, values.device)
+            moved = values[:, None] + chosen * distances[:, None]
             owners = samples.repeat_interleave(len(columns))
             outputs = _Shifted.apply(moved.flatten(0, 1), owners, *ctx.rest).unflatten(
                 0, (rows, -1)
             )
-            slopes = (outputs * cotangent[:, None]).sum(-1) * values.new_tensor(weights)
-            gradient = gradient + slopes @ chosen
+            slopes = (outputs * cotangent[:, None]).sum(-1)
+            factors = on_device(weights, values.dtype, values.device)
+            gradient = gradient + (slopes * factors) @ chosen
         return gradient, None, None, None

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from qtorch.engine import memory
+from qtorch.engine.constants import on_device
 from qtorch.engine.gates import Gate
 from qtorch.engine.hardware import density
 from qtorch.engine.hardware.noise import Channels
@@ -135,7 +136,8 @@ class Density(Pure):
                 own += [index + bit for index in own]
             indices += own
         for values in self._at(indices).split(1 << n_wires, dim=1):
-            probabilities = per_wire(values.new_tensor([[0.5, 0.5], [0.5, -0.5]]), values)
+            transform = on_device(((0.5, 0.5), (0.5, -0.5)), values.dtype, values.device)
+            probabilities = per_wire(transform, values)
             yield probabilities - probabilities.detach().clamp(max=0)  # rounding may go below zero
 
     def _at(self, indices: list[int]) -> Tensor:

@@ -48,7 +48,7 @@ def to_circuit(
         if not isinstance(step, Gate):
             matrix = dense.full_matrix(step._replace(checked=True), next(matrices))
             left, _, right = np.linalg.svd(of_row(matrix))  # removes float32 rounding
-            circuit.unitary(left @ right, step.wires[::-1])
+            circuit.append(library.UnitaryGate(left @ right), step.wires[::-1])
         elif step.name in TO_QISKIT:
             gate = _STANDARD[TO_QISKIT[step.name]].base_class(*map(value, step.angles))
             circuit.append(gate.inverse() if step.inverse else gate, step.wires)
@@ -58,7 +58,7 @@ def to_circuit(
 
 
 def _prepare(circuit: QuantumCircuit, state: np.ndarray) -> None:
-    """Magnitudes wire by wire, then phases. `StatePreparation` is broken in Qiskit 2.6."""
+    """Magnitudes wire by wire, then phases. `StatePreparation` fails beside TorchQuantum."""
     n_wires = state.size.bit_length() - 1
     for wire in range(n_wires):
         zero, one = np.linalg.norm(state.reshape(1 << wire, 2, -1), axis=-1).T
