@@ -15,6 +15,7 @@ from qtorch.engine.modules import first_weight
 from qtorch.engine.program import Settings
 
 Model = TypeVar("Model", bound=nn.Module)
+_STRUCTURE_KEY = "random_gates"
 _FRAMEWORKS = ("torch", "lightning", "pytorch_lightning", "lightning_fabric", "builtins")
 
 
@@ -66,16 +67,22 @@ class _Accelerated(nn.Module):
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return _blank, (self._original_class,), self.__getstate__()
 
-    # The circuit's structure travels as metadata, so the keys stay those of the original.
+    # The circuit's structure travels as metadata, so that the keys stay those of the original. A
+    # copied dictionary loses metadata, so where the gates were drawn at random it gets a key too.
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
+        description = structure.describe(self)
         if hasattr(destination, "_metadata"):
-            destination._metadata[prefix[:-1]]["structure"] = structure.describe(self)
+            destination._metadata[prefix[:-1]]["structure"] = description
+        if description and structure.is_drawn_at_random(self):
+            destination[prefix + _STRUCTURE_KEY] = structure.to_tensor(description)
 
     def _load_from_state_dict(
         self, state_dict: Any, prefix: str, metadata: Any, *args: Any
     ) -> None:
-        if saved := metadata.get("structure"):
+        entry = state_dict.pop(prefix + _STRUCTURE_KEY, None)
+        saved = metadata.get("structure") if entry is None else structure.from_tensor(entry)
+        if saved:
             structure.check(self, saved)
         super()._load_from_state_dict(state_dict, prefix, metadata, *args)
 

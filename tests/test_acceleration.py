@@ -133,7 +133,7 @@ def test_same_outputs_and_gradients_as_torchquantum(build):
         native = AssertionError("a gate ran on TorchQuantum")
         with mock.patch.object(torch.Tensor, "bmm", side_effect=native):
             assert_close(run(fast.train(training), x), expected, **CLOSE)
-    assert list(fast.state_dict()) == keys
+    assert [key for key in fast.state_dict() if key != "random_gates"] == keys
     assert isinstance(fast, build)
 
 

@@ -5,11 +5,12 @@ import inspect
 import sys
 import types
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from torch import Tensor, nn
 
-from qtorch.engine import memory
+from qtorch.engine import memory, understood
 from qtorch.engine.leftovers import forgetting_devices
 from qtorch.engine.modules import submodules
 from qtorch.engine.program import Settings
@@ -20,19 +21,21 @@ _HINT = "for a whole model with its own device, use qtorch.accelerate"
 
 
 def record(circuit: nn.Module, x: Tensor | None, tape: Tape) -> None:
+    """Run the circuit's code once, with its gates going to the tape."""
     if sys.modules.get("torchquantum"):
         from qtorch.engine.tq import hooks
 
         device: Recorder = hooks.QuantumRecorder(tape)
         held = [(m, m.states) for m in submodules(circuit) if type(m) is hooks.tq.QuantumDevice]
         with hooks.rerouted():
-            result = _call(circuit, device, x)
+            result = _call(circuit, device, x, tape.recording())
         if any(other.states is not states for other, states in held):
             raise ValueError(
                 f"{type(circuit).__name__} applied gates to a device that it holds; {_HINT}"
             )
     else:
-        result = _call(circuit, Recorder(tape), x)
+        result = _call(circuit, Recorder(tape), x, tape.recording())
+    tape.settle()
     if isinstance(result, Tensor) and not tape.entries and tape.start is None:
         raise ValueError(
             f"{type(circuit).__name__} returned a tensor but applied no gate to the device it was "
@@ -57,10 +60,11 @@ def run_on_torchquantum(
     memory.require_states(4 * batch, n_wires, settings.dtype, settings.device)
     with hooks.native():
         device = tq.QuantumDevice(n_wires, bsz=batch, device=settings.device)
-        _call(circuit, device, x)
+        _call(circuit, device, x, nullcontext())
     return device.get_states_1d()
 
 
+@understood.reads("circuit", "takes_input", "forward")
 def takes_input(circuit: nn.Module) -> bool:
     """Whether `forward` has room for x. A TorchQuantum operator's second argument is its wires."""
     if hasattr(circuit, "takes_input"):
@@ -84,15 +88,22 @@ def _has_second_argument(forward: Callable[..., Any]) -> bool:
     return len(positional) > 1 and positional[1] != "wires"
 
 
-def _call(circuit: nn.Module, device: Any, x: Tensor | None) -> Any:
+@understood.reads("circuit")
+def _run(circuit: nn.Module, device: Any, x: Tensor | None) -> Any:
+    return circuit(device) if x is None else circuit(device, x)
+
+
+def _call(
+    circuit: nn.Module, device: Any, x: Tensor | None, context: AbstractContextManager[Any]
+) -> Any:
     if x is not None and not takes_input(circuit):
         raise TypeError(
             f"{type(circuit).__name__}.forward takes no input; call the layer without x, or put "
             f"an encoding first with qtorch.circuits.Chain; {_HINT}"
         )
     try:
-        with forgetting_devices(circuit):
-            return circuit(device) if x is None else circuit(device, x)
+        with forgetting_devices(circuit), context:
+            return _run(circuit, device, x)
     except AttributeError as error:
         if error.obj is device or "Recorder' object" in str(error):
             error.add_note(f"The circuit's first argument is the device; {_HINT}.")

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from qtorch.engine.snapshot import Untraceable
+from qtorch.engine.reads import Reads
+from qtorch.engine.understood import IMMUTABLE_TYPES, Untraceable
 
 # Operations by name. A selection only rearranges elements; a copy leaves even their order.
 COPIES = {"clone", "contiguous"}
@@ -25,6 +26,8 @@ ELEMENTWISE |= {"arcsin", "arccos", "arctan"}
 SIZES = {"shape", "size", "__len__", "numel", "nelement"}
 METADATA = {"dim", "ndim", "dtype", "device", "is_cuda", "is_complex", "is_floating_point"}
 METADATA |= {"requires_grad", "layout"}
+# Their shapes depend on values. Any other such operation is caught when it is replayed.
+FILTERS = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"}
 # (scale, offset) of the result, from the number involved.
 AFFINE: dict[str, Callable[..., tuple[float, float]]] = {
     "mul": lambda number: (number, 0.0),
@@ -64,8 +67,11 @@ class Node(NamedTuple):
 class Graph(TorchFunctionMode):
     """While active, gives every tensor a slot. Slot 0 is the input x, if there is one."""
 
-    def __init__(self, leaves: Sequence[Tensor], has_input: bool) -> None:
+    def __init__(self, x: Tensor | None, reads: Reads) -> None:
         super().__init__()
+        self.leaves: list[int] = []  # the slots of weights and other tensors older than the call
+        self.busy = False  # whether an operation is running, whose Python code is replayed with it
+        self._reads = reads
         self.values: list[Tensor] = []
         self.views: list[View] = []
         self.nodes: list[Node] = []
@@ -74,9 +80,12 @@ class Graph(TorchFunctionMode):
         self._slots: dict[int, int] = {}
         self._paused = False
         self._grad_mode = torch.is_grad_enabled()
-        self._rowwise = {0} if has_input else set()  # slots whose row i comes from x[i] alone
-        for leaf in leaves:
-            self._add(leaf, None)
+        self._rowwise = set[int]()  # slots whose row i comes from x[i] alone
+        if x is not None:
+            self._rowwise.add(self._add(x, None))
+
+    def fail(self, reason: str) -> None:
+        self.failure = self.failure or reason
 
     @contextmanager
     def bookkeeping(self) -> Iterator[None]:
@@ -84,12 +93,17 @@ class Graph(TorchFunctionMode):
         self._paused = True
         try:
             yield
+        except Exception:
+            self.fail("a gate raised an error")
+            raise
         finally:
             self._paused = False
 
     def slot(self, tensor: Tensor) -> int:
         if id(tensor) not in self._slots:
-            raise Untraceable("it uses a tensor made outside torch's operations")
+            if id(tensor) not in self._reads.places:
+                raise Untraceable("it uses a tensor made outside torch's operations")
+            self.leaves.append(self._add(tensor, None))
         return self._slots[id(tensor)]
 
     def original(self, tensor: Tensor) -> int:
@@ -110,12 +124,21 @@ class Graph(TorchFunctionMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        result = func(*args, **kwargs)
-        if self.failure is None:
+        if self.failure:
+            return func(*args, **kwargs)
+        self.busy = True
+        try:
+            result = func(*args, **kwargs)
+        except Exception:
+            self.fail("a tensor operation raised an error")
+            raise
+        else:
             try:
                 self._note(func, args, kwargs, result)
             except Untraceable as reason:
-                self.failure = str(reason)
+                self.fail(str(reason))
+        finally:
+            self.busy = False
         return result
 
     def _add(self, tensor: Tensor, view: View | None) -> int:
@@ -128,11 +151,15 @@ class Graph(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         name = func.__self__.__name__ if name == "__get__" else name
         if name in SIZES or name in METADATA:
-            if name in SIZES and not self._paused and self.slot(args[0]) in self._rowwise:
+            slot = self.slot(args[0] if args else kwargs["input"])
+            if name in SIZES and not self._paused and slot in self._rowwise:
                 axis = args[1] if len(args) > 1 else kwargs.get("dim", 0)
-                self.uses_batch_size |= axis % args[0].dim() == 0
+                self.uses_batch_size |= (
+                    not isinstance(axis, int) or axis % self.values[slot].dim() == 0
+                )
             return
-        inputs = [value for value in tree_leaves((args, kwargs)) if isinstance(value, Tensor)]
+        inputs: list[Tensor] = []
+        slotted = self._with_slots((args, kwargs), inputs)
         outputs = [result] if isinstance(result, Tensor) else result
         if not isinstance(outputs, list | tuple) or not all(isinstance(o, Tensor) for o in outputs):
             if inputs:
@@ -143,10 +170,10 @@ class Graph(TorchFunctionMode):
             raise Untraceable(f"it changes a tensor in place ({name})")
         if torch.is_grad_enabled() != self._grad_mode:
             raise Untraceable("it switches gradient mode or uses a custom autograd function")
-        if any(isinstance(bound, Tensor) for bound in _slice_bounds(args)):
-            raise Untraceable("it slices by a tensor's value")
+        is_masking = name == "__getitem__" and any(t.dtype == torch.bool for t in inputs[1:])
+        if is_masking or name in FILTERS or (name == "where" and len(args) + len(kwargs) == 1):
+            raise Untraceable(f"it makes a tensor whose shape depends on values ({name})")
         reads = list(map(self.slot, inputs))
-        slotted = tree_map_only(Tensor, lambda tensor: Slot(self.slot(tensor)), (args, kwargs))
         views = None
         if len(inputs) == 1 and args and args[0] is inputs[0] and inputs[0].is_floating_point():
             views = self._resolve(name, func, reads[0], args[1:], kwargs, outputs)
@@ -162,6 +189,27 @@ class Graph(TorchFunctionMode):
         self._rowwise.update(writes if keeps_rows else ())
         shapes = None if views is not None or elementwise else [output.shape for output in outputs]
         self.nodes.append(Node(func, slotted[0], slotted[1], reads, writes, shapes, elementwise))
+
+    def _with_slots(self, argument: Any, tensors: list[Tensor]) -> Any:
+        """The argument with a `Slot` for each tensor. These are added to `tensors`."""
+        kind = type(argument)
+        if kind in IMMUTABLE_TYPES or kind is torch.Generator:
+            return argument
+        if isinstance(argument, Tensor):
+            tensors.append(argument)
+            return Slot(self.slot(argument))
+        if kind is tuple or kind is list:
+            return kind([self._with_slots(item, tensors) for item in argument])
+        if kind is dict:
+            return {key: self._with_slots(item, tensors) for key, item in argument.items()}
+        if kind is slice:
+            if {type(argument.start), type(argument.stop), type(argument.step)} <= IMMUTABLE_TYPES:
+                return argument
+            raise Untraceable("it slices by a tensor's value")
+        if kind is np.ndarray:
+            self._reads.array(argument)
+            return argument
+        raise Untraceable(f"it passes a {kind.__name__} to a tensor operation")
 
     def _broadcasts_by_row(self, slot: int, output: Tensor) -> bool:
         value = self.values[slot]
@@ -187,7 +235,8 @@ class Graph(TorchFunctionMode):
             if view.index is None:
                 view = self.views[slot] = replace(view, index=self.index(slot))
             picked = func(view.index.contiguous(), *rest, **kwargs)  # type: ignore[union-attr]
-            return [replace(view, index=index) for index in tree_leaves(picked)]
+            indices = [picked] if isinstance(picked, Tensor) else picked
+            return [View(view.root, index, view.scale, view.offset) for index in indices]
         numbers = all(isinstance(number, int | float) and number != 0 for number in rest)
         if name in AFFINE and numbers and len(rest) == (name != "neg") and not kwargs:
             scale, offset = AFFINE[name](*rest)
@@ -205,9 +254,13 @@ class Graph(TorchFunctionMode):
 
 
 def replay(nodes: Sequence[Node], values: dict[int, Tensor]) -> bool:
-    """Fill `values`. False means that a shape depends on the data, so the trace does not apply."""
+    """Fill `values`. False means that the circuit's own code must run: on these values a shape
+    differs, or an operation raises an error, which the circuit may catch."""
     for function, args, kwargs, _, writes, shapes, _ in nodes:
-        result = function(*_fill(args, values), **_fill(kwargs, values))
+        try:
+            result = function(*_fill(args, values), **_fill(kwargs, values))
+        except (RuntimeError, ValueError, IndexError):
+            return False
         outputs = [result] if isinstance(result, Tensor) else result
         if shapes is not None and shapes != [output.shape for output in outputs]:
             return False
@@ -225,12 +278,6 @@ def _fill(template: Any, values: dict[int, Tensor]) -> Any:
     return (
         {key: _fill(item, values) for key, item in template.items()} if kind is dict else template
     )
-
-
-def _slice_bounds(args: tuple[Any, ...]) -> Iterator[Any]:
-    for value in tree_leaves(args):
-        if isinstance(value, slice):
-            yield from (value.start, value.stop, value.step)
 
 
 def _keeps_rows(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -25,19 +25,17 @@ def forgetting_devices(model: nn.Module, keep_own: bool = False) -> Iterator[Non
             if name in attributes and mark in attributes:
                 value = attributes[name]
                 if value is None or isinstance(value, Recorder):
-                    bare.append((module, name, list(attributes)))
+                    bare.append((module, name))
     try:
         yield
     finally:
-        for module, name, order in bare:
+        for module, name in bare:
             if module.__dict__.get(name, True) is not None:
-                _forget(module, name, order, keep_own)
+                _forget(module, name, keep_own)
 
 
-def _forget(module: nn.Module, name: str, order: list[str], keep_own: bool) -> None:
-    value, attributes = getattr(module, name), module.__dict__
+def _forget(module: nn.Module, name: str, keep_own: bool) -> None:
+    value = getattr(module, name)
     is_own = not module.__module__.startswith("torchquantum")
     delattr(module, name)
-    attributes[name] = value if keep_own and is_own and isinstance(value, Recorder) else None
-    for key in filter(attributes.__contains__, order):  # snapshots see the order
-        attributes[key] = attributes.pop(key)
+    vars(module)[name] = value if keep_own and is_own and isinstance(value, Recorder) else None

@@ -26,6 +26,20 @@ class Recorder:
         self.n_wires = tape.n_wires
         self.device = tape.settings.device
 
+    def __copy__(self) -> "Recorder":
+        """A device in the same state, through which gradients reach the gates so far."""
+        return self._with_tape(self.tape.fork(keep_graph=True))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Recorder":
+        return self.__copy__()
+
+    def _with_tape(self, tape: Tape) -> "Recorder":
+        other = object.__new__(type(self))
+        for name, value in vars(self).items():
+            vars(other)[name] = value.copy() if isinstance(value, list | dict | set) else value
+        other.tape = tape
+        return other
+
     def apply_gate(self, name: str, wires: Any, params: Any = None, inverse: bool = False) -> None:
         if name not in MATRIX_GATES:
             return self.tape.add_gate(name, wires, params, inverse)
@@ -64,20 +78,22 @@ class Recorder:
 
     @property
     def states(self) -> Tensor:
-        return self.tape.collapse().unflatten(1, [2] * self.n_wires)
+        with self.tape.own_gradient_mode():
+            return self.tape.collapse().unflatten(1, [2] * self.n_wires)
 
     @states.setter
     def states(self, states: Tensor) -> None:
         self.tape.set_state(states)
 
     def set_states(self, states: Tensor) -> None:
-        self.tape.set_state(states)
+        self.tape.set_state(states if torch.is_grad_enabled() else states.detach())
 
     def clone_states(self, existing_states: Tensor) -> None:
-        self.tape.set_state(existing_states)
+        self.tape.set_state(existing_states.clone())
 
     def get_states_1d(self) -> Tensor:
-        return self.tape.collapse()
+        state = self.tape.collapse()
+        return state if torch.is_grad_enabled() else state.detach()
 
     def reset_states(self, bsz: int) -> None:
         self.tape.restart(bsz)

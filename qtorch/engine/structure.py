@@ -6,8 +6,11 @@ different circuits can have the very same `state_dict` keys.
 
 import json
 import sys
+from collections import Counter
+from collections.abc import Iterable
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 
 def describe(model: nn.Module) -> str | None:
@@ -21,14 +24,43 @@ def describe(model: nn.Module) -> str | None:
     return json.dumps(operators) if operators else None
 
 
+def is_drawn_at_random(model: nn.Module) -> bool:
+    """Whether the model holds one of TorchQuantum's layers that draw their gates."""
+    tq = sys.modules.get("torchquantum")
+    kinds = (tq.RandomLayer, tq.RandomOp1All, tq.layer.PauliTwoDesign) if tq else ()
+    return any(isinstance(module, kinds) for module in model.modules())
+
+
+def to_tensor(text: str) -> Tensor:
+    """A description as an entry of a `state_dict`."""
+    return torch.tensor(list(text.encode()), dtype=torch.uint8)
+
+
+def from_tensor(saved: Tensor) -> str:
+    return bytes(saved.to(torch.uint8).tolist()).decode()
+
+
 def _wires(wires: object) -> list[int]:
     return [int(wire) for wire in wires] if hasattr(wires, "__iter__") else [int(wires)]  # type: ignore[call-overload]
+
+
+def _gates_per_random_layer(paths: Iterable[str]) -> Counter[str]:
+    parents = (path.rpartition(".")[0] for path in paths)
+    return Counter(parent for parent in parents if parent.endswith("op_list"))
 
 
 def check(model: nn.Module, saved: str) -> None:
     """Raise on a difference. Wires that are given only at call time are not compared."""
     ours = json.loads(describe(model) or "{}")
-    for path, (name, wires) in json.loads(saved).items():
+    theirs = json.loads(saved)
+    our_counts = _gates_per_random_layer(ours)
+    for layer, count in _gates_per_random_layer(theirs).items():
+        if our_counts.get(layer, count) != count:  # gates without angles leave no key to miss
+            raise RuntimeError(
+                f"these weights are for another circuit: {layer} had {count} gates but has "
+                f"{our_counts[layer]}; build random layers with the seed= used in training"
+            )
+    for path, (name, wires) in theirs.items():
         our_name, our_wires = ours.get(path, (name, None))
         if our_name != name or (wires and our_wires and wires != our_wires):
             raise RuntimeError(

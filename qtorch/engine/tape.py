@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import count
 from math import prod
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import has_torch_function
 
 from qtorch.engine import initial, memory
 from qtorch.engine.arguments import Entry, as_wires, check_wires, checked_entry
@@ -26,22 +29,58 @@ MAX_WIRES_TO_COLLAPSE = 20
 
 
 class Tape:
-    """Gates on `n_wires` wires, from |0...0> or from `start`."""
+    """Gates on `n_wires` wires, from |0...0> or from `start`.
+
+    They run late, but each acts as if it ran when it was added: with the values that its tensors
+    had then, and in that gradient mode. So a gate added under `no_grad` cuts the graph of the whole
+    state, and reading under `no_grad` cuts nothing.
+    """
+
+    broadcasts = True  # whether a single state becomes a batch when a gate has angles per sample
 
     def __init__(self, n_wires: int, batch: int, settings: Settings) -> None:
-        self.n_wires, self.settings = n_wires, settings
+        self.n_wires = n_wires
+        self.settings = settings
         self.returned: Tensor | None = None  # what the circuit gave back after reading the state
         self.was_read = False
+        self._may_read_weights = not (under_transform() or torch.jit.is_tracing())
         self.restart(batch)
 
     def restart(self, batch: int, start: Tensor | None = None, normalise: bool = False) -> None:
-        self.batch, self.start, self.normalise = batch, start, normalise
+        self.batch = batch
+        self.start = start
+        self.normalise = normalise
         self.entries: list[Entry | DenseGate] = []
         self.tensors: list[Tensor] = []
         self.numbers: list[float] = []
         self.matrices: list[Tensor] = []
         self.n_discarded = 0  # wires beyond `n_wires` that hold what resets threw away
         self._last_read = 0
+        self._has_graph = _builds_graph()  # the gradient mode of the last change to the state
+        self._start_is_shared = False  # whether the circuit holds `start` and can write to it
+        # Wires that are |0> in `start`, unless it has been written to.
+        self.zero_at_start: Collection[int] = range(self.n_wires) if start is None else ()
+        # For each weight that is in `tensors` itself: its index, values and `requires_grad`.
+        self._uncopied: list[tuple[int, Any, bool]] = []
+
+    def recording(self) -> AbstractContextManager[Any]:
+        """The context in which the circuit's own code runs."""
+        return nullcontext()
+
+    def fork(self, keep_graph: bool) -> Tape:
+        """A tape with the same state, which goes on separately."""
+        self.settle()
+        other = copy.copy(self)
+        other.entries = list(self.entries)
+        other.tensors = list(self.tensors)
+        other.numbers = list(self.numbers)
+        other.matrices = list(self.matrices)
+        if not keep_graph:
+            other._cut_graph()
+        elif self.start is not None:
+            with self.own_gradient_mode():
+                other.start = self.start.clone()
+        return other
 
     def size(self) -> int:
         """The batch size, as asked for by the circuit."""
@@ -53,28 +92,87 @@ class Tape:
                 f"states of {self.n_wires} wires have shape (batch, {1 << self.n_wires}) or "
                 f"(batch, 2, ..., 2), got {tuple(state.shape)}"
             )
-        self.restart(state.shape[0], _frozen(state))
+        self.restart(state.shape[0], state)
+        self._has_graph |= state.requires_grad
+        self._start_is_shared = True
 
     def encode(self, x: Tensor) -> None:
         """Start from the rows (batch, d), padded with zeros and scaled to unit length."""
         if x.dim() != 2:
             raise ValueError(f"amplitudes must have shape (batch, features), got {tuple(x.shape)}")
         initial.check_width(x.shape[1], self.n_wires)
-        self.restart(x.shape[0], _frozen(x), normalise=True)
+        self.restart(x.shape[0], x.clone(), normalise=True)
 
     def add_gate(self, name: str, wires: Any, params: Any = None, inverse: bool = False) -> None:
         gate = name, as_wires(name, wires), bool(inverse), self.n_wires
+        if self._start_is_shared or _builds_graph() is not self._has_graph:
+            self._prepare_for_gate()
         if params is None:
             return self.entries.append(checked_entry(*gate))
         if not isinstance(params, Tensor):
             return self._add_with_numbers(gate, params)
         shape = params.shape
         entry = checked_entry(*gate, shape, params.dtype)
-        if entry.source:
-            if entry.source.per_sample:
-                self._join_batch(name, shape[0])
-            self.tensors.append(_frozen(params))
+        if entry.source is None:
+            return self.entries.append(entry)
+        if entry.source.per_sample:
+            self._join_batch(name, shape[0])
+        elif type(params) is nn.Parameter and self._is_cheap_to_read(params):
+            # Noting a few numbers costs far less than a copy and its node in the autograd graph.
+            self._uncopied.append((len(self.tensors), params.tolist(), params.requires_grad))
+            self.tensors.append(params)
+            return self.entries.append(entry)
+        self.tensors.append(params.clone())
         return self.entries.append(entry)
+
+    def _is_cheap_to_read(self, weight: Tensor) -> bool:
+        return self._may_read_weights and not has_torch_function((weight,)) and weight.is_cpu
+
+    def settle(self) -> None:
+        """Make the lists describe the gates as they were applied, whatever has happened since."""
+        if _builds_graph() and not self._has_graph:
+            self._cut_graph()
+        self._restore_weights()
+
+    def _restore_weights(self) -> None:
+        """Put a copy with the earlier values in place of each weight that has changed."""
+        unchanged = []
+        for noted in self._uncopied:
+            index, values, required_grad = noted
+            weight = self.tensors[index]
+            if weight.requires_grad is required_grad and weight.tolist() == values:
+                unchanged.append(noted)
+            else:
+                with self.own_gradient_mode():
+                    self.tensors[index] = _as_it_was(weight, values, required_grad)
+        self._uncopied = unchanged
+
+    @contextmanager
+    def own_gradient_mode(self) -> Iterator[None]:
+        """The mode of the last gate, in place of that of whoever reads the state."""
+        if self._has_graph == _builds_graph():
+            yield
+        else:
+            with torch.inference_mode(False), torch.set_grad_enabled(self._has_graph):
+                yield
+
+    def _prepare_for_gate(self) -> None:
+        if _builds_graph() and not self._has_graph:
+            self._cut_graph()
+        self._has_graph = _builds_graph()
+        if self._start_is_shared and self.start is not None:
+            self.start = self.start.clone()
+        self._start_is_shared = False
+
+    def _cut_graph(self) -> None:
+        """Make the state a constant. Copies also turn inference tensors into ordinary ones."""
+        self._restore_weights()
+        self._uncopied = []
+        self.tensors = [tensor.detach().clone() for tensor in self.tensors]
+        self.matrices = [matrix.detach().clone() for matrix in self.matrices]
+        if self.start is not None:
+            self.start = self.start.detach().clone()
+        self._has_graph = _builds_graph()
 
     def _add_with_numbers(self, gate: tuple[str, Wires, bool, int], params: Any) -> None:
         name, wires, inverse, _ = gate
@@ -99,14 +197,33 @@ class Tape:
                 f"({size}, {size}) or (batch, {size}, {size}), got {tuple(matrix.shape)}"
             )
         self._join_batch(name, matrix.shape[0] if matrix.dim() == 3 else 1)
-        self.matrices.append(_frozen(matrix))
+        self._prepare_for_gate()
+        self.matrices.append(matrix.clone())
         self.entries.append(DenseGate(wires, n_controls, bool(inverse), name == "qubitunitary"))
 
     def add_reset(self, wires: Any) -> None:
         """Swap each wire with a fresh one that is never read: exactly the reset channel."""
         for wire in self.check_wires("reset", wires, None):
-            self.entries.append(Entry("swap", (wire, self.n_wires + self.n_discarded), False, None))
-            self.n_discarded += 1
+            if not self._is_zero(wire):
+                self._prepare_for_gate()
+                hidden = self.n_wires + self.n_discarded
+                self.entries.append(Entry("swap", (wire, hidden), False, None))
+                self.n_discarded += 1
+
+    def _is_zero(self, wire: int) -> bool:
+        """Whether the wire is in |0> because no gate has touched it since the start or a reset."""
+        last = self._last_gate_on(wire)
+        if last is not None:
+            return last.wires[-1] >= self.n_wires
+        if wire not in self.zero_at_start:
+            return False
+        if self.start is None or under_transform():
+            return True
+        ones = self.start.detach().reshape(len(self.start), 1 << wire, 2, -1)[:, :, 1]
+        return not ones.any()
+
+    def _last_gate_on(self, wire: int) -> Entry | DenseGate | None:
+        return next((entry for entry in reversed(self.entries) if wire in entry.wires), None)
 
     def read(self, readout: Readout) -> Tensor:
         """What the circuit itself reads as it runs: (batch, outputs)."""
@@ -117,12 +234,13 @@ class Tape:
             )
         repeated = self._last_read and not self.n_discarded
         if repeated and self.n_wires <= MAX_WIRES_TO_COLLAPSE:
-            self.collapse()  # later readouts start from the state
+            self.collapse(shared=False)  # later readouts start from the state
         self._last_read, self.was_read = len(self.entries), True
         return self.run(readout)
 
     def run(self, readout: Readout) -> Tensor:
         """Run the tape and return (batch, outputs)."""
+        self.settle()
         layout, program = _compile(
             self.n_wires + self.n_discarded, tuple(self.entries), readout, self.start is None
         )
@@ -149,13 +267,21 @@ class Tape:
                 "ignore; leave measuring to measure=, or use qtorch.accelerate"
             )
 
-    def collapse(self) -> Tensor:
-        """Replace the gates by the state (batch, 2**n) that they lead to, and return it."""
-        if self.entries or self.start is None or self.normalise:
-            self._last_read = 0
-            self.restart(self.batch, self.read("state").contiguous())
-        state = self.start.flatten(1)  # type: ignore[union-attr]
-        return state.to(self.settings.dtype.to_complex())
+    def collapse(self, shared: bool = True) -> Tensor:
+        """Replace the gates by the state (batch, 2**n) that they lead to, and return it.
+
+        Unless `shared` is False, the caller may write to it, and so change the state.
+        """
+        with self.own_gradient_mode():
+            if self.entries or self.start is None or self.normalise:
+                zero_wires = [w for w in self.zero_at_start if self._last_gate_on(w) is None]
+                self._last_read = 0
+                self.restart(self.batch, self.read("state").contiguous())
+                self.zero_at_start = zero_wires
+            assert self.start is not None
+            self.start = self.start.flatten(1).to(self.settings.dtype.to_complex())
+        self._start_is_shared |= shared
+        return self.start
 
     def check_wires(self, name: str, wires: Any, expected: int | None) -> Wires:
         return check_wires(name, as_wires(name, wires), expected, self.n_wires)
@@ -172,6 +298,11 @@ class Tape:
 
     def _join_batch(self, name: str, rows: int) -> None:
         if rows not in (1, self.batch):
+            if not self.broadcasts:
+                raise ValueError(
+                    f"{name} got params for {rows} samples, but the device holds {self.batch}; "
+                    f"call its reset_states({rows}) first, or make it with bsz={rows}"
+                )
             if self.batch != 1:
                 raise ValueError(
                     f"{name} got params for {rows} samples, but the batch has {self.batch}; "
@@ -180,9 +311,20 @@ class Tape:
             self.batch = rows
 
 
-def _frozen(tensor: Tensor) -> Tensor:
-    """A copy, because the caller may overwrite the tensor before the tape runs."""
-    return tensor if isinstance(tensor, nn.Parameter) else tensor.clone()
+def _builds_graph() -> bool:
+    return torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+def _as_it_was(weight: Tensor, values: Any, required_grad: bool) -> Tensor:
+    """A tensor with these values, whose gradient goes to `weight` if it `required_grad`."""
+    earlier = weight.new_tensor(values)
+    if not required_grad:
+        return earlier
+    requires_grad = weight.requires_grad
+    restored = weight.requires_grad_().clone()
+    weight.requires_grad_(requires_grad)
+    restored.detach().copy_(earlier)
+    return restored
 
 
 def execute(

@@ -2,129 +2,190 @@
 
 from __future__ import annotations
 
-import random
-from collections.abc import Hashable
-from contextlib import nullcontext
-from operator import getitem
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from operator import attrgetter, getitem
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine import driver
+from qtorch.engine import driver, understood
 from qtorch.engine.adjoint import Job
 from qtorch.engine.arguments import Entry
 from qtorch.engine.columns import Columns
 from qtorch.engine.graph import Graph, replay
 from qtorch.engine.layout import Layout, Source
+from qtorch.engine.observer import Observer
 from qtorch.engine.operations import Angle
 from qtorch.engine.program import Inputs, Settings, compile_program
+from qtorch.engine.reads import Reads
+from qtorch.engine.saving import hooks_are_set, saves_states, without_hooks
 from qtorch.engine.segment import Readout
-from qtorch.engine.snapshot import Snapshot, Untraceable
 from qtorch.engine.tape import Tape, execute, to_steps
 from qtorch.engine.transforms import under_transform
+from qtorch.engine.understood import Untraceable
 
-MAX_TRACES = MAX_JOBS = 32
+MAX_TRACES = 32
+MAX_JOBS = 32
 FREE_ATTEMPTS = 4  # after as many misses in a row, tracing is tried only at powers of two
+# Comparing more items of containers than this on each call would be slower than recording.
+FREE_ITEMS = 4096
+ITEMS_PER_GATE = 256
+
+_describe = attrgetter("shape", "dtype", "requires_grad")
 
 
-class _TracedTape(Tape):
-    """Tells the graph which of the circuit's requests a trace cannot answer later."""
+class _WatchedTape(Tape):
+    """Watches the circuit while it runs, and tells the graph what a trace cannot repeat."""
 
-    graph: Graph | None = None
+    def __init__(
+        self, circuit: nn.Module, x: Tensor | None, n_wires: int, settings: Settings
+    ) -> None:
+        super().__init__(n_wires, 1 if x is None else x.shape[0], settings)
+        if x is not None and not understood.is_library(type(x).__module__):
+            raise Untraceable(f"its input is a {type(x).__name__}")
+        self.reads = Reads(circuit)
+        self.graph = Graph(x, self.reads)
+        self._observer = Observer(self.reads, self.graph)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        with self.graph, self._observer:
+            yield
 
     def size(self) -> int:
-        if self.graph:
-            self.graph.uses_batch_size = True
+        self.graph.uses_batch_size = True
         return self.batch
 
     def add_gate(self, *args: Any, **kwargs: Any) -> None:
-        with self.graph.bookkeeping() if self.graph else nullcontext():
+        with self.graph.bookkeeping():
             super().add_gate(*args, **kwargs)
 
     def encode(self, x: Tensor) -> None:
-        with self.graph.bookkeeping() if self.graph else nullcontext():
+        with self.graph.bookkeeping():
             super().encode(x)
 
     def read(self, readout: Readout) -> Tensor:
-        if self.graph:
-            self.graph.failure = "it reads the state or measures"
+        self.graph.fail("it reads the state or measures")
         return super().read(readout)
 
-    def collapse(self) -> Tensor:
-        if self.graph:
-            self.graph.failure = "it reads the state or measures"
-        return super().collapse()
+    def collapse(self, shared: bool = True) -> Tensor:
+        self.graph.fail("it reads the state or measures")
+        return super().collapse(shared)
+
+    def fork(self, keep_graph: bool) -> Tape:
+        self.graph.fail("it copies the device")
+        return super().fork(keep_graph)
 
 
 class Trace:
-    """A compiled circuit, and the recipe for its inputs."""
+    """A compiled circuit, the recipe for its inputs, and the conditions under which it is right."""
 
-    def __init__(
-        self, tape: Tape, graph: Graph, snapshot: Snapshot, readout: Readout, x: Tensor | None
-    ) -> None:
-        self.snapshot = snapshot
+    def __init__(self, tape: _WatchedTape, readout: Readout, x: Tensor | None) -> None:
+        graph = tape.graph
+        if graph.failure:
+            raise Untraceable(graph.failure)
         self._jobs: dict[tuple[int, Settings], Job] = {}  # by batch size: calls already checked
-        self._n_discarded, self._normalise = tape.n_discarded, tape.normalise
+        self._n_discarded = tape.n_discarded
+        self._normalise = tape.normalise
         slots = list(map(graph.slot, tape.tensors))
         sources = [e.source for e in tape.entries if isinstance(e, Entry) and e.source]
-        finder = Columns(graph, tape.batch)
+        self.matrices = list(map(graph.slot, tape.matrices))
+        self._initial = [] if tape.start is None else [graph.original(tape.start)]
+        self._guard(tape)
+        self._compile(tape, slots, sources, readout)
+
+        per_sample = [slot for slot, s in zip(slots, sources, strict=True) if s.per_sample]
+        any_batch = (
+            x is not None
+            and x.shape[0] == tape.batch > 1
+            and not (graph.uses_batch_size or self.matrices)
+            and all(map(graph.is_rowwise, self._initial + per_sample))
+        )
+        self.input_rows = None if any_batch or x is None else x.shape[0]
+        self._batch = None if any_batch else tape.batch
+
+    def _guard(self, tape: _WatchedTape) -> None:
+        """Guards were taken before each read, so they fail now if the circuit changed anything."""
+        graph = tape.graph
+        places = tape.reads.places
+        self.guards = tape.reads.guards
+        self.guards.finish()
+        is_in_place = all(
+            type(holder) is tuple or id(holder.get(name)) == tensor_id
+            for tensor_id, found in places.items()
+            for holder, name in found
+        )
+        if not (is_in_place and self.guards.hold()):
+            raise Untraceable("it changes attributes or outside state as it runs")
+        if self.guards.n_items > FREE_ITEMS + ITEMS_PER_GATE * len(tape.entries):
+            raise Untraceable("it reads containers that are too large to compare on every call")
+
+        # Weights are looked up by name at each call, so `functional_call` can swap them.
+        used = [places[id(graph.values[slot])] for slot in graph.leaves]
+        self._leaf_slots = graph.leaves
+        self._holders = [found[0][0] for found in used]
+        self._names = [found[0][1] for found in used]
+        self._descriptions = [_describe(graph.values[slot]) for slot in graph.leaves]
+        # A trace cannot tell the places of one tensor apart, so they must go on sharing it.
+        self._ties = [(found[0], other) for found in places.values() for other in found[1:]]
+        # A weight that was only tested for None must still be there.
+        used_ids = {id(graph.values[slot]) for slot in graph.leaves}
+        self._unused = [found[0] for key, found in places.items() if key not in used_ids]
+
+    def _compile(
+        self, tape: _WatchedTape, slots: list[int], sources: list[Source], readout: Readout
+    ) -> None:
+        finder = Columns(tape.graph, tape.batch)
         columns = [
             column
             for slot, source in zip(slots, sources, strict=True)
             for column in finder.of(slot, source.per_sample)
         ]
         self._bundles = finder.finish()
-        roots = {root: k for k, root in enumerate(dict.fromkeys(c[:2] for c in columns))}
-        self._layout = Layout([Source(finder.shape(*root), root[1]) for root in roots])
+        roots = list(dict.fromkeys((column.slot, column.per_sample) for column in columns))
+        numbers = {root: number for number, root in enumerate(roots)}
+        self._layout = Layout(
+            [Source(finder.shape(slot, per_sample), per_sample) for slot, per_sample in roots]
+        )
         angles = (
-            Angle(self._layout.column(roots[c[:2]], c.element), c.scale, c.offset) for c in columns
+            Angle(self._layout.column(numbers[c.slot, c.per_sample], c.element), c.scale, c.offset)
+            for c in columns
         )
         steps = to_steps(tape.entries, angles, (Angle(offset=number) for number in tape.numbers))
         self._program = compile_program(
             tape.n_wires + tape.n_discarded, steps, readout, tape.start is None
         )
         self._roots = [slot for slot, _ in roots]
-        self._matrices = list(map(graph.slot, tape.matrices))
-        self._initial = [] if tape.start is None else [graph.original(tape.start)]
-        wanted = self._roots + self._matrices + self._initial
+        wanted = self._roots + self.matrices + self._initial
         wanted += [slot for bundle in self._bundles for slot in bundle.reads]
-        self._nodes = graph.needed_for(wanted)
+        self._nodes = tape.graph.needed_for(wanted)
 
-        # Parameters are looked up by name at each call, so `functional_call` can swap them.
-        used = {*wanted, *(slot for node in self._nodes for slot in node.reads)}
-        leaves = list(enumerate(_leaves(snapshot), start=x is not None))
-        self._leaf_slots = [slot for slot, _ in leaves if slot in used]
-        self._owners = [owner for slot, (owner, _) in leaves if slot in used]
-        self._names = [name for slot, (_, name) in leaves if slot in used]
-        self._ties = _ties(snapshot)
-        any_batch = (
-            x is not None
-            and x.shape[0] == tape.batch > 1
-            and not (graph.uses_batch_size or self._matrices)
-            and all(map(graph.is_rowwise, self._initial))
-            and all(
-                graph.is_rowwise(slot)
-                for slot, s in zip(slots, sources, strict=True)
-                if s.per_sample
-            )
-        )
-        self.input_rows = None if any_batch or x is None else x.shape[0]
-        self._batch = None if any_batch else tape.batch
+    def current_weights(self) -> list[Tensor] | None:
+        """The tensors that the trace starts from, or None if anything that it rests on differs."""
+        if not self.guards.hold():
+            return None
+        try:
+            for (holder, name), (other_holder, other_name) in self._ties:
+                if holder[name] is not other_holder[other_name]:
+                    return None
+            for holder, name in self._unused:
+                if holder[name] is None:
+                    return None
+            weights = list(map(getitem, self._holders, self._names))
+            return weights if list(map(_describe, weights)) == self._descriptions else None
+        except (KeyError, AttributeError):  # a weight was deleted or set to None
+            return None
 
-    def run(self, x: Tensor | None, settings: Settings) -> Tensor | None:
-        """(batch, outputs), or None if the trace turns out not to apply."""
-        values: dict[int, Any] = dict(
-            zip(self._leaf_slots, map(getitem, self._owners, self._names), strict=True)
-        )
+    def run(self, weights: list[Tensor], x: Tensor | None, settings: Settings) -> Tensor | None:
+        """(batch, outputs), or None if the trace turns out not to apply to these values."""
+        values = dict(zip(self._leaf_slots, weights))  # noqa: B905  (`strict` is slow)
         if x is not None:
             values[0] = x
-        for (a, name_a), (b, name_b) in self._ties:
-            if a[name_a] is not b[name_b]:
-                return None
-        applies = not self._nodes or replay(self._nodes, values)
-        return self.finish(values, x, settings) if applies else None
+        if self._nodes and not replay(self._nodes, values):
+            return None
+        return self.finish(values, x, settings)
 
     def finish(self, values: dict[int, Tensor], x: Tensor | None, settings: Settings) -> Tensor:
         """Run the circuit on the values of the graph's slots."""
@@ -137,45 +198,25 @@ class Trace:
             return job.run(*self._layout.gather(roots, settings, flat=False), None)
         inputs = Inputs(
             *self._layout.gather(roots, settings),
-            list(map(values.__getitem__, self._matrices)),
+            list(map(values.__getitem__, self.matrices)),
             values[self._initial[0]] if self._initial else None,
         )
         output = execute(self._program, inputs, batch, self._n_discarded, self._normalise, settings)
         repeatable = inputs.rows == batch and not (self._n_discarded or under_transform())
         if repeatable and (job := self._program.repeatable_job(inputs, settings)):
-            self._jobs = {(batch, settings): job} | (
-                self._jobs if len(self._jobs) < MAX_JOBS else {}
-            )
+            kept = self._jobs if len(self._jobs) < MAX_JOBS else {}
+            self._jobs = {(batch, settings): job} | kept
         return output
-
-
-def _leaves(snapshot: Snapshot) -> list[tuple[Any, Any]]:
-    """Where each tensor that the circuit can reach is found, as `owner[name]`."""
-    others = [(snapshot.tensors, index) for index in range(len(snapshot.tensors))]
-    return [*others, *snapshot.registered]
-
-
-def _ties(snapshot: Snapshot) -> list[tuple[tuple[Any, Any], tuple[Any, Any]]]:
-    """Pairs of places that hold one tensor. A trace cannot tell them apart."""
-    first: dict[int, tuple[Any, Any]] = {}
-    places = [
-        (place, first.setdefault(id(place[0][place[1]]), place)) for place in _leaves(snapshot)
-    ]
-    return [(place, twin) for place, twin in places if place is not twin]
-
-
-def _random_state() -> tuple[Any, ...]:
-    _, keys, *rest = np.random.get_state()
-    return random.getstate(), keys.tobytes(), rest  # type: ignore[attr-defined]
 
 
 class TraceCache:
     """Runs a circuit from a remembered trace where that is sure to be right, else by recording."""
 
     def __init__(self) -> None:
-        self.reason: str | None = None  # why the last attempt to trace failed
-        self._traces: list[tuple[Hashable, Trace]] = []
+        self.reason: str | None = None  # why the circuit was last recorded without leaving a trace
+        self._traces: list[tuple[tuple[Any, ...], Trace]] = []
         self._misses = 0
+        self._depends_on_values = False
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return TraceCache, ()
@@ -183,14 +224,28 @@ class TraceCache:
     def lookup(
         self, circuit: nn.Module, x: Tensor | None, readout: Readout, settings: Settings
     ) -> Tensor | None:
+        """The output (batch, outputs) from a trace, or None if the circuit must be recorded."""
         key = _key(circuit, x, readout, settings)
-        rows = None if x is None else x.shape[0]
         for known, trace in self._traces:
-            if known == key and trace.input_rows in (None, rows) and trace.snapshot.is_current():
-                output = trace.run(x, settings)
-                if output is not None:
-                    self._misses = 0
-                    return output
+            if known != key or (trace.input_rows and trace.input_rows != x.shape[0]):  # type: ignore[union-attr]
+                continue
+            weights = trace.current_weights()
+            if weights is None:
+                continue
+            if not hooks_are_set():
+                output = trace.run(weights, x, settings)
+            elif saves_states(trace.matrices, settings):
+                return None
+            else:
+                with without_hooks():
+                    output = trace.run(weights, x, settings)
+            if output is None:
+                self._depends_on_values = True
+                self._traces = []
+            else:
+                self._misses = 0
+                self.reason = None
+            return output
         return None
 
     def record(
@@ -202,44 +257,54 @@ class TraceCache:
         settings: Settings,
     ) -> Tensor:
         """Run the circuit exactly once, and remember its trace if possible."""
-        tape = _TracedTape(n_wires, 1 if x is None else x.shape[0], settings)
+        is_hooked = hooks_are_set()
+        context: AbstractContextManager[Any] = without_hooks() if is_hooked else nullcontext()
+        with context:
+            x = None if x is None else x.view_as(x)  # distinct even if the circuit holds it too
+            tape = self._new_tape(circuit, x, n_wires, settings)
+            driver.record(circuit, x, tape)
+            if not (is_hooked and saves_states(tape.matrices, settings)):
+                trace = self._keep_trace(tape, _key(circuit, x, readout, settings), readout, x)
+                if trace is None or not isinstance(tape, _WatchedTape):
+                    return tape.run(readout)
+                return trace.finish(dict(enumerate(tape.graph.values)), x, settings)
+        return tape.run(readout)
+
+    def _new_tape(
+        self, circuit: nn.Module, x: Tensor | None, n_wires: int, settings: Settings
+    ) -> Tape:
+        """Watching is slow, so a circuit that is never replayed is watched ever more rarely."""
         self._misses += 1
-        snapshot = None
-        if self._misses <= FREE_ATTEMPTS or self._misses.bit_count() == 1:
+        if self._depends_on_values:
+            self.reason = "a tensor's shape, or whether an operation fails, depends on values"
+        elif self._misses > FREE_ATTEMPTS and self._misses.bit_count() > 1:
+            self.reason = self.reason or "what it reads changes from call to call"
+        else:
             try:
-                snapshot = Snapshot(circuit)
+                return _WatchedTape(circuit, x, n_wires, settings)
             except Untraceable as reason:
                 self.reason = str(reason)
-        if snapshot is None:
-            driver.record(circuit, x, tape)
-            return tape.run(readout)
-        x = None if x is None else x.view_as(x)  # distinct even if the circuit holds it too
-        leaves = [owner[name] for owner, name in _leaves(snapshot)]
-        random_state = _random_state()
-        graph = tape.graph = Graph(leaves if x is None else [x, *leaves], x is not None)
-        with graph:
-            driver.record(circuit, x, tape)
-        tape.graph = None
+        return Tape(n_wires, 1 if x is None else x.shape[0], settings)
+
+    def _keep_trace(
+        self, tape: Tape, key: tuple[Any, ...], readout: Readout, x: Tensor | None
+    ) -> Trace | None:
+        if not isinstance(tape, _WatchedTape):
+            return None
         try:
-            if graph.failure:
-                raise Untraceable(graph.failure)
-            if _random_state() != random_state:
-                raise Untraceable("it draws Python or NumPy random numbers")
-            if not snapshot.is_current():
-                raise Untraceable("it changes attributes or outside state as it runs")
-            trace = Trace(tape, graph, snapshot, readout, x)
+            trace = Trace(tape, readout, x)
         except Untraceable as reason:
             self.reason = str(reason)
-            return tape.run(readout)
+            return None
         self.reason = None
-        self._traces = [
-            (_key(circuit, x, readout, settings), trace),
-            *self._traces[: MAX_TRACES - 1],
-        ]
-        return trace.finish(dict(enumerate(graph.values)), x, settings)
+        self._traces = [(key, trace), *self._traces[: MAX_TRACES - 1]]
+        return trace
 
 
-def _key(circuit: nn.Module, x: Tensor | None, readout: Readout, settings: Settings) -> Hashable:
+def _key(
+    circuit: nn.Module, x: Tensor | None, readout: Readout, settings: Settings
+) -> tuple[Any, ...]:
+    """What a trace depends on beside the objects that the circuit reads."""
     described = None if x is None else (x.shape[1:], x.dtype, x.requires_grad)
     return (
         circuit,

@@ -16,6 +16,7 @@ import torch
 import torchquantum as tq
 from torch import Tensor, nn
 
+from qtorch.engine import understood
 from qtorch.engine.gates import GATES
 from qtorch.engine.program import Settings
 from qtorch.engine.recorder import Recorder
@@ -48,8 +49,30 @@ class QuantumRecorder(Recorder, tq.QuantumDevice):
     def __setattr__(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)  # `states` is a property here, not a buffer
 
+    @property
+    def bsz(self) -> int:
+        """A model's own device keeps the size that it was given, as TorchQuantum's does."""
+        return vars(self)["bsz"] if "bsz" in vars(self) else self.tape.size()
+
+    @bsz.setter
+    def bsz(self, value: int) -> None:
+        if "bsz" in vars(self):
+            vars(self)["bsz"] = value
+
+    def reset_states(self, bsz: int) -> None:
+        state = self._own_state()
+        if state is None or _is_all_zeros(state):
+            self.tape.restart(bsz)
+        else:
+            self.tape.set_state(state.repeat(bsz, *[1] * state.dim()))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Recorder:
+        """Between calls, as when its model is copied, the copy is cut off from the weights."""
+        is_in_call = is_capturing() or "bsz" not in vars(self)
+        return self._with_tape(self.tape.fork(keep_graph=is_in_call))
+
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        """Copies leave the tape behind. A device that a model was built with is made afresh."""
+        """Pickles leave the tape behind. A device that a model was built with is made afresh."""
         return (tq.QuantumDevice, (self.n_wires,)) if self._buffers else (type(None), ())
 
     def __repr__(self) -> str:
@@ -57,18 +80,29 @@ class QuantumRecorder(Recorder, tq.QuantumDevice):
 
     @property
     def state(self) -> Tensor:
-        return Recorder(Tape(self.n_wires, 1, self.tape.settings)).states[0]
+        """Where `reset_states` starts from. It is made only if it is asked for."""
+        if self._own_state() is None:
+            self.state = Recorder(Tape(self.n_wires, 1, self.tape.settings)).states[0]
+        return self._own_state()
 
     @state.setter
     def state(self, value: Tensor) -> None:
-        if not torch.equal(value.to(self.state), self.state):
-            raise ValueError("a device's `state` must stay |0...0>; use set_states instead")
+        (self._buffers if "state" in self._buffers else vars(self))["state"] = value
+
+    def _own_state(self) -> Any:
+        return self._buffers.get("state", vars(self).get("state"))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "QuantumRecorder":
         """Follow `.to(device)` and its relatives."""
         self.device = fn(torch.empty(0, device=self.device)).device
         self.tape.settings = self.tape.settings._replace(device=self.device)
         return self
+
+
+def _is_all_zeros(state: Tensor) -> bool:
+    """Whether this is the constant state |0...0>."""
+    amplitudes = state.flatten()
+    return not state.requires_grad and amplitudes[0].item() == 1 and not amplitudes[1:].any()
 
 
 class _Scope:
@@ -78,10 +112,17 @@ class _Scope:
         self.settings = settings
         self.borrowed: list[Any] = []
 
+    def new_tape(self, n_wires: int, batch: int, device: torch.device) -> Tape:
+        tape = Tape(n_wires, batch, self.settings._replace(device=device))
+        tape.broadcasts = False  # as in TorchQuantum, where a forgotten reset then shows
+        return tape
+
     def borrow(self, device: Any) -> None:
         states = device.states
-        tape = Tape(device.n_wires, 1, self.settings._replace(device=states.device))
+        tape = self.new_tape(device.n_wires, 1, states.device)
         tape.set_state(states)
+        if not states.requires_grad:
+            tape.zero_at_start = range(device.n_wires)
         device.__class__, device.tape = QuantumRecorder, tape
         self.borrowed.append(device)
 
@@ -91,7 +132,9 @@ class _Scope:
         # A mixed state fits no TorchQuantum device, so after a reset it stays a recorder.
         self.borrowed = [device for device in self.borrowed if not device.tape.n_discarded]
         try:
-            states = [device.states.to(torch.complex64) for device in self.borrowed]
+            for device in self.borrowed:
+                with device.tape.own_gradient_mode():
+                    states.append(device.states.to(torch.complex64))
         finally:
             for device in self.borrowed:
                 del device.tape
@@ -157,6 +200,16 @@ def _gate(
 _native_operator = swaps.clone(tq.Operator.forward)
 
 
+@understood.reads(
+    "op",
+    "static_mode",
+    "noise_model_tq",
+    "clifford_quantization",
+    "wires",
+    "params",
+    "inverse",
+    "func",
+)
 def _operator(
     op: Any, q_device: Recorder, wires: Any = None, params: Any = None, inverse: Any = None
 ) -> None:
@@ -176,11 +229,19 @@ def _operator(
         return q_device.reset(wires)
     if name:
         return q_device.apply_gate(name, wires, params, inverse)
-    optional = {"params": params, "n_wires": op.n_wires}
-    op.func(
-        q_device, wires, inverse=inverse, **{k: v for k, v in optional.items() if v is not None}
-    )
-    return None
+    return _custom_operator(op, q_device, wires, params, inverse)
+
+
+@understood.reads("op", "n_wires", "func")
+def _custom_operator(op: Any, q_device: Recorder, wires: Any, params: Any, inverse: Any) -> None:
+    """Call a user's gate function with the arguments that TorchQuantum would give it."""
+    options = {"inverse": inverse}
+    if params is not None:
+        is_flat = isinstance(params, Tensor) and params.dim() == 1
+        options["params"] = params.unsqueeze(-1) if is_flat else params
+    if op.n_wires is not None:
+        options["n_wires"] = op.n_wires
+    op.func(q_device, [wires] if isinstance(wires, int) else wires, **options)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -211,13 +272,14 @@ def _init_device(
         return
     self.__class__ = QuantumRecorder
     place = torch.empty(0, device=device).device
-    self.__init__(Tape(n_wires, bsz, scope.settings._replace(device=place)))
-    self.record_op = record_op
+    self.__init__(scope.new_tape(n_wires, bsz, place))
+    vars(self).update(device_name=device_name, bsz=bsz, record_op=record_op)
 
 
 def _list_swaps() -> list[swaps.Swap]:
     rerouted: list[tuple[Any, int, Any]] = [  # function, the position of its device, replacement
         (tq.functional.gate_wrapper, 3, _gate),
+        (tq.QuantumDevice.reset_states, 0, QuantumRecorder.reset_states),
         (tq.functional.reset, 0, Recorder.reset),
         (tq.functional.matrix_exp, 0, Recorder.matrix_exp),
         (tq.functional.controlled_unitary, 0, Recorder.controlled_unitary),
@@ -239,6 +301,20 @@ def _list_swaps() -> list[swaps.Swap]:
 
 
 _switch = swaps.Switch(_list_swaps())
+
+
+def _tell_static_support(seen: Any, variables: Any) -> None:
+    """Outside static mode, TorchQuantum's decorator only calls the function `f` that it wraps."""
+    module = variables["args"][0]
+    if module.static_mode:
+        raise understood.Untraceable("it is in static mode")
+    seen.attribute_of(module, "static_mode")
+    seen.enter(variables["f"])
+
+
+understood.DECLARED[id(tq.static_support(_gate).__code__)] = _tell_static_support
+for _table in (tq.op_name_dict, tq.functional.func_name_dict):
+    understood.GATE_TABLES[id(_table)] = _table
 
 
 @contextmanager

@@ -5,6 +5,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from qtorch.engine import understood
+
 Swap = tuple[Any, str, Any]  # owner, name, value
 ABSENT = object()
 
@@ -48,3 +50,6 @@ def redirect(function: Callable[..., Any], target: Callable[..., Any]) -> list[S
 
 def _relay(*args: Any, _target: Callable[..., Any], **kwargs: Any) -> Any:
     return _target(*args, **kwargs)
+
+
+understood.TRUSTED_CODE.add(id(_relay.__code__))  # it runs with the globals of other modules
