@@ -166,6 +166,32 @@ def test_weights_of_another_random_circuit_are_refused():
         accelerate(Classifier(1)).load_state_dict(accelerate(Classifier(0)).state_dict())
 
 
+def test_a_copied_state_dict_still_names_its_gates(tmp_path):
+    fast = accelerate(Classifier(0))
+    torch.save({name: value.clone() for name, value in fast.state_dict().items()}, tmp_path / "w")
+    saved = torch.load(tmp_path / "w")
+    accelerate(Classifier(0)).load_state_dict(saved)
+    with pytest.raises(RuntimeError, match="another circuit"):
+        accelerate(Classifier(1)).load_state_dict(saved)
+
+
+def test_state_dict_with_its_gates_only_in_the_metadata_loads():
+    saved = accelerate(Classifier(0)).state_dict()
+    del saved["random_gates"]
+    fast = accelerate(Classifier(0))
+    fast.load_state_dict(saved)
+    assert_close(fast.crx.params, saved["crx.params"])
+    with pytest.raises(RuntimeError, match="another circuit"):
+        accelerate(Classifier(1)).load_state_dict(saved)
+
+
+def test_random_layer_with_a_further_fixed_gate_is_refused():
+    short, long = (tq.RandomLayer([0, 1], n_ops=3, seed=0) for _ in "ab")
+    long.op_list.append(tq.CNOT(wires=[0, 1]))
+    with pytest.raises(RuntimeError, match="had 4 gates but has 3"):
+        accelerate(short).load_state_dict(accelerate(long).state_dict())
+
+
 def test_callers_device_holds_the_final_state():
     layer, devices = tq.RandomLayer([0, 1], n_ops=8, seed=0), [tq.QuantumDevice(2) for _ in "ab"]
     layer(devices[0])

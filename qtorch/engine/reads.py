@@ -344,7 +344,8 @@ class Reads:
         namespaces = [vars(owner)] if kind.__dictoffset__ else []
         if issubclass(kind, nn.Module):
             namespaces += [self.guards.attribute(owner, name) for name in _REGISTRIES]
-        names = [name for name in dir(kind) if type(getattr(kind, name, 0)) is _SLOT]
+        members = [member for base in kind.__mro__ for member in vars(base).items()]
+        names = [name for name, member in members if type(member) is _SLOT]
         for namespace in namespaces:
             self.guards.length(namespace)
             names += namespace

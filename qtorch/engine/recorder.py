@@ -78,8 +78,11 @@ class Recorder:
 
     @property
     def states(self) -> Tensor:
-        with self.tape.own_gradient_mode():
-            return self.tape.collapse().unflatten(1, [2] * self.n_wires)
+        state = self.tape.collapse()
+        if state.requires_grad and not torch.is_grad_enabled():  # an attribute keeps its graph
+            with torch.inference_mode(False), torch.enable_grad():
+                return state.unflatten(1, [2] * self.n_wires)
+        return state.unflatten(1, [2] * self.n_wires)
 
     @states.setter
     def states(self, states: Tensor) -> None:

@@ -75,6 +75,7 @@ class Tape:
         other.tensors = list(self.tensors)
         other.numbers = list(self.numbers)
         other.matrices = list(self.matrices)
+        other._uncopied = list(self._uncopied)
         if not keep_graph:
             other._cut_graph()
         elif self.start is not None:

@@ -51,7 +51,8 @@ PLAIN_BASES = IMMUTABLE_TYPES | {
 _TRUSTED_MODULES = (
     "qtorch.engine.",
     "torchquantum.functional.",
-    "torch._dynamo.mutation_guard.",  # which `torch.compile` puts around `nn.Module.__init__`
+    "torch._dynamo.mutation_guard.",  # these two keep `torch.compile`'s list of new modules
+    "torch._dynamo.utils.",
     "torch._tensor.",
     "torch.functional.",
     "torch.nn.functional.",
