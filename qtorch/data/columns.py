@@ -1,5 +1,6 @@
 """Turn a table's cells into numbers and labels, and collect all cells that are in the way."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,13 +26,24 @@ ANY_NUMBER = f"(?:{NUMBER['.']}|{NUMBER[',']})"
 class Columns:
     """A file's columns. Problems are collected, not raised, so that one refusal lists them all."""
 
-    def __init__(self, frame: pd.DataFrame, options: Options, problems: list[str]) -> None:
+    def __init__(
+        self, frame: pd.DataFrame, separator: str | None, options: Options, problems: list[str]
+    ) -> None:
         self.frame = frame
+        self.separator = separator
         self.options = options
         self.problems = problems
         self.decimal = options.decimal
         self.faulty: dict[str, str] = {}  # the first bad cell of each column that has one
         self.notes = {name: {"used as": "ignored", "note": ""} for name in frame}
+        self._filled: dict[str, pd.Series] = {}
+        self._numbers: dict[str, pd.Series] = {}
+
+    def keep_rows(self, rows: pd.Index, others: str) -> None:
+        """`others` describes the rows that are left out."""
+        self.frame = self.frame.loc[rows]
+        self._filled.clear()
+        self.note("(rows)", others, use="left out")
 
     def note(self, name: str, remark: str, use: str | None = None) -> None:
         entry = self.notes.setdefault(name, {"used as": "", "note": ""})
@@ -48,14 +60,19 @@ class Columns:
 
     def filled(self, name: str) -> pd.Series:
         """The column without its gaps."""
-        column = self.frame[name].dropna()
-        marks = list(self.options.missing)
-        if name not in self.options.categorical:
-            marks += GAPS
+        if name not in self._filled:
+            self._filled[name] = self._without_gaps(name)
+        return self._filled[name]
+
+    def _without_gaps(self, name: str) -> pd.Series:
+        column = self.frame[name]
+        marks = self.options.missing
         if not is_text(column):
-            return column[~column.isin(pd.to_numeric(pd.Series(marks), errors="coerce"))]
-        spellings = [mark + zeros for mark in marks for zeros in ("", ".0", ",0", ".00", ",00")]
-        return column[~column.isin(["", *spellings])]
+            return column[column.notna() & ~column.isin(pd.to_numeric(marks, errors="coerce"))]
+        patterns = [f"{re.escape(mark)}(?:[.,]0+)?" for mark in marks]  # -200 may be -200,0
+        if name not in self.options.categorical:
+            patterns += map(re.escape, GAPS)
+        return column[~column.str.fullmatch(f"(?:{'|'.join(patterns)})?")]
 
     def describe_gaps(self, name: str) -> str:
         gaps = self.frame[name].drop(self.filled(name).index)
@@ -75,7 +92,7 @@ class Columns:
             if usual and both_ways.str.contains(usual, regex=False).any():
                 return usual
             # A comma-separated file with a point in every cell has a fixed number of decimals.
-            if self.frame.attrs["separator"] != "," or not texts.str.contains("[.]").all():
+            if self.separator != "," or not texts.str.contains("[.]").all():
                 unclear.append(both_ways)
         if any(votes.values()):
             return "," if votes[","] > votes["."] else "."
@@ -87,7 +104,11 @@ class Columns:
 
     def numbers(self, name: str) -> pd.Series:
         """The filled cells as float64."""
-        cells = self.filled(name)
+        if name not in self._numbers:
+            self._numbers[name] = self._parse(self.filled(name))
+        return self._numbers[name]
+
+    def _parse(self, cells: pd.Series) -> pd.Series:
         values = cells
         if is_text(cells):
             decimal = self.decimal or "."
@@ -97,9 +118,8 @@ class Columns:
             values = values.str.replace(f"[^0-9{decimal}eE+-]", "", regex=True)
             values = values.str.replace(",", ".").astype("float64[pyarrow]")
         values = values.astype(np.float64)
-        is_infinite = np.isinf(values)
-        self.complain(cells.loc[values.index[is_infinite]], "is not finite")
-        return values[~is_infinite]
+        self.complain(values[np.isinf(values)], "is not finite")
+        return values[np.isfinite(values)]
 
     def levels(self, name: str) -> list[str]:
         """The distinct labels, each in its most common spelling."""

@@ -31,11 +31,11 @@ def is_text(column: pd.Series) -> bool:
 
 def read_table(
     path: Path, wanted: Sequence[str], has_header: bool, encoding: str, problems: list[str]
-) -> pd.DataFrame:
+) -> tuple[pd.DataFrame, str | None]:
     """The cells of a CSV, TSV, Parquet or NPZ file, as stripped text or as stored numbers.
 
     The header is the line that names most of `wanted`. Rows of another length are added to
-    `problems`. The frame's `attrs["separator"]` is None unless the file is text.
+    `problems`. The second result is the separator, if the file is text.
     """
     suffix = path.suffix.lower()
     if not path.is_file():
@@ -43,19 +43,22 @@ def read_table(
     if suffix in (".xlsx", ".xls", ".ods"):
         raise ValueError(f"{path} is a spreadsheet; save the sheet as CSV (UTF-8)")
     if suffix in (".parquet", ".pq", ".npz"):
-        frame = _read_binary(path)
+        frame, separator = _read_binary(path), None
     else:
-        frame = _read_text(path, wanted, has_header, encoding, problems)
+        frame, separator = _read_text(path, wanted, has_header, encoding, problems)
     frame.columns = pd.Index([" ".join(str(name).split()) for name in frame.columns])
     if len(repeated := frame.columns[frame.columns.duplicated()]):
         raise ValueError(f"{path} has two columns named {repeated[0]!r}; rename one")
     if frame.empty and not problems:
         raise ValueError(f"{path} has a header but no rows")
-    for name, column in frame.items():
-        if is_text(column):
-            texts = column.astype(object).where(column.notna(), "")
-            frame[name] = pd.array([str(cell).strip() for cell in texts.tolist()], TEXT)
-    return frame
+    return pd.DataFrame({name: _as_stripped_text(frame[name]) for name in frame}), separator
+
+
+def _as_stripped_text(column: pd.Series) -> pd.Series:
+    if not is_text(column):
+        return column
+    cells = column.astype(object).to_numpy(na_value="")
+    return pd.Series([str(cell).strip() for cell in cells], column.index, TEXT)
 
 
 def _read_binary(path: Path) -> pd.DataFrame:
@@ -71,9 +74,7 @@ def _read_binary(path: Path) -> pd.DataFrame:
             frame = pd.concat(parts, axis=1)
     except (ValueError, OSError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} cannot be read as a {path.suffix} table: {error}") from error
-    frame.index = pd.RangeIndex(1, len(frame) + 1)
-    frame.attrs["separator"] = None
-    return frame
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
 
 
 def _npz_columns(name: str, array: np.ndarray) -> pd.DataFrame:
@@ -83,7 +84,7 @@ def _npz_columns(name: str, array: np.ndarray) -> pd.DataFrame:
 
 def _read_text(
     path: Path, wanted: Sequence[str], has_header: bool, encoding: str, problems: list[str]
-) -> pd.DataFrame:
+) -> tuple[pd.DataFrame, str]:
     rows: dict[int, list[str]] = {}
     start = 0
     try:
@@ -116,9 +117,7 @@ def _read_text(
         )
     padding = [""] * len(names)
     cells = [(row + padding)[: len(names)] for row in rows.values()]
-    frame = pd.DataFrame(cells, list(rows), names, dtype=object).drop(index=uneven)
-    frame.attrs["separator"] = separator
-    return frame
+    return pd.DataFrame(cells, list(rows), names, dtype=object).drop(index=uneven), separator
 
 
 def _split(lines: list[str], separator: str, strict: bool = False) -> Iterator[list[str]]:

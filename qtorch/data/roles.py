@@ -77,7 +77,7 @@ def _choose_classes(columns: Columns, as_numbers: bool) -> list[Any] | None:
 
 def _holds_numbers(filled: pd.Series) -> bool:
     """Whether the column is meant as numbers, so that any other cell in it is a mistake."""
-    if not is_text(filled):
+    if not is_text(filled) or _share(filled, "-?[0-9]+[.]?[0-9]*") == 1:
         return True
     if not _has_too_many_labels(filled):
         return _share(filled, f"[$€£]? ?{ANY_NUMBER} ?[%$€£]?") >= 0.5

@@ -160,15 +160,15 @@ class Table(Splits):
         """The rows to use, with the `wanted` columns under exactly those names."""
         problems: list[str] = []
         has_header = self.options.header is not False
-        frame = read_table(path, wanted, has_header, self.options.encoding, problems)
-        is_text_file = frame.attrs["separator"] is not None
+        frame, separator = read_table(path, wanted, has_header, self.options.encoding, problems)
+        is_text_file = separator is not None
         if is_text_file and not has_header and self.schema:
             frame.columns = pd.Index(self._names_by_place(path, frame.shape[1]))
         for name in [name for name in wanted if name not in frame]:
             similar = [own for own in frame if plain(own) == plain(name) and own not in wanted]
             if len(similar) == 1:
                 frame = frame.rename(columns={similar[0]: name})
-        columns = Columns(frame, self.options, problems)
+        columns = Columns(frame, separator, self.options, problems)
         if absent := [name for name in dict.fromkeys(wanted) if name not in frame]:
             listed = ", ".join(map(repr, absent))
             problems.append(f"there is no column {listed}; its columns are {list(frame)[:30]}")
@@ -182,16 +182,13 @@ class Table(Splits):
             self._refuse(columns, path)
 
         if roles.ends_with_totals(frame):
-            columns.note("(rows)", f"the totals in row {frame.index[-1]}", use="left out")
-            columns.frame = frame.iloc[:-1]
+            columns.keep_rows(frame.index[:-1], f"the totals in row {frame.index[-1]}")
         if self.target in wanted:
             labelled = columns.filled(self.target).index
             if labelled.empty:
                 raise ValueError(f"{path}: no row has a value in column {self.target!r}")
             if len(labelled) < len(columns.frame):
-                gaps = columns.describe_gaps(self.target)
-                columns.note("(rows)", f"{gaps} in the target", use="left out")
-                columns.frame = columns.frame.loc[labelled]
+                columns.keep_rows(labelled, f"{columns.describe_gaps(self.target)} in the target")
         self._notes = columns.notes
         return columns
 
