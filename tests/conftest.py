@@ -18,6 +18,15 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "device: runs on a CUDA card, or on its imitation")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test of the "triton" engine runs on the card if there is one."""
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if any(isinstance(value, str) and value == "triton" for value in parameters):
+            item.add_marker("device")
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)

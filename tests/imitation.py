@@ -5,15 +5,17 @@ CPU generator all raise. It lives in the slot that torch keeps for outside back 
 takes precedence over CUDA, so it serves only where there is no card. It says that it is not
 available, so Lightning, DataLoader and `torch.accelerator` go on seeing a machine without one.
 
-It runs no fused kernels, and cannot stand in under `torch.compile` or `torch.export`, in another
+Layers take their plain paths on it, unless a test sends them to Triton's interpreter. It
+cannot stand in under `torch.compile` or `torch.export`, in another
 process, or for a backward pass in another thread.
 """
 
 import functools
 import traceback
 import weakref
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -22,7 +24,6 @@ import torch
 from torch._C import DispatchKey
 from torch.utils import backend_registration
 from torch.utils._python_dispatch import return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 OTHER = torch.device("privateuseone", 0)  # named "other" once it is registered
 DOUBLES = (torch.float64, torch.complex128)
@@ -57,6 +58,8 @@ class Rules:
 
 
 rules = Rules()
+_backward_errors = []
+_generators = weakref.WeakValueDictionary()  # by address: operators get a new Python object
 
 
 class OtherTensor(torch.Tensor):
@@ -121,10 +124,9 @@ class Generator(torch._C.Generator, metaclass=_EveryGenerator):
         return super().__new__(cls)
 
     def __init__(self, device="cpu"):
-        self.made[self._cdata] = self
+        _generators[self._cdata] = self
 
     device = OTHER
-    made = weakref.WeakValueDictionary()  # by address, since operators get a new Python object
 
 
 @contextmanager
@@ -135,8 +137,54 @@ def other_device():
         torch.autograd.set_multithreading_enabled(False),
         mock.patch.object(torch, "Generator", Generator),
         mock.patch.object(torch.nn.Module, "_apply", _keeping_parameters(torch.nn.Module._apply)),
+        mock.patch.object(torch.autograd, "_engine_run_backward", _run_backward),
+        _interpreting_held_tensors(),
+        mock.patch.object(torch.cuda.device, "__init__", _select_no_card),
     ):
         yield OTHER
+
+
+class _DeviceGuard(torch._C._acc.DeviceGuard):
+    """Autograd calls this while an error leaves a backward pass, and aborts if the call fails."""
+
+    def type_(self):
+        try:
+            object()  # with an error pending, any call into C raises, which takes the error over
+        except SystemError as error:
+            _backward_errors.append(error.__cause__)
+        return torch._C._autograd.DeviceType.PrivateUse1
+
+
+def _run_backward(*args, **kwargs):
+    try:
+        return torch.autograd.graph._engine_run_backward(*args, **kwargs)
+    except Exception:
+        if _backward_errors:
+            raise _backward_errors.pop() from None
+        raise
+
+
+def _select_no_card(guard, device):
+    """Launchers of kernels select their tensors' card. CUDA takes a negative index for none."""
+    guard.idx = guard.prev_idx = -1
+
+
+def _interpreting_held_tensors():
+    """A context in which Triton's interpreter accepts tensors on this device."""
+    if find_spec("triton") is None:
+        return nullcontext()
+    from triton.runtime.interpreter import GridExecutor
+
+    launch = GridExecutor.__call__
+
+    def launch_on_held(executor, *args, **kwargs):
+        is_on_device = OtherTensor in map(type, _tensors((args, kwargs)))
+        if is_on_device and _on_host((args, kwargs)):
+            raise ValueError("a kernel was given a pointer to a CPU tensor")
+        args, kwargs = _map_tensors(_held, (args, kwargs))
+        return launch(executor, *args, **kwargs)
+
+    return mock.patch.object(GridExecutor, "__call__", launch_on_held)
 
 
 def _keeping_parameters(apply):
@@ -184,9 +232,7 @@ def _register():
     torch.utils.rename_privateuse1_backend("other")
     torch._register_device_module("other", module)
     torch._C._acc.register_python_privateuseone_hook(backend_registration._DummyPrivateUse1Hook())
-    torch._C._acc.register_python_privateuseone_device_guard(
-        backend_registration._DummyDeviceGuard()
-    )
+    torch._C._acc.register_python_privateuseone_device_guard(_DeviceGuard())
     torch.serialization.add_safe_globals([_rebuild])
 
     # Calls that have no tensor on the device yet, or that bypass `__torch_dispatch__`.
@@ -224,13 +270,29 @@ def _rebuild(held, requires_grad, is_parameter):
     return tensor.requires_grad_(requires_grad)
 
 
-def _on_host(values):
-    """The CPU tensors among nested values."""
-    return [
-        value
-        for value in tree_leaves(values)
-        if isinstance(value, torch.Tensor) and not isinstance(value, OtherTensor)
-    ]
+def _map_tensors(function, value):
+    """For nested tuples, lists and dicts. torch's `tree_map` would take most of a test's time."""
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if type(value) in (tuple, list):
+        return type(value)([_map_tensors(function, item) for item in value])
+    if type(value) is dict:
+        return {name: _map_tensors(function, item) for name, item in value.items()}
+    return value
+
+
+def _tensors(value):
+    found = []
+    _map_tensors(found.append, value)
+    return found
+
+
+def _on_host(value):
+    return [tensor for tensor in _tensors(value) if not isinstance(tensor, OtherTensor)]
+
+
+def _held(tensor):
+    return tensor.held if isinstance(tensor, OtherTensor) else tensor
 
 
 def _check_devices(operator, args, kwargs):
@@ -243,7 +305,7 @@ def _check_devices(operator, args, kwargs):
     if written or any(tensor.dim() for tensor in _on_host((args, kwargs))):
         raise RuntimeError(f"{operator}: expected all tensors to be on the same device")
     generator = kwargs.get("generator")
-    if generator is not None and generator._cdata not in Generator.made:
+    if generator is not None and generator._cdata not in _generators:
         raise RuntimeError(f"{operator}: the generator is on the CPU, and the tensor is not")
 
 
@@ -252,7 +314,7 @@ def _run(operator, args, kwargs):
     leaves_device = (kwargs.get("device") or OTHER).type != OTHER.type
     if rules.traffic is not None:
         _note_traffic(operator, args, leaves_device)
-    held_args, held_kwargs = tree_map_only(OtherTensor, lambda tensor: tensor.held, (args, kwargs))
+    held_args, held_kwargs = _map_tensors(_held, (args, kwargs))
     if "device" in held_kwargs and not leaves_device:
         held_kwargs["device"] = torch.device("cpu")
     with _lazy_conjugation():
@@ -266,7 +328,9 @@ def _run(operator, args, kwargs):
         return _resized(kwargs["out"])
     if torch.Tag.inplace_view in operator.tags:
         return _resized(args[0])
-    wrapped = tree_map_only(torch.Tensor, OtherTensor, result)
+    wrapped = _map_tensors(OtherTensor, result)
+    if not operator.is_view:
+        return wrapped
     return return_and_correct_aliasing(operator, args, kwargs, wrapped)
 
 

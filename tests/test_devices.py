@@ -40,6 +40,18 @@ def test_mistakes_raise(second_device, name):
         MISTAKES[name](torch.ones(3, device=second_device))
 
 
+def test_an_error_in_a_backward_pass_arrives(second_device):
+    x = torch.ones(3, device=second_device, requires_grad=True)
+    y = 2 * x
+    y.register_hook(lambda gradient: gradient + torch.ones(3))
+    with pytest.raises(RuntimeError, match="same device"):
+        y.sum().backward()
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: t, lambda t: 1 / 0):
+        y = x.sin()
+    with pytest.raises(ZeroDivisionError):
+        y.sum().backward()
+
+
 @pytest.mark.parametrize("name", TRANSFERS)
 def test_transfers_are_noted(second_device, name):
     x = torch.ones(3, device=second_device)

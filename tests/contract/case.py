@@ -13,4 +13,3 @@ class Case:
     build: Callable  # () -> a small picklable module that maps one tensor to one tensor
     input_shape: tuple[int, ...]  # of one sample
     context: Callable = nullcontext  # the checks run inside it
-    device: str = "cpu"

@@ -1,6 +1,5 @@
 from functools import partial
 
-import torch
 import torchquantum as tq
 
 from qtorch import Noise, QuantumLayer, circuits
@@ -40,7 +39,6 @@ CASES = [
         partial(_build, kind, name),
         (3,),
         partial(engine, name),
-        "cuda" if name == "triton" and torch.cuda.is_available() else "cpu",
     )
     for name, kinds in {
         "numba": ["z", "state", "operators", "noisy", "shift"],

@@ -1,10 +1,34 @@
-"""Promises that a layer cannot keep: (pattern of case names, check) -> reason."""
+"""Promises that a layer cannot keep: (pattern, check) -> reason.
+
+A pattern matches a case's name, or "NAME on DEVICE", where the device is cpu, cuda or other.
+"""
 
 ROW_NOISE = "each row of a batch gets its own noise; born-moments checks the rest of the call"
+NOT_IMITATED = "the imitation device exists only in eager code, in its own process"
+AS_ON_CPU = "the imitation computes on the CPU, where this is checked"
 EXEMPTIONS = {
+    ("* on other", "compile"): NOT_IMITATED,
+    ("* on other", "export"): NOT_IMITATED,
+    ("* on other", "another_process"): NOT_IMITATED,
+    ("* on other", "ddp"): NOT_IMITATED,
+    ("* on other", "data_loader_workers"): NOT_IMITATED,
+    ("* on other", "gradcheck"): AS_ON_CPU,
+    ("* on other", "second_derivatives"): AS_ON_CPU,
+    ("* on other", "function_transforms"): AS_ON_CPU,
+    ("* on other", "backward_twice"): AS_ON_CPU,
+    ("* on other", "threads"): AS_ON_CPU,
+    ("* on other", "no_grad"): AS_ON_CPU,
+    ("* on other", "checkpoint"): AS_ON_CPU,
+    ("* on other", "no_global_setting_changes"): AS_ON_CPU,
+    ("* on other", "double_precision"): AS_ON_CPU,
+    ("* on other", "deterministic_mode"): AS_ON_CPU,
+    ("* on cuda", "data_loader_workers"): "forked workers cannot use CUDA",
+    ("born-random-* on cuda", "agrees_with_cpu"): "a seed draws other numbers on a card",
     ("layer-*-torchquantum", "double_precision"): "TorchQuantum is always complex64",
     ("layer-*-torchquantum", "gradcheck"): "TorchQuantum is always complex64",
     ("layer-*-torchquantum", "second_derivatives"): "TorchQuantum is always complex64",
+    ("layer-*-torchquantum", "no_host_traffic"): "TorchQuantum builds its gates on the host",
+    ("boltzmann-*", "no_host_traffic"): "diagonalising and Lanczos wait for the card by nature",
     ("boltzmann-*-expectations", "wrong_width"): "it takes no input",
     ("boltzmann-*-log_prob", "wrong_width"): "x is not the bits; tests/boltzmann checks those",
     ("boltzmann-lanczos-*", "second_derivatives"): "Lanczos differentiates log_prob once only",

@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import traceback
 from pathlib import Path
 
 import torch
@@ -22,7 +23,8 @@ def step(module, x):
     return output.detach(), [p.grad for p in module.parameters() if p.grad is not None]
 
 
-def main(folder, rank):
+def share(folder, rank):
+    """Run each pickled layer alone, then under DDP with one other process."""
     jobs = pickle.loads((folder / "jobs.pickle").read_bytes())
     distributed.init_process_group("gloo", f"file://{folder / 'store'}", rank=rank, world_size=2)
     results = {}
@@ -36,5 +38,24 @@ def main(folder, rank):
     distributed.destroy_process_group()
 
 
+def load(folder):
+    """Run each exported file, in a process that has built no layer. Failures become text."""
+    import qtorch  # noqa: F401
+
+    outputs = {}
+    for name, x in torch.load(folder / "inputs.pt").items():
+        try:
+            module = torch.export.load(folder / f"{name}.pt2").module()
+            torch.manual_seed(0)
+            outputs[name] = real(module(x)).detach()
+        except Exception:
+            outputs[name] = traceback.format_exc()
+    torch.save(outputs, folder / "outputs.pt")
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    job, folder, *rank = sys.argv[1:]
+    if job == "share":
+        share(Path(folder), int(rank[0]))
+    else:
+        load(Path(folder))

@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 
 from qtorch import QuantumLayer, circuits
 from tests.backends import engine
+from tests.devices import host_traffic, needs_cuda
 from tests.oracle import Script
 
 
@@ -23,22 +23,6 @@ LAYERS = {
         Script(scaled_inputs), 7, [{"ZZZZZZZ": 0.5, "XIIIIII": 1.0}, "ZIIIIIZ"]
     ),
 }
-HOST_TRAFFIC = {"tensor", "as_tensor", "new_tensor", "item", "tolist", "__bool__", "nonzero", "cpu"}
-
-
-class HostTraffic(TorchFunctionMode):
-    """Notes the calls that would cross between host and device."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        name = getattr(func, "__name__", "")
-        index = args[1] if name == "__getitem__" else ()
-        by_list = list in map(type, index if isinstance(index, tuple) else (index,))
-        self.calls += [name] * (name in HOST_TRAFFIC or by_list)
-        return func(*args, **(kwargs or {}))
 
 
 def make_step(name, device):
@@ -53,17 +37,16 @@ def make_step(name, device):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_a_warm_call_has_no_host_traffic(name):
-    with engine("triton") as (_, device):
-        step = make_step(name, device)[1]
+def test_a_warm_call_has_no_host_traffic(name, second_device):
+    with engine("triton"):
+        _, step = make_step(name, second_device)
         step()
-        with HostTraffic() as traffic:
+        with host_traffic(second_device) as traffic:
             step()
-            torch.zeros(1, 2)[:, [0]].item()
-    assert traffic.calls == ["__getitem__", "item"]  # only the two made here
+    assert traffic.reads + traffic.uploads == []
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_cuda
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_captured_step_follows_new_inputs(name):
     side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()

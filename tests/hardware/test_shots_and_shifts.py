@@ -8,6 +8,7 @@ from qtorch import Noise, QuantumLayer, circuits
 from qtorch.engine.gates import GATES
 from qtorch.engine.hardware import sampling, shift
 from tests import oracle
+from tests.devices import without_float64
 
 
 def bell(qdev, x, weight):
@@ -17,39 +18,42 @@ def bell(qdev, x, weight):
 
 @pytest.mark.parametrize("noise", [None, Noise(0.1, readout=0.05)])
 @pytest.mark.parametrize("measure", ["bloch", "probs"])
-def test_shot_noise_has_the_predicted_mean_and_variance(measure, noise):
+def test_shot_noise_has_the_predicted_mean_and_variance(measure, noise, device):
     circuit, shots, repeats = circuits.Reuploading(2, 2), 50, 20_000
-    x = torch.randn(2)
-    exact = QuantumLayer(circuit, 2, measure, noise=noise)(x)
+    x = torch.randn(2).to(device)
+    exact = QuantumLayer(circuit, 2, measure, noise=noise).to(device)(x)
     draws = QuantumLayer(circuit, 2, measure, shots=shots, noise=noise)(x.expand(repeats, 2))
     variance = (exact * (1 - exact) if measure == "probs" else 1 - exact**2) / shots
     assert ((draws.mean(0) - exact).abs() < 5 * (variance / repeats).sqrt()).all()
     assert_close(draws.var(0), variance, rtol=0.06, atol=0)
 
 
-def test_commuting_strings_share_their_shots():
+def test_commuting_strings_share_their_shots(device):
     layer = QuantumLayer(oracle.Script(bell), 2, ["ZI", "XX", "IZ", "YY", "IX", "XI"], shots=9)
-    zi, xx, iz, yy, ix, xi = layer(torch.zeros(50, 1)).T
+    zi, xx, iz, yy, ix, xi = layer.to(device)(torch.zeros(50, 1, device=device)).cpu().T
     assert_close((zi, xi, xx, yy), (iz, ix, torch.ones(50), -torch.ones(50)))
     assert zi.std() > 0.1
     assert not torch.allclose(zi, xi)
 
 
-def test_shots_are_seeded_and_leave_the_global_generator_alone():
-    circuit, before = circuits.HardwareEfficient(3), None
+@pytest.mark.parametrize("generator_on_host", [True, False])
+def test_shots_are_seeded_and_leave_the_global_generator_alone(generator_on_host, device):
+    circuit = circuits.HardwareEfficient(3).to(device)
     draws = []
     for seed in (1, 1, 2):
-        generator, noise = torch.Generator().manual_seed(seed), Noise(0.1, method="trajectories")
+        generator = torch.Generator("cpu" if generator_on_host else device).manual_seed(seed)
+        noise = Noise(0.1, method="trajectories")
         before = torch.get_rng_state()
-        draws.append(QuantumLayer(circuit, 3, shots=999, noise=noise, generator=generator)())
+        layer = QuantumLayer(circuit, 3, shots=999, noise=noise, generator=generator)
+        draws.append(layer.to(device)())
         assert torch.equal(torch.get_rng_state(), before)
     assert torch.equal(draws[0], draws[1])
     assert not torch.equal(draws[0], draws[2])
 
 
 @pytest.mark.parametrize("gradient", ["adjoint", "shift"])
-def test_training_with_shots_converges(gradient):
-    layer = QuantumLayer(circuits.HardwareEfficient(2), 2, shots=100, gradient=gradient)
+def test_training_with_shots_converges(gradient, device):
+    layer = QuantumLayer(circuits.HardwareEfficient(2), 2, shots=100, gradient=gradient).to(device)
     optimizer = torch.optim.Adam(layer.parameters(), 0.1)
     for _ in range(100):
         optimizer.zero_grad()
@@ -62,35 +66,47 @@ def test_training_with_shots_converges(gradient):
 def test_rounding_never_breaks_sampling():
     layer = QuantumLayer(circuits.HardwareEfficient(4, 1000), 4, "probs", shots=1000)
     assert layer().sum().item() == pytest.approx(1)
-    skewed = torch.tensor([[1.01, -1e-7, 0.0, 0.0], [torch.nan, 0, 0, 0]])
+
+
+def test_sampling_takes_probabilities_as_they_come(device):
+    skewed = torch.tensor([[1.01, -1e-7, 0.0, 0.0], [torch.nan, 0, 0, 0]], device=device)
     seen = sampling.frequencies(skewed, 10, None)
     assert seen[0].tolist() == [1, 0, 0, 0]
     assert seen[1].isnan().all()
 
 
-def test_shots_on_many_separate_wires():
-    x = torch.rand(100)
+def test_shots_on_many_separate_wires(device):
+    x = torch.rand(100).to(device)
     assert_close(
         QuantumLayer(circuits.AngleEncoding(100), 100, shots=10**7)(x), x.cos(), atol=2e-3, rtol=0
     )
 
 
-def both_gradients(circuit, n_wires, measure, **options):
-    x, results = torch.randn(2, 2, dtype=torch.float64, requires_grad=True), []
+def test_shots_need_no_float64(second_device):
+    x = torch.rand(3)
+    layer = QuantumLayer(circuits.AngleEncoding(3), 3, shots=10**6).to(second_device)
+    with without_float64(second_device):
+        output = layer(x.to(second_device))
+    assert_close(output.cpu(), x.cos(), atol=5e-3, rtol=0)
+
+
+def both_gradients(circuit, n_wires, measure, device, **options):
+    x = torch.randn(2, 2, dtype=torch.float64, device=device, requires_grad=True)
+    results = []
     for gradient in ("shift", "backprop"):
         layer = QuantumLayer(circuit, n_wires, measure, gradient=gradient, **options).double()
-        loss = layer(x).sin().sum() + 0 * (x.sum() + circuit.weight.sum())
+        loss = layer.to(device)(x).sin().sum() + 0 * (x.sum() + circuit.weight.sum())
         results.append(torch.autograd.grad(loss, (x, circuit.weight)))
     return results
 
 
 @pytest.mark.parametrize("name", [name for name, gate in GATES.items() if gate.n_angles])
-def test_shift_is_exact_for_every_gate_with_shared_angles(name):
+def test_shift_is_exact_for_every_gate_with_shared_angles(name, device):
     _, n_angles, _ = GATES[name]
     mixing = [("u3", [wire], [2 + wire, 4, 0], False) for wire in range(2)]
     tested = (name, [1, 0][: GATES[name].n_wires or 2], [1, 3, 3, 0][:n_angles], False)
     circuit = oracle.GateList([*mixing, tested, *mixing], 3)
-    assert_close(*both_gradients(circuit, 2, ["XY", "ZI", "IY"]), atol=1e-12, rtol=0)
+    assert_close(*both_gradients(circuit, 2, ["XY", "ZI", "IY"], device), atol=1e-12, rtol=0)
 
 
 def test_shift_rules_are_minimal():
@@ -98,11 +114,11 @@ def test_shift_rules_are_minimal():
     assert terms == [2, 2, 2, 4, 0]
 
 
-def test_shift_under_noise_and_in_chunks(monkeypatch):
+def test_shift_under_noise_and_in_chunks(monkeypatch, device):
     monkeypatch.setattr(shift, "CHUNK_ELEMENTS", 300)
     circuit = oracle.GateList(oracle.random_gates(random.Random(0), 3, 15, 5), 3)
     noise = Noise(0.05, 0.02, 0.1, 0.03)
-    assert_close(*both_gradients(circuit, 3, "probs", noise=noise), atol=1e-12, rtol=0)
+    assert_close(*both_gradients(circuit, 3, "probs", device, noise=noise), atol=1e-12, rtol=0)
 
 
 @pytest.mark.parametrize(
