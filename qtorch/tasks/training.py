@@ -1,35 +1,50 @@
 """What the LightningModules share: steps, the optimiser, and means that count each sample once."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from lightning import LightningModule
 from torch import Tensor
 
-from qtorch.tasks.optimiser import LeanAdamW
+Tallies = dict[str, list[Tensor]]  # each metric's values for the samples of each batch
+HALF_EPSILON = 2.0**-12  # Adam's, for float16 weights: the square of less is 0 in float16
 
 
 class Task(LightningModule):
     """AdamW with a cosine schedule. Subclasses implement `_step`, or Lightning's three steps.
 
-    A step calls `tally`, and each epoch logs the means as `stage/name`.
+    A step calls `tally`, and each epoch logs the means as `stage/name`. With several loaders, the
+    names end in `/dataloader_idx_0` and so on, as Lightning's own do.
     """
 
     def __init__(self, lr: float = 1e-2, weight_decay: float = 0.0) -> None:
         super().__init__()
-        self.lr, self.weight_decay = lr, weight_decay
-        self._tallies: dict[str, dict[str, list[Tensor]]] = {}
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning sets this name 50 times a step, and nn.Module would look for weights in it.
-        if name == "_current_fx_name":
-            self.__dict__[name] = value
-        else:
-            super().__setattr__(name, value)
+        self.lr = lr
+        self.weight_decay = weight_decay
+        self._tallies: dict[tuple[str, int | None], Tallies] = {}  # by stage and loader
+        self._loader: int | None = None  # the current one's number, if there are several
 
     def tally(self, stage: str, **per_sample: Tensor) -> None:
+        """Count each sample's scores towards the epoch's means."""
+        tallies = self._tallies.setdefault((stage, self._loader), defaultdict(list))
         for name, values in per_sample.items():
-            self._tallies.setdefault(stage, {}).setdefault(name, []).append(values.detach())
+            tallies[name].append(values.detach())
+
+    @contextmanager
+    def diverting_tallies(self) -> Iterator[dict[str, Tensor]]:
+        """Yield a dict that, after the block, holds what was tallied in it. No mean counts that."""
+        kept = self._tallies
+        self._tallies = {}
+        diverted: dict[str, Tensor] = {}
+        try:
+            yield diverted
+            for tallies in self._tallies.values():
+                diverted |= {name: _joined(parts) for name, parts in tallies.items()}
+        finally:
+            self._tallies = kept
 
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
         """Turn the tallied means into the metrics to log."""
@@ -42,35 +57,46 @@ class Task(LightningModule):
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         return self._step("train", batch)
 
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
-        self._step("val", batch)
+    def validation_step(
+        self, batch: Any, batch_idx: int, dataloader_idx: int | None = None
+    ) -> None:
+        self._evaluate("val", batch, dataloader_idx)
 
-    def test_step(self, batch: Any, batch_idx: int) -> None:
-        self._step("test", batch)
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int | None = None) -> None:
+        self._evaluate("test", batch, dataloader_idx)
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
+        """Each sample's test scores by name, for a task that has no prediction of its own."""
+        with self.diverting_tallies() as scores:
+            self._step("test", batch)
+        return scores
+
+    def _evaluate(self, stage: str, batch: Any, loader: int | None) -> None:
+        self._loader = loader
+        try:
+            self._step(stage, batch)
+        finally:
+            self._loader = None
 
     def _log_means(self, stage: str) -> None:
-        means = {}
-        for name, parts in self._tallies.pop(stage, {}).items():
-            values = torch.cat([part.flatten() for part in parts]).float()
-            sums = torch.stack([values.sum(), values.new_tensor(len(values))])
-            total, count = self.trainer.strategy.reduce(sums, reduce_op="sum").tolist()
-            means[name] = total / count
-        metrics = {f"{stage}/{name}": value for name, value in self.summarise(means).items()}
-        if self.trainer.state.fn != "fit":
-            self.log_dict(metrics, sync_dist=True)
-        elif metrics and not self.trainer.sanity_checking:
-            self._publish(metrics, prog_bar=stage == "val")
+        for loader in [loader for own, loader in self._tallies if own == stage]:
+            tallies = self._tallies.pop((stage, loader))
+            means = {name: self._mean(_joined(parts)) for name, parts in tallies.items()}
+            suffix = "" if loader is None else f"/dataloader_idx_{loader}"
+            metrics = {
+                f"{stage}/{name}{suffix}": value for name, value in self.summarise(means).items()
+            }
+            self.log_dict(
+                metrics, prog_bar=stage == "val", sync_dist=True, add_dataloader_idx=False
+            )
 
-    def _publish(self, metrics: dict[str, float], prog_bar: bool) -> None:
-        """What `log_dict` does with finished means, for a tenth of its 0.5 ms per metric."""
-        trainer = self.trainer
-        tensors = {name: torch.tensor(value) for name, value in metrics.items()}
-        trainer.callback_metrics.update(tensors)
-        trainer.logged_metrics.update(tensors)
-        trainer.progress_bar_metrics.update(metrics if prog_bar else {})
-        for logger in trainer.loggers:
-            logger.log_metrics(metrics | {"epoch": self.current_epoch}, trainer.global_step)
-            logger.save()
+    def _mean(self, values: Tensor) -> float:
+        """Over the samples of all processes, which need not have equally many."""
+        sums = torch.stack(
+            [values.float().sum(), torch.full((), len(values), device=values.device)]
+        )
+        total, count = self.trainer.strategy.reduce(sums, reduce_op="sum").tolist()
+        return total / count
 
     def on_train_epoch_end(self) -> None:
         self._log_means("train")
@@ -83,9 +109,23 @@ class Task(LightningModule):
 
     def configure_optimizers(self) -> Any:
         weights = [weight for weight in self.parameters() if weight.requires_grad]
-        optimizer = LeanAdamW(weights, self.lr, self.weight_decay)
+        # Lightning refuses to clip for a fused optimiser under mixed precision.
+        clips_mixed = self.trainer.precision.endswith("mixed") and self.trainer.gradient_clip_val
+        can_fuse = all(weight.is_floating_point() for weight in weights) and not clips_mixed
+        is_half = any(weight.dtype == torch.float16 for weight in weights)
+        optimizer = torch.optim.AdamW(
+            weights,
+            self.lr,
+            eps=HALF_EPSILON if is_half else 1e-8,
+            weight_decay=self.weight_decay,
+            fused=can_fuse or None,
+        )
         steps = self.trainer.estimated_stepping_batches
         if not 0 < steps < torch.inf:
             return optimizer
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, int(steps))
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0].flatten() if len(parts) == 1 else torch.cat([part.flatten() for part in parts])

@@ -19,7 +19,6 @@ from torch import Tensor, nn
 from qtorch import born
 from qtorch.data.sine_tasks import SineTasks
 from qtorch.tasks.born.meta import TanhBasis
-from qtorch.tasks.optimiser import LeanAdamW
 from scripts.benchmarks.harness import Case, Step, median_seconds
 from scripts.benchmarks.sequence import saved_mebibytes
 
@@ -63,14 +62,16 @@ def meta_step(n_tasks: int, backend: str, device: str) -> Step:
     learner = born.Hypernetwork(machine, TanhBasis(), sigma=0.3, kl_weight=3.0).to(device)
     x, y, query_x, query_y = (t.to(device) for t in SineTasks(n_train=n_tasks).load()["train"])
     # A rate of zero keeps the weights equal, so that the results can be compared.
-    optimizer = LeanAdamW(list(learner.parameters()), lr=0.0)
+    optimizer = torch.optim.AdamW(
+        learner.parameters(), lr=0.0, fused=True, capturable=device == "cuda"
+    )
 
     def step() -> list[Tensor | None]:
         optimizer.zero_grad()
         loss = born.meta_loss(learner, (x, y, query_x, query_y), lr=0.1).mean()
         loss.backward()
         optimizer.step()
-        return [loss, *(weight.grad for weight in learner.parameters())]
+        return [loss.detach(), *(weight.grad for weight in learner.parameters())]
 
     return step
 
