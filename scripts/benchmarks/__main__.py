@@ -1,6 +1,5 @@
 import argparse
 import importlib
-import pkgutil
 from pathlib import Path
 
 import torch
@@ -8,12 +7,9 @@ import torch
 from scripts.benchmarks import harness
 
 HERE = Path(__file__).parent
-SUITES = [
-    m.name for m in pkgutil.iter_modules([str(HERE)]) if m.name[0] != "_" and m.name != "harness"
-]
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark", description=harness.__doc__)
-parser.add_argument("suite", choices=SUITES)
+parser.add_argument("suite", choices=harness.suites())
 parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
 parser.add_argument("--only", default="", help="run the cases whose name holds this text")
 parser.add_argument("--skip", nargs="*", default=[], metavar="PEER")

@@ -3,6 +3,7 @@
 A suite is a module of this package with a docstring and `cases(device) -> list[Case]`.
 """
 
+import pkgutil
 import platform
 import statistics
 import time
@@ -15,9 +16,15 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
+from qtorch.engine.capture import WARM_UP_STEPS
+from qtorch.engine.cuda_graphs import Card
+
 Step = Callable[[], Sequence[Any]]  # one timed call; returns the arrays that must agree
-OURS, FLOOR = "qtorch", "torch alone"
+OURS = "qtorch"
+GRAPH = "as a CUDA graph"  # qtorch's step, captured; it gets a row of its own
+FLOOR = "torch alone"
 SECONDS_PER_CONTENDER = 0.5
+SECONDS_TO_SETTLE = 0.3  # until the last contender's threads stop spinning
 
 
 @dataclass
@@ -31,10 +38,26 @@ class Case:
     floor_seconds: float | None = None
     seconds: dict[str, float] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
+    reference: list[np.ndarray] = field(default_factory=list)  # the first contender's results
 
     def fastest_peer(self) -> str | None:
-        peers = [name for name in self.seconds if name != OURS]
+        peers = [name for name in self.seconds if name not in (OURS, GRAPH)]
         return min(peers, key=self.seconds.__getitem__, default=None)
+
+
+def ours(build: Callable[[], Step], device: str) -> dict[str, Callable[[], Step]]:
+    """qtorch as a contender, and on a card also the same step as a CUDA graph."""
+    if device != "cuda":
+        return {OURS: build}
+    return {OURS: build, GRAPH: lambda: _captured(build())}
+
+
+def _captured(step: Step) -> Step:
+    card = Card(torch.device("cuda", torch.cuda.current_device()))
+    with card.side_stream():
+        for _ in range(WARM_UP_STEPS):
+            step()
+    return card.capture(step)
 
 
 def sum_of_squares_step(
@@ -55,7 +78,7 @@ def sum_of_squares_step(
 def median_seconds(step: Step, device: str) -> tuple[float, Sequence[Any]]:
     """The median after a first call, which may compile and is not counted."""
     times: list[float] = []
-    time.sleep(0.3)  # until the last contender's threads stop spinning
+    time.sleep(SECONDS_TO_SETTLE)
     while len(times) < 2 or (sum(times[1:]) < SECONDS_PER_CONTENDER and len(times) < 2000):
         start = time.perf_counter()
         results = step()
@@ -66,32 +89,35 @@ def median_seconds(step: Step, device: str) -> tuple[float, Sequence[Any]]:
 
 
 def measure(case: Case, device: str, skip: Sequence[str] = ()) -> None:
-    reference: list[np.ndarray] = []
     if case.floor:
         case.floor_seconds = median_seconds(case.floor(), device)[0]
-    for name, build in case.contenders.items():
-        if name in skip:
-            continue
-        try:
-            torch.manual_seed(0)
-            case.seconds[name], results = median_seconds(build(), device)
-        except (ImportError, MemoryError, torch.OutOfMemoryError) as error:
-            if name == OURS:
-                raise
-            case.skipped[name] = (
-                "not installed" if isinstance(error, ImportError) else "out of memory"
+    for name in case.contenders:
+        if name not in skip:
+            measure_contender(case, name, device)
+
+
+def measure_contender(case: Case, name: str, device: str) -> None:
+    """Note its time in the case. AssertionError if it disagrees with the first contender."""
+    is_ours = name in (OURS, GRAPH)
+    try:
+        torch.manual_seed(0)
+        seconds, results = median_seconds(case.contenders[name](), device)
+    except (ImportError, MemoryError, torch.OutOfMemoryError) as error:
+        if is_ours:
+            raise
+        case.skipped[name] = "not installed" if isinstance(error, ImportError) else "out of memory"
+        return
+    arrays = [r.numpy(force=True) if torch.is_tensor(r) else np.asarray(r) for r in results]
+    arrays = arrays if is_ours else list(map(case.finish, arrays))
+    case.reference = case.reference or arrays
+    if case.tolerance is not None:
+        for expected, found in zip(case.reference, arrays, strict=True):
+            limit = case.tolerance * max(np.abs(expected).max(), 0.1)
+            np.testing.assert_allclose(
+                found, expected, atol=limit, err_msg=f"{name} on {case.name}"
             )
-            continue
-        case.seconds[name] *= case.factors.get(name, 1)
-        print(f"{case.name:52}{name:24}{1e3 * case.seconds[name]:12.3f} ms", flush=True)
-        arrays = [r.numpy(force=True) if torch.is_tensor(r) else np.asarray(r) for r in results]
-        arrays = arrays if name == OURS else list(map(case.finish, arrays))
-        reference = reference or arrays
-        if case.tolerance is None:
-            continue
-        for ours, theirs in zip(reference, arrays, strict=True):
-            limit = case.tolerance * max(np.abs(ours).max(), 0.1)
-            np.testing.assert_allclose(theirs, ours, atol=limit, err_msg=f"{name} on {case.name}")
+    case.seconds[name] = seconds * case.factors.get(name, 1)
+    print(f"{case.name:52}{name:24}{1e3 * case.seconds[name]:12.3f} ms", flush=True)
 
 
 def hardware(device: str) -> str:
@@ -109,23 +135,36 @@ def _milliseconds(seconds: float) -> str:
 
 def table(cases: Sequence[Case]) -> str:
     names = list(dict.fromkeys(name for case in cases for name in (*case.seconds, *case.skipped)))
+    names = [name for name in names if name != GRAPH]
     names += [FLOOR] * any(case.floor for case in cases)
     rows = [["Case", *names, "Fastest peer / qtorch"], ["---"] + ["--:"] * (len(names) + 1)]
     ratios = []
     for case in cases:
         cells = {name: _milliseconds(value) for name, value in case.seconds.items()} | case.skipped
         cells |= {FLOOR: _milliseconds(case.floor_seconds)} if case.floor_seconds else {}
-        ratio = ""
-        if peer := case.fastest_peer():
-            ratios.append(case.seconds[peer] / case.seconds[OURS])
-            ratio = f"**{ratios[-1]:.3g}x**" if ratios[-1] < 100 else f"**{ratios[-1]:,.0f}x**"
-        rows.append([case.name, *(cells.get(name, "") for name in names), ratio])
+        peer = case.fastest_peer()
+        for own, label in [(OURS, case.name), (GRAPH, f"{case.name}, {GRAPH}")]:
+            if own not in cells:
+                continue
+            shown = ""
+            if peer and own in case.seconds:
+                ratio = case.seconds[peer] / case.seconds[own]
+                shown = f"**{ratio:.3g}x**" if ratio < 100 else f"**{ratio:,.0f}x**"
+                if own == OURS:
+                    ratios.append(ratio)
+            row = cells | {OURS: cells[own]}
+            rows.append([label, *(row.get(name, "") for name in names), shown])
     text = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     if len(ratios) > 10:
         text += (
             f"\n\nThe geometric mean of the ratios is **{statistics.geometric_mean(ratios):.3g}x**."
         )
     return text
+
+
+def suites() -> list[str]:
+    modules = pkgutil.iter_modules([str(Path(__file__).parent)])
+    return [m.name for m in modules if not m.name.startswith("_") and m.name != "harness"]
 
 
 def plot(cases: Sequence[Case]) -> Figure:

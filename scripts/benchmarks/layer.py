@@ -4,7 +4,8 @@ output is Z on every wire. Cases are wires x depth x batch.
 
 qtorch and TorchQuantum run the same `tq.QuantumModule`. TensorCircuit-NG runs under JAX with `jit`,
 `vmap` and `scan`, without a bridge to torch. PennyLane uses `default.qubit` with backpropagation.
-Outputs and gradients of all five must agree.
+On a card, triton-qml joins with the rotations of 1 to 3 wires fused, and qtorch's step is also
+replayed as a CUDA graph, which the peers' steps are not. All outputs and gradients must agree.
 """
 
 import time
@@ -20,7 +21,7 @@ from torch import Tensor, nn
 
 from qtorch import QuantumLayer
 from qtorch.engine.cpu.workspaces import shelf
-from scripts.benchmarks.harness import Case, Step
+from scripts.benchmarks.harness import Case, Step, ours
 
 SIZES = {
     "cpu": [(4, 4, 256), (8, 6, 256), (12, 6, 256), (16, 6, 16), (20, 6, 1)],
@@ -96,6 +97,32 @@ def pennylane(weight: nn.Parameter) -> Model:
     return model
 
 
+def triton_qml(fused_wires: int, weight: nn.Parameter) -> Model:
+    from triton_qml.simulator import FunctionalQuantumSimulator
+
+    n_wires = weight.shape[1]
+    simulator = FunctionalQuantumSimulator(n_wires, device=str(weight.device))
+    ring = [[wire, (wire + 1) % n_wires] for wire in range(n_wires)]
+    states = torch.arange(2**n_wires, device=weight.device)
+    spins = 1.0 - 2 * (states[:, None] >> states[:n_wires] & 1)  # its wire 0 is the lowest bit
+
+    def model(x: Tensor) -> Tensor:
+        state = simulator.create_initial_state(len(x))
+        columns = x.T.contiguous().unbind()
+        for layer in weight:
+            for first in range(0, n_wires, fused_wires):
+                gates = []
+                for wire in range(first, min(first + fused_wires, n_wires)):
+                    gates.append(["ry", wire, columns[wire]])
+                    gates.append(["ry", wire, layer[wire, 0]])
+                    gates.append(["rz", wire, layer[wire, 1]])
+                state = simulator.apply_1q2q_pauli_rotation_gate_sequence(state, gates)
+            state = simulator.apply_fused_cnot_gate(state, ring)
+        return torch.view_as_real(state).square().sum(-1) @ spins
+
+    return model
+
+
 def _inputs(size: tuple[int, int, int], device: str) -> tuple[Tensor, nn.Parameter, Tensor]:
     n_wires, depth, batch = size
     x, cotangent = torch.rand(2, batch, n_wires).to(device).unbind()
@@ -145,20 +172,22 @@ def tensorcircuit_step(size: Any, device: str) -> Step:
     return lambda: jax.block_until_ready(step(*arrays))
 
 
+def case(size: tuple[int, int, int], device: str) -> Case:
+    contenders = ours(partial(torch_step, qtorch, size, device), device)
+    for fused_wires in (2, 3, 1) if device == "cuda" else ():
+        peer = partial(triton_qml, fused_wires)
+        contenders[f"triton-qml, {fused_wires} fused"] = partial(torch_step, peer, size, device)
+    contenders |= {
+        "TensorCircuit-NG": partial(tensorcircuit_step, size, device),
+        "FlagQuantum": partial(torch_step, flagquantum, size, device),
+        "TorchQuantum": partial(torch_step, torchquantum, size, device),
+        "PennyLane": partial(torch_step, pennylane, size, device),
+    }
+    return Case(" x ".join(map(str, size)), contenders)
+
+
 def cases(device: str) -> list[Case]:
-    return [
-        Case(
-            " x ".join(map(str, size)),
-            {
-                "qtorch": partial(torch_step, qtorch, size, device),
-                "TensorCircuit-NG": partial(tensorcircuit_step, size, device),
-                "FlagQuantum": partial(torch_step, flagquantum, size, device),
-                "TorchQuantum": partial(torch_step, torchquantum, size, device),
-                "PennyLane": partial(torch_step, pennylane, size, device),
-            },
-        )
-        for size in SIZES[device]
-    ]
+    return [case(size, device) for size in SIZES[device]]
 
 
 def _peak_state_batches(size: tuple[int, int, int], device: str) -> float:
@@ -186,7 +215,7 @@ def extra(device: str) -> str:
         f"{_peak_state_batches(size, device):.2f} at {' x '.join(map(str, size))}"
         for size in [(16, 6, 16), (16, 60, 16), (20, 6, 1)]
     ]
-    peers = ("tensorcircuit-ng", "flagquantum", "torchquantum-ng", "pennylane")
+    peers = ("tensorcircuit-ng", "flagquantum", "torchquantum-ng", "pennylane", "triton-qml")
     versions = [f"{d.name} {d.version}" for d in distributions() if d.name.lower() in peers]
     return (
         f"- The first step of a new 1,000-gate circuit (10 x 25 x 32) takes {first_call:.2f} s.\n"

@@ -5,7 +5,7 @@ it carries its share of validation, logs, checkpoints and the progress bar. The 
 forward pass, the loss and the backward pass in training, and the first two in validation.
 Everything else is **outside the model**, including the optimiser with its clipping and schedule.
 Starting Python, reading the data and writing the report are not part of a step. On a GPU, the
-figures are the host's.
+figures are the host's, and the steps are not captured as graphs.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ import io
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any, ClassVar
 from unittest import mock
@@ -26,6 +26,10 @@ from qtorch.runs import cli
 from scripts.benchmarks.harness import Case
 
 REPEATS = 3
+HEADER = (
+    "| Case | Overrides | Step | Model | Optimiser | The rest | Outside the model |\n"
+    "| --- | --- | --: | --: | --: | --: | --: |"
+)
 RUNS = {
     "Hybrid classifier": "experiment=hybrid_digits",
     "Projected features": "experiment=pqk_head",
@@ -83,18 +87,17 @@ def cases(device: str) -> list[Case]:
     return []
 
 
+def row(name: str, device: str, repeats: int = REPEATS, overrides: Sequence[str] = ()) -> str:
+    """One line of the table, from the median run."""
+    trainer = "gpu" if device == "cuda" else "cpu"
+    arguments = [*RUNS[name].split(), f"trainer={trainer}", *overrides]
+    train([*arguments, "trainer.fast_dev_run=true"])  # loads the kernels
+    runs = sorted((train(arguments) for _ in range(repeats)), key=lambda run: run["step"])
+    step, model, optimiser = (runs[repeats // 2][part] for part in ("step", "model", "optimiser"))
+    times = " | ".join(f"{1e3 * s:.2f}" for s in (step, model, optimiser, step - model - optimiser))
+    return f"| {name} | `{RUNS[name]}` | {times} | **{1 - model / step:.0%}** |"
+
+
 def extra(device: str) -> str:
-    lines = [
-        "| Case | Overrides | Step | Model | Optimiser | The rest | Outside the model |",
-        "| --- | --- | --: | --: | --: | --: | --: |",
-    ]
-    for name, text in RUNS.items():
-        overrides = [*text.split(), f"trainer={'gpu' if device == 'cuda' else 'cpu'}"]
-        train([*overrides, "trainer.fast_dev_run=true"])  # loads the kernels
-        runs = sorted((train(overrides) for _ in range(REPEATS)), key=lambda run: run["step"])
-        step, model, optimiser = (runs[REPEATS // 2][k] for k in ("step", "model", "optimiser"))
-        times = " | ".join(
-            f"{1e3 * s:.2f}" for s in (step, model, optimiser, step - model - optimiser)
-        )
-        lines.append(f"| {name} | `{text}` | {times} | **{1 - model / step:.0%}** |")
-    return "\n".join([f"Milliseconds per step, in the median of {REPEATS} runs.", "", *lines])
+    title = f"Milliseconds per step, in the median of {REPEATS} runs."
+    return "\n".join([title, "", HEADER, *(row(name, device) for name in RUNS)])
