@@ -140,7 +140,7 @@ class Columns:
 
     def codes(self, name: str, levels: list[Any]) -> pd.Series:
         """Each filled cell's place in `levels`, which are all texts or all numbers."""
-        places = {level: place for place, level in enumerate(levels)}
+        places: dict[Any, int | None] = {level: place for place, level in enumerate(levels)}
         if any(isinstance(level, str) for level in levels):
             cells = self.filled(name).astype(TEXT)
             keep_case = self.options.keep_case

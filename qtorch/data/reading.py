@@ -67,7 +67,7 @@ def _read_binary(path: Path) -> pd.DataFrame:
         if path.suffix.lower() != ".npz":
             frame = pd.read_parquet(path)
         else:
-            with np.lib.npyio.NpzFile(path) as archive:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 parts = [_npz_columns(name, np.atleast_1d(archive[name])) for name in archive]
             if len(lengths := {len(part) for part in parts}) != 1:
                 raise ValueError(f"its arrays must have one length, but have {sorted(lengths)}")
