@@ -12,7 +12,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from qtorch.files import write_atomically
-from qtorch.runs import arguments, fingerprints
+from qtorch.runs import arguments, checkpoints, fingerprints
 from qtorch.runs.building import Config
 from qtorch.runs.fingerprints import RECORD, Fingerprints
 from qtorch.runs.folders import INDEX, RunFolder
@@ -64,6 +64,14 @@ def check(folder: Path, config: Config, inputs: Fingerprints, overrides: Sequenc
             raise
         return False
     return True
+
+
+def check_data_of_format_1(run: RunFolder, data: Any) -> None:
+    """Such a run has no fingerprints, but a table knows whether it is the one in a checkpoint."""
+    if run.last_checkpoint.exists() and not (run.path / RECORD).exists():
+        state = checkpoints.read(run.last_checkpoint).get(type(data).__qualname__)
+        if state:
+            data.load_state_dict(state)
 
 
 def _start(folder: Path, config: Config, inputs: Fingerprints, continues: bool) -> None:

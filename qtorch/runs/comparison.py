@@ -17,7 +17,7 @@ from hydra.errors import ConfigCompositionException
 from hydra.types import RunMode
 
 from qtorch.files import write_atomically
-from qtorch.runs import checkpoints, claims, fingerprints, folders, reads, report, search, settings
+from qtorch.runs import claims, fingerprints, folders, reads, report, search, settings
 from qtorch.runs.arguments import key_of, literal, merge, setting
 from qtorch.runs.building import Config
 from qtorch.runs.folders import INDEX, RunFolder
@@ -44,11 +44,12 @@ def compare(arguments: list[str], launcher: Launcher) -> None:
     for file in _config_files(index["models"], arguments, launcher):
         inputs.configs[str(file)] = fingerprints.digest(file) or ""
 
+    if claims.check(root, config, inputs, arguments) and (root / INDEX).exists():
+        for model in folders.read_versioned(root / INDEX)["models"]:
+            _check_earlier_jobs(model, config, data, arguments, root, launcher)
     with claims.claim(root, config, inputs, arguments) as continues:
         if continues and (root / INDEX).exists():
             index = folders.read_versioned(root / INDEX)
-            for model in index["models"]:
-                _check_earlier_jobs(model, config, data, arguments, root, launcher)
         models = index["models"]
         print(folders.resume_hint(root))
         report.announce_columns(RunFolder(root), data)
@@ -130,13 +131,8 @@ def _check_earlier_jobs(
     current = settings.resolve(launcher.compose(jobs[name]), run.config()["facts"])
     del current["comparison"]
     claims.refuse_other_settings(run, current, jobs[name])
-    # Format 1 has no fingerprints, but a table knows whether it is the one in a checkpoint.
-    is_format_1 = not (run.path / fingerprints.RECORD).exists()
-    shares_the_data = current["data"] | {"seed": 0} == config["data"] | {"seed": 0}
-    if is_format_1 and shares_the_data and run.last_checkpoint.exists():
-        state = checkpoints.read(run.last_checkpoint).get(type(data).__qualname__)
-        if state:
-            data.load_state_dict(state)
+    if current["data"] | {"seed": 0} == config["data"] | {"seed": 0}:
+        claims.check_data_of_format_1(run, data)
 
 
 def _entries(comparison: Config, budget: str) -> dict[str, Config]:

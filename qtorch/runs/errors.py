@@ -96,6 +96,8 @@ def _in_output_folder(error: OSError) -> bool:
     """Whether it arose as Hydra made the run's folder, or as qtorch wrote there."""
     modules = {origins.module_of(entry.tb_frame) for entry in _entries(error)}
     functions = {entry.tb_frame.f_code.co_name for entry in _entries(error)}
+    if f"{__package__}.commands" in modules:  # these are given their folder, and have no config
+        return False
     is_hydras = "run_job" in functions and f"{__package__}.job" not in modules
     return is_hydras or not modules.isdisjoint({"qtorch.files", f"{__package__}.claims"})
 

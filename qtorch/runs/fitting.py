@@ -109,7 +109,7 @@ def _make_trainer(config: Config, run: RunFolder, logger: Any, records: list[Cal
 def _build_trainer(options: Config) -> Trainer:
     try:
         return building.build({"_target_": "lightning.Trainer", **options})
-    except (MisconfigurationException, ValueError, RuntimeError) as error:
+    except (MisconfigurationException, ValueError, RuntimeError, ImportError) as error:
         if errors.is_mistake(error) or errors.passed_through_users_code(error):
             raise
         message = errors.one_line(str(error)).rstrip(".")

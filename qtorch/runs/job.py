@@ -4,12 +4,12 @@ import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
 from lightning import LightningModule
 from lightning.pytorch.loggers import WandbLogger
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from qtorch.baselines.feedforward import count_parameters
 from qtorch.files import write_atomically
@@ -36,7 +36,7 @@ from qtorch.tasks.findings import Findings, Study
 def run(composed: DictConfig, path: Path, sweep: Path | None = None) -> None:
     """`sweep` is the folder of the comparison or grid that the run belongs to."""
     folder = RunFolder(path)
-    overrides = list(HydraConfig.get().overrides.task)
+    overrides = cast(list[str], OmegaConf.to_container(HydraConfig.get().overrides.task))
     rank = processes.join(composed, in_sweep=sweep is not None)
     inputs = Fingerprints()
     with reads.listening(inputs.on_open):
@@ -47,8 +47,10 @@ def run(composed: DictConfig, path: Path, sweep: Path | None = None) -> None:
         if sweep is not None:
             others = [sweep, *(job for job in claims.jobs_in(sweep) if job != path.resolve())]
             fingerprints.refuse_changes(others, ("files", "code", "configs"))
+        # Every process checks, so that all of them stop if the first does.
+        if claims.check(path, config, inputs, overrides):
+            claims.check_data_of_format_1(folder, data)
         if rank > 0:
-            claims.check(path, config, inputs, overrides)  # to stop if the first process does
             _assist(config, data, folder)
             return
         with claims.claim(path, config, inputs, overrides):

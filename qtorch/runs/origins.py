@@ -16,7 +16,7 @@ def module_of(frame: FrameType) -> str:
 
 
 def is_ours(frame: FrameType) -> bool:
-    return module_of(frame).partition(".")[0] == "qtorch"
+    return f"{module_of(frame)}.".startswith(("qtorch.", "hydra_plugins.qtorch_comparison."))
 
 
 def is_users(frame: FrameType) -> bool:

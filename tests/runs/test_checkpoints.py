@@ -94,3 +94,46 @@ def test_foreign_damaged_and_newer_files_are_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(ValueError, match="cut short"):
         load(path)
+
+
+def flipped(content, position):
+    damaged = bytearray(content)
+    damaged[position] ^= 1 << position % 8
+    return damaged
+
+
+def test_one_flipped_bit_anywhere_is_refused(tmp_path):
+    path = tmp_path / "c.ckpt"
+    checkpoints.save(path, {"state_dict": {"weight": torch.arange(8.0)}}, {})
+    assert torch.load(path)["state_dict"]["weight"].sum() == 28  # torch alone still opens it
+    content = path.read_bytes()
+    for position in range(len(content)):
+        path.write_bytes(flipped(content, position))
+        with pytest.raises(ValueError, match="is damaged"):
+            checkpoints.read(path)
+
+
+def test_one_flipped_bit_never_changes_a_checkpoint_of_format_1(tmp_path):
+    path = tmp_path / "c.ckpt"
+    torch.save({"weight": torch.arange(8.0), "qtorch": {"format": 1, "config": {"a": 1}}}, path)
+    content = path.read_bytes()
+    assert checkpoints.read(path)["weight"].sum() == 28
+    for position in range(len(content)):
+        path.write_bytes(flipped(content, position))
+        try:
+            found = checkpoints.read(path)
+        except ValueError:
+            continue
+        assert found["weight"].tolist() == list(range(8))  # the bit was in the padding
+        assert found["qtorch"] == {"format": 1, "config": {"a": 1}}
+
+
+@pytest.mark.parametrize("name", ["last", "best"])
+def test_a_run_does_not_resume_from_a_damaged_checkpoint(tmp_path, name):
+    options = ["circuit=reuploading", "circuit.n_wires=2", "trainer.fast_dev_run=true"]
+    train(tmp_path, *options)
+    (tmp_path / "metrics.json").unlink()
+    path = tmp_path / "checkpoints" / f"{name}.ckpt"
+    path.write_bytes(flipped(path.read_bytes(), path.stat().st_size // 2))
+    with pytest.raises(SystemExit, match=rf"{name}\.ckpt is damaged"):
+        train(tmp_path, *options)

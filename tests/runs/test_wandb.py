@@ -85,3 +85,23 @@ def test_default_logger_starts_no_wandb(tmp_path):
     with mock.patch.object(wandb, "init") as init:
         train(tmp_path, "trainer.fast_dev_run=true")
     init.assert_not_called()
+
+
+def test_a_resumed_run_stays_one_run(tmp_path):
+    options = [
+        "logger=wandb",
+        "model=perceptron",
+        "circuit=reuploading",
+        "trainer.fast_dev_run=true",
+    ]
+    run = tmp_path / "run"
+    train(run, *options)
+    for lost in (["metrics.json"], ["metrics.json", "wandb-id.txt"]):  # format 1 has no such file
+        for name in lost:
+            (run / name).unlink()
+        with mock.patch.object(wandb, "init", wraps=wandb.init) as init:
+            train(run, *options)
+        (identity,) = {
+            path.stem.removeprefix("run-") for path in run.glob("wandb/offline-*/*.wandb")
+        }
+        assert (init.call_args.kwargs["id"], init.call_args.kwargs["resume"]) == (identity, "allow")
