@@ -74,6 +74,21 @@ def check_data_of_format_1(run: RunFolder, data: Any) -> None:
             data.load_state_dict(state)
 
 
+def earlier_encoding(folder: Path, data_config: Config) -> dict[str, Any] | None:
+    """How this run, or a run of format 1 in this sweep, encoded the same table.
+
+    The rules for reading tables may have changed since, and the rest must be read alike.
+    """
+    format_1_jobs = (job for job in jobs_in(folder) if not (job / RECORD).exists())
+    for run in map(RunFolder, (folder, *format_1_jobs)):
+        if run.last_checkpoint.exists() and _is_own_config(run.path / "config.yaml"):
+            differences = _differences(run.config()["data"], data_config)
+            if all(key == "seed" or old is ... for key, old, _ in differences):
+                name = data_config["_target_"].rpartition(".")[2]
+                return checkpoints.read(run.last_checkpoint).get(name)
+    return None
+
+
 def _start(folder: Path, config: Config, inputs: Fingerprints, continues: bool) -> None:
     run = RunFolder(folder)
     is_format_1 = continues and not (folder / RECORD).exists()
@@ -176,6 +191,9 @@ def refuse_other_settings(run: RunFolder, config: Config, overrides: Sequence[st
 
 def _differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
     """Each setting that can change a result, and its two values; `...` for an absent old one."""
+    if key == "trainer.callbacks" and isinstance(old, list) and isinstance(new, list):
+        old = _without_capture(old)
+        new = _without_capture(new)
     if key in _HARMLESS_KEYS or old == new or (old is ... and new is None):
         return
     if not (isinstance(old, dict) and isinstance(new, dict)):
@@ -184,3 +202,8 @@ def _differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, 
     # Facts follow from the data's settings, which name the cause better.
     for name in sorted({**old, **new}, key=lambda name: (name != "data", name != "facts")):
         yield from _differences(old.get(name, ...), new.get(name), f"{key}.{name}".lstrip("."))
+
+
+def _without_capture(callbacks: list[Config]) -> list[Config]:
+    """CUDA graphs change no result, and `trainer=gpu` did not have them in format 1."""
+    return [one for one in callbacks if not one["_target_"].endswith(".CaptureSteps")]

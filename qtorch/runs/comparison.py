@@ -36,7 +36,7 @@ def compare(arguments: list[str], launcher: Launcher) -> None:
     launcher.check(master)
     inputs = fingerprints.Fingerprints()
     with reads.listening(inputs.on_open):
-        config, data = settings.prepare(master)
+        config, data = settings.prepare(master, root)
     inputs.add_data(data, config, root)
     index = _plan(config, arguments)
     _check_models(index["models"], arguments, launcher)

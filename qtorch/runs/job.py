@@ -40,7 +40,7 @@ def run(composed: DictConfig, path: Path, sweep: Path | None = None) -> None:
     rank = processes.join(composed, in_sweep=sweep is not None)
     inputs = Fingerprints()
     with reads.listening(inputs.on_open):
-        config, data = settings.prepare(composed)
+        config, data = settings.prepare(composed, sweep or path)
         config.pop("comparison")
         inputs.add_data(data, config, path)
         inputs.add_config(config, ["model", "trainer"], path)

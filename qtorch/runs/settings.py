@@ -8,13 +8,20 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 from omegaconf.errors import InterpolationKeyError
 
-from qtorch.runs import arguments, building
+from qtorch.data import Table
+from qtorch.runs import arguments, building, claims
 from qtorch.runs.building import Config
 
 
-def prepare(composed: DictConfig) -> tuple[Config, Any]:
-    """Load the data, and return it with the config resolved against its facts."""
-    data = building.build_data(plain(_with_absolute_data_path(composed).data))
+def prepare(composed: DictConfig, folder: Path) -> tuple[Config, Any]:
+    """Load the data, and return it with the config resolved against its facts.
+
+    `folder` is that of the run or its sweep, which may hold an earlier attempt.
+    """
+    data_config = plain(_with_absolute_data_path(composed).data)
+    data = building.build_data(data_config)
+    if isinstance(data, Table) and (encoding := claims.earlier_encoding(folder, data_config)):
+        data.load_state_dict(encoding)
     if data is not None:
         data.prepare_data()
         data.setup("fit")
