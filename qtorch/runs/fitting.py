@@ -53,6 +53,8 @@ def fit(
         return None
     findings = Findings()
     if config["test"] and hasattr(task, "findings"):
+        if task.dtype in (torch.float16, torch.bfloat16):
+            task.float()  # outside the trainer nothing casts the batches, and NumPy has no bfloat16
         with torch.no_grad():
             findings = task.to(trainer.strategy.root_device).eval().findings(data)  # type: ignore[operator]
     findings.metrics = metrics | {"seconds": history.seconds} | findings.metrics
