@@ -90,6 +90,7 @@ class Stock(tq.QuantumModule):
 
 
 def every_form(qdev, x):
+    qdev.reset(wires=[0, 1])
     angle = x[:, 0].clone()
     qdev.ry(wires=0, params=angle)
     angle *= 2
@@ -100,6 +101,7 @@ def every_form(qdev, x):
     qdev.crx(wires=(ORDER[0], 0), params=0.7)
     qdev.qubitunitary(wires=[1], params=[[0.6, 0.8], [0.8, -0.6]])
     qdev.controlled_unitary(c_wires=0, t_wires=1, params=torch.tensor([[0, 1j], [1j, 0]]))
+    copy.deepcopy(qdev).h(wires=0)
     qdev.set_states(qdev.get_states_1d().flip(1))
     qdev.reset(wires=0)
     qdev.ry(wires=0, params=x[:, 1:])
@@ -182,6 +184,21 @@ def test_attributes_set_in_the_same_forward_and_outside_weights():
     output = compiled(model)(X)
     assert_close(output, expected)
     assert_close(*(torch.autograd.grad(y.sum(), outside) for y in (output, expected)))
+
+
+def test_gates_keep_the_gradient_mode_in_which_they_were_applied():
+    def gates(qdev, x):
+        qdev.ry(wires=0, params=x[:, 0])
+        with torch.no_grad():
+            qdev.ry(wires=0, params=x[:, 0])  # cuts the graph of all before it
+        qdev.ry(wires=0, params=x[:, 1])
+        with torch.no_grad():
+            qdev.get_states_1d()  # cuts nothing
+
+    x = X.clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(compiled(QuantumLayer(Gates(gates), 1))(x).sum(), x)
+    slope = -(2 * X[:, 0] + X[:, 1]).sin()
+    assert_close(gradient, torch.stack([0 * slope, slope], dim=1))
 
 
 def test_changed_numbers_and_options_are_followed():

@@ -1,10 +1,9 @@
 """Circuits one after another."""
 
-import torch
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import Device
-from qtorch.engine.driver import takes_input
+from qtorch.engine.compiled.questions import takes_input
 
 
 class Chain(nn.ModuleList):
@@ -18,19 +17,11 @@ class Chain(nn.ModuleList):
 
     @property
     def takes_input(self) -> bool:
-        return any(map(_takes_input, self))
+        return any(map(takes_input, self))
 
     def forward(self, qdev: Device, x: Tensor | None = None) -> None:
         for circuit in self:
-            if x is not None and _takes_input(circuit):
+            if x is not None and takes_input(circuit):
                 circuit(qdev, x)
             else:
                 circuit(qdev)
-
-
-def _takes_input(circuit: nn.Module) -> bool:
-    if not torch.compiler.is_dynamo_compiling() or hasattr(circuit, "takes_input"):
-        return takes_input(circuit)
-    from qtorch.engine.compiled import static
-
-    return static.method_takes_input(type(circuit).forward)

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from qtorch.circuits import parts
 from qtorch.circuits.parts import Device
 from qtorch.engine import initial
+from qtorch.engine.compiled.questions import writes_to_graph
 from qtorch.engine.recorder import Recorder
 
 
@@ -26,9 +27,15 @@ class AngleEncoding(nn.Module):
 
     def forward(self, qdev: Device, x: Tensor | None = None) -> None:
         x = parts.check_features(self, x, self.n_features)
-        for feature, angle in enumerate((self.scale * x).unbind(-1)):
+        gates = []
+        for feature in range(self.n_features):
             turn, wire = divmod(feature, self.n_wires)
-            getattr(qdev, f"r{self.axes[turn % len(self.axes)]}")(wires=wire, params=angle)
+            gates.append((f"r{self.axes[turn % len(self.axes)]}", wire))
+        if writes_to_graph(qdev):
+            qdev.rotate_all(gates, self.scale * x)
+            return
+        for (name, wire), angle in zip(gates, (self.scale * x).unbind(-1), strict=True):
+            getattr(qdev, name)(wires=wire, params=angle)
 
     def extra_repr(self) -> str:
         return f"{self.n_wires}, n_features={self.n_features}, axes={self.axes!r}"

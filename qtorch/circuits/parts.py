@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from qtorch.engine.compiled.questions import writes_to_graph
+
 Device = Any  # a `tq.QuantumDevice`, or qtorch's recorder
 TOPOLOGIES = ("ring", "chain", "full", "none")
 
@@ -44,6 +46,10 @@ def random_angles(*shape: int) -> nn.Parameter:
 
 def rotate(qdev: Device, axes: str, angles: Tensor) -> None:
     """Rotate each wire about each axis. `angles` is ([batch,] wires, axes)."""
+    if writes_to_graph(qdev):
+        gates = [(f"r{axis}", wire) for wire in range(angles.shape[-2]) for axis in axes]
+        qdev.rotate_all(gates, angles.flatten(-2))
+        return
     for wire, row in enumerate(angles.unbind(-2)):
         for axis, angle in zip(axes, row.unbind(-1), strict=True):
             getattr(qdev, f"r{axis}")(wires=wire, params=angle)

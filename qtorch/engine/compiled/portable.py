@@ -159,7 +159,7 @@ def _as_in_eager_mode() -> Iterator[None]:
     """An operator's body runs without autograd, and under a dispatch mode without even more."""
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(torch.is_inference_mode_enabled()))
-        for key in _EAGER_KEYS:
+        for key in filter(torch._C._dispatch_tls_is_dispatch_key_excluded, _EAGER_KEYS):
             stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
         yield
 

@@ -5,6 +5,7 @@ of the graph. Its gates become the recipe of one operator.
 """
 
 import operator
+from contextlib import AbstractContextManager, nullcontext
 from math import prod
 from typing import Any
 
@@ -44,6 +45,23 @@ class GraphTape:
         self.shared: list[Tensor] = []
         self.matrices: list[Tensor] = []
         self.late_wires: list[Tensor] = []
+        self._has_graph = torch.is_grad_enabled()  # the gradient mode of the last gate
+        self._start_is_shared = False  # whether the circuit holds `start` and can write to it
+
+    def fork(self, keep_graph: bool) -> "GraphTape":
+        """A tape with the same state, which goes on separately."""
+        other = GraphTape(self.n_wires, self.batch, self.settings, self.device_options)
+        with self._own_gradient_mode():
+            start = None if self.start is None else self.start.clone()
+            other.restart(self.batch, start, self.normalise)
+        other.entries = list(self.entries)
+        other.per_sample = list(self.per_sample)
+        other.shared = list(self.shared)
+        other.matrices = list(self.matrices)
+        other.late_wires = list(self.late_wires)
+        if not keep_graph:
+            other._cut_graph()
+        return other
 
     def size(self) -> int:
         return self.batch
@@ -51,7 +69,9 @@ class GraphTape:
     def set_state(self, state: Tensor) -> None:
         if prod(state.shape[1:]) != 1 << self.n_wires:
             raise ValueError(f"states of {self.n_wires} wires have {1 << self.n_wires} amplitudes")
-        self.restart(state.shape[0], state.clone())
+        self.restart(state.shape[0], state)
+        self._has_graph = self._has_graph or state.requires_grad
+        self._start_is_shared = True
 
     def encode(self, x: Tensor) -> None:
         if x.dim() != 2:
@@ -60,6 +80,7 @@ class GraphTape:
         self.restart(x.shape[0], x.clone(), normalise=True)
 
     def add_gate(self, name: str, wires: Any, params: Any = None, inverse: bool = False) -> None:
+        self._prepare_for_gate()
         angles = None
         if isinstance(params, (int, float)):
             angles = static.fixed(params)
@@ -83,19 +104,56 @@ class GraphTape:
         self.late_wires.append(late)
         return (None,) * operator.index(late.shape[0])
 
+    def add_rotations(self, gates: list[tuple[str, int]], angles: Tensor) -> None:
+        if angles.dim() > 2 or angles.shape[-1] != len(gates):
+            raise ValueError("rotations take angles of shape (gates,) or (batch, gates)")
+        self._prepare_for_gate()
+        per_sample = angles.dim() == 2 and angles.shape[0] != 1
+        self._keep_angles("a rotation", angles, per_sample)
+        shape = [ANY_BATCH] if per_sample else []
+        self.entries += [("gate", name, (wire,), False, shape) for name, wire in gates]
+
     def _add_angles(self, name: str, params: Any) -> list[int]:
-        """Keep a copy, which the circuit cannot overwrite, and return its shape for the recipe."""
+        """Keep the gate's angles, and return their shape for the recipe."""
         n_angles = GATES[name].n_angles
         angles = params if isinstance(params, Tensor) else self._as_tensor(params, n_angles)
+        if angles.dim() == 0 or angles.numel() in (0, n_angles):
+            self._keep_angles(name, angles, per_sample=False)
+            return [operator.index(size) for size in angles.shape]
+        self._keep_angles(name, angles, per_sample=True)
+        return [ANY_BATCH] + [operator.index(size) for size in angles.shape[1:]]
+
+    def _keep_angles(self, name: str, angles: Tensor, per_sample: bool) -> None:
+        """As a copy, which the circuit cannot overwrite."""
         if angles.is_complex():
             raise TypeError(f"{name} takes real angles, got {angles.dtype}")
         angles = angles.to(self.settings.device, self.settings.dtype, copy=True)
-        if angles.dim() == 0 or angles.numel() in (0, n_angles):
+        if per_sample:
+            self._join_batch(name, angles.shape[0])
+            self.per_sample.append(angles if angles.dim() == 2 else angles.unsqueeze(1))
+        else:
             self.shared.append(angles if angles.dim() == 1 else angles.reshape(-1))
-            return [operator.index(size) for size in angles.shape]
-        self._join_batch(name, angles.shape[0])
-        self.per_sample.append(angles if angles.dim() == 2 else angles.unsqueeze(1))
-        return [ANY_BATCH] + [operator.index(size) for size in angles.shape[1:]]
+
+    def _prepare_for_gate(self) -> None:
+        """A gate acts as if it ran at once, so under `no_grad` it cuts the state's graph."""
+        if self._start_is_shared and self.start is not None:
+            self.start = self.start.clone()
+        self._start_is_shared = False
+        if self._has_graph and not torch.is_grad_enabled():
+            self._cut_graph()
+        self._has_graph = torch.is_grad_enabled()
+
+    def _own_gradient_mode(self) -> AbstractContextManager[Any]:
+        """That of the last gate. Export keeps every switch of the mode, so none is made in vain."""
+        if self._has_graph == torch.is_grad_enabled():
+            return nullcontext()
+        return torch.set_grad_enabled(self._has_graph)
+
+    def _cut_graph(self) -> None:
+        self.per_sample = [angles.detach() for angles in self.per_sample]
+        self.shared = [angles.detach() for angles in self.shared]
+        self.matrices = [matrix.detach() for matrix in self.matrices]
+        self.start = None if self.start is None else self.start.detach()
 
     def _as_tensor(self, params: Any, n_angles: int) -> Tensor:
         dtype, device = self.settings.dtype, self.settings.device
@@ -109,6 +167,7 @@ class GraphTape:
     def add_matrix(
         self, name: str, wires: Any, matrix: Tensor, inverse: bool = False, n_controls: int = 0
     ) -> None:
+        self._prepare_for_gate()
         wires = self._add_wires(name, wires)
         size = 1 << (len(wires) - n_controls)
         if matrix.dim() not in (2, 3) or matrix.shape[-2:] != (size, size):
@@ -118,6 +177,7 @@ class GraphTape:
         self.entries.append(("matrix", name, wires, bool(inverse), n_controls))
 
     def add_reset(self, wires: Any) -> None:
+        self._prepare_for_gate()
         self.entries.append(("reset", "reset", self._add_wires("reset", wires)))
 
     def check_wires(self, name: str, wires: Any, expected: int | None) -> Wires:
@@ -140,10 +200,14 @@ class GraphTape:
         return self.run(readout)
 
     def collapse(self) -> Tensor:
-        if self.entries or self.start is None or self.normalise:
-            self.restart(self.batch, self.read("state"))
-        state = self.start.flatten(1)  # type: ignore[union-attr]
-        return state.to(_complex_type(self.settings.dtype))
+        """The state (batch, 2**n), which replaces the gates. The circuit may write to it."""
+        with self._own_gradient_mode():
+            if self.entries or self.start is None or self.normalise:
+                self.restart(self.batch, self.read("state"))
+            assert self.start is not None
+            self.start = self.start.flatten(1).to(_complex_type(self.settings.dtype))
+        self._start_is_shared = True
+        return self.start
 
     def run(self, readout: Readout) -> Tensor:
         """Add the operator to the graph, and return its output (batch, outputs)."""
@@ -185,6 +249,13 @@ class _GraphRecorder(Recorder):
 
     def to(self, *args: Any, **kwargs: Any) -> "_GraphRecorder":
         return self
+
+    def _with_tape(self, tape: Any) -> "_GraphRecorder":
+        return _GraphRecorder(tape)
+
+    def rotate_all(self, gates: list[tuple[str, int]], angles: Tensor) -> None:
+        """One gate (name, wire) for each column of `angles`, which are ([batch,] gates)."""
+        self.tape.add_rotations(gates, angles)  # type: ignore[attr-defined]
 
     def _as_matrix(self, name: str, params: Any) -> Tensor:
         return torch.as_tensor(
