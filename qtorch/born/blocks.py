@@ -8,12 +8,14 @@ from torch import Tensor, nn
 
 from qtorch.born.entropy import relative_entropy
 from qtorch.born.spins import Spins, all_spins, check_enumerable, safe_log, to_spins
+from qtorch.engine.drawing import OutcomeSampler
+from qtorch.engine.host import widest_dtype
 
 
 class Blocks(Spins):
     """q(w) = Π_B probs[B, w_B], for `probs` (..., blocks, 2**k). Exact, in O(blocks 2**k)."""
 
-    _below: Tensor | None = None  # cumulative probabilities, kept for further draws
+    _sampler: OutcomeSampler | None = None  # kept for further draws
 
     def __init__(self, probs: Tensor) -> None:
         self.probs, self.blocks = probs, probs.shape[-2]
@@ -50,14 +52,14 @@ class Blocks(Spins):
         """
         probs, spins = self.probs, all_spins(self.n_wires, self.probs)
         shape = probs.shape if count is None else (count, *probs.shape)
-        kicks = (0.5 * safe_log(probs)).exp().to(probs.dtype) * standard_normal(
-            shape, probs, generator
-        )
+        roots = (0.5 * safe_log(probs)).exp().to(probs.dtype)
+        kicks = roots * standard_normal(shape, probs, generator)
         return ((kicks + probs * (1 - kicks.sum(-1, keepdim=True))) @ spins).flatten(-2)
 
     def _halves(self) -> tuple[Tensor, Tensor, Tensor]:
         """The table as a matrix over the first and last wires, and the spins of its two axes."""
-        grid = self.probs.double().unflatten(-1, (1 << self.n_wires // 2, -1))
+        precise = self.probs.to(widest_dtype(self.probs))
+        grid = precise.unflatten(-1, (1 << self.n_wires // 2, -1))
         return grid, all_spins(self.n_wires // 2, grid), all_spins(-(-self.n_wires // 2), grid)
 
     def _bands(self) -> Iterator[Tensor]:
@@ -76,17 +78,16 @@ class Blocks(Spins):
             yield band
 
     def _draw(self, count: int, generator: torch.Generator | None) -> Tensor:
-        if self._below is None:
-            self._below = self.probs.flatten(0, -2).contiguous().cumsum(-1, dtype=torch.float64)
-        levels = self._uniform(len(self._below), count, generator=generator) * self._below[:, -1:]
-        index = torch.searchsorted(self._below, levels, right=True).T.flatten()
-        if len(index) < self.probs.shape[-1]:
+        if self._sampler is None:
+            self._sampler = OutcomeSampler(self.probs.flatten(0, -2))
+        index = self._sampler.draw(count, generator).T.flatten()
+        if index.shape[0] < self.probs.shape[-1]:
             return to_spins(index, self.n_wires, self.like.dtype)
         return all_spins(self.n_wires, self.like).index_select(0, index)
 
     def _log_prob(self, bits: Tensor) -> Tensor:
-        places = 1 << torch.arange(self.n_wires - 1, -1, -1, device=bits.device)
-        index = (bits.unflatten(-1, (self.blocks, self.n_wires)).double() @ places.double()).long()
+        shifts = torch.arange(self.n_wires - 1, -1, -1, device=bits.device)
+        index = (bits.unflatten(-1, (self.blocks, self.n_wires)).long() << shifts).sum(-1)
         starts = torch.arange(0, self.probs.numel(), self.probs.shape[-1], device=bits.device)
         return safe_log(self.probs.flatten()[index + starts.view(self.probs.shape[:-1])]).sum(-1)
 
@@ -95,5 +96,7 @@ def standard_normal(
     shape: tuple[int, ...], like: Tensor, generator: torch.Generator | None
 ) -> Tensor:
     """Drawn in float32, which is faster and gives one seed the same noise in every precision."""
-    options: dict[str, Any] = {} if generator is None else {"generator": generator}
-    return torch.randn(shape, dtype=torch.float32, device=like.device, **options).to(like.dtype)
+    options: dict[str, Any] = {"device": like.device}
+    if generator is not None:
+        options = {"device": generator.device, "generator": generator}
+    return torch.randn(shape, dtype=torch.float32, **options).to(like)

@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from qtorch.engine import memory
 from qtorch.engine.gates import Gate, lower
+from qtorch.engine.host import Constant, widest_dtype
 from qtorch.engine.operations import Angle, Cnot, X, Y, Z
 
 MAX_CROSSINGS = 6
@@ -46,22 +48,24 @@ class Chain:
             )
         self.bond = 1 << crossings
         kinds = {action.kind for actions in self._groups for action in actions}
-        self._dtype = torch.float64 if kinds <= {Y, CONTROL, NOT} else torch.complex128
+        self._is_real = kinds <= {Y, CONTROL, NOT}
         order = [wire for wires in self._groups.values() for wire in wires]
         angles = [angle for wire in order for _, angle in history[wire]]
-        with torch.inference_mode(False):
-            self._places = torch.tensor(order).argsort()
-            self._columns = torch.tensor([-1 if a.column is None else a.column for a in angles])
-            self._affine = torch.tensor([(a.scale, a.offset) for a in angles], dtype=torch.float64)
+        self._places = Constant(np.argsort(order))
+        # An angle without a column reads the zero that `sites` appends.
+        self._columns = Constant([-1 if a.column is None else a.column for a in angles])
+        self._scales = Constant(np.array([a.scale for a in angles], float))
+        self._offsets = Constant(np.array([a.offset for a in angles], float))
 
     def sites(self, angles: Tensor) -> Tensor:
         """Gate angles (..., p) -> (..., n_wires, 2, bond, bond)."""
-        batch, device = angles.shape[:-1], angles.device
-        count = 8 * batch.numel() * len(self._places)
-        memory.require_states(count, 2 * (self.bond - 1).bit_length(), self._dtype, device)
-        scale, offset = self._affine.view(-1, 2).to(device).T
-        padded = nn.functional.pad(angles.double(), (0, 1))
-        half = (padded[..., self._columns.to(device, torch.long)] * scale + offset) / 2
+        batch = angles.shape[:-1]
+        device = angles.device
+        padded = nn.functional.pad(angles.to(widest_dtype(angles)), (0, 1))
+        count = 8 * batch.numel() * len(self._places.values)
+        memory.require_states(count, 2 * (self.bond - 1).bit_length(), padded.dtype, device)
+        chosen = padded[..., self._columns.on(device, torch.int64)]
+        half = (chosen * self._scales.like(padded) + self._offsets.like(padded)) / 2
         sizes = [len(actions) * len(wires) for actions, wires in self._groups.items()]
         built = [
             self._build(actions, part.reshape(*batch, len(wires), len(actions)))
@@ -69,10 +73,11 @@ class Chain:
                 self._groups.items(), half.split(sizes, -1), strict=True
             )
         ]
-        return torch.cat(built, -4).index_select(-4, self._places.to(device))
+        return torch.cat(built, -4).index_select(-4, self._places.on(device))
 
     def _build(self, actions: tuple[Action, ...], half: Tensor) -> Tensor:
-        site = half.new_tensor([1, 0], dtype=self._dtype).view(2, 1, 1)
+        dtype = half.dtype if self._is_real else half.dtype.to_complex()
+        site = torch.eye(2, 1, dtype=dtype, device=half.device).view(2, 1, 1)  # |0>
         site = site.expand(*half.shape[:-1], -1, -1, -1)
         for action, angle in zip(actions, half[..., None, None, :].unbind(-1), strict=True):
             zero, one = site.unbind(-3)

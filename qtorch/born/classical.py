@@ -51,4 +51,6 @@ class MarkovChains(Posterior):
         return Blocks(joint.flatten(-3, -2).mT)
 
     def _chance(self, aligned: Tensor) -> Tensor:
-        return (2 * aligned).sigmoid() if self.link == "logit" else 0.5 + 0.5 * aligned.sin()
+        if self.link == "logit":
+            return (2 * aligned).sigmoid()
+        return (aligned / 2 + torch.pi / 4).sin().square()  # (1 + sin) / 2 would lose rare spins

@@ -11,6 +11,7 @@ from qtorch.born.blocks import Blocks
 from qtorch.born.entropy import relative_entropy
 from qtorch.born.posterior import Posterior
 from qtorch.born.spins import Spins, safe_log, score_term
+from qtorch.engine.host import may_inspect
 
 # None is uniform. A number, a tensor (n,) or a `Bernoulli` gives each P(w_j = +1).
 Prior = Posterior | Spins | Bernoulli | Tensor | float | None
@@ -30,9 +31,7 @@ def as_distribution(prior: Prior, size: int, like: Tensor) -> Spins | None:
                 "prior must be None (uniform), probabilities of +1, or a BornMachine, "
                 f"got {type(prior).__name__}"
             )
-        plus = torch.as_tensor(plus, dtype=like.dtype, device=like.device)
-        if not ((plus >= 0) & (plus <= 1)).all():
-            raise ValueError("a Bernoulli prior gives the probability of +1, between 0 and 1")
+        plus = _checked_probabilities(plus, like)
         plus = plus if plus.dim() else plus.expand(size)
         prior = Blocks(torch.stack([plus, 1 - plus], -1))
     if prior.size != size:
@@ -41,6 +40,15 @@ def as_distribution(prior: Prior, size: int, like: Tensor) -> Spins | None:
             "the same n_wires and blocks, or use prior=None for the uniform one"
         )
     return prior
+
+
+def _checked_probabilities(plus: Tensor | float, like: Tensor) -> Tensor:
+    is_valid = (plus >= 0) & (plus <= 1)
+    if isinstance(plus, Tensor) and not may_inspect(plus):
+        return plus.where(is_valid, torch.nan).to(like)  # type: ignore[arg-type]
+    if not (is_valid.all() if isinstance(is_valid, Tensor) else is_valid):
+        raise ValueError("a Bernoulli prior gives the probability of +1, between 0 and 1")
+    return plus.to(like) if isinstance(plus, Tensor) else like.new_full((), plus)
 
 
 def log_prior(prior: Spins | None, spins: Tensor) -> Tensor | float:
@@ -59,7 +67,8 @@ def exact_kl(q: Spins, prior: Spins | None) -> Tensor | None:
         if isinstance(prior, Blocks) and prior.n_wires == q.n_wires:
             return relative_entropy(q.probs, safe_log(prior.probs), 2)
         if isinstance(prior, Blocks) and prior.n_wires == 1:
-            mean, (plus, minus) = q.mean, safe_log(prior.probs).unbind(-1)
+            mean = q.mean
+            plus, minus = safe_log(prior.probs).unbind(-1)
             return -q.entropy() - ((1 + mean) * plus + (1 - mean) * minus).sum(-1) / 2
     if q.size > CHEAP_TO_ENUMERATE:
         return None

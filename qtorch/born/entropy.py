@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qtorch.born.spins import safe_log
+from qtorch.born.spins import weighted_log
 from qtorch.engine.transforms import under_transform
 
 
@@ -13,7 +13,7 @@ def relative_entropy(probs: Tensor, log_reference: Tensor | float, n_axes: int =
     """Summed over the last `n_axes`. Along the last one, `probs` must sum to one."""
     axes = tuple(range(-n_axes, 0))
     if torch.compiler.is_compiling() or under_transform():
-        return (probs * (safe_log(probs) - log_reference)).sum(axes)
+        return (probs * (weighted_log(probs) - log_reference)).sum(axes)
     return _RelativeEntropy.apply(probs, log_reference, axes)
 
 
@@ -23,7 +23,7 @@ class _RelativeEntropy(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, probs: Tensor, log_reference: Any, axes: tuple[int, ...]) -> Tensor:
         is_tensor = isinstance(log_reference, Tensor)
-        ratio = safe_log(probs)
+        ratio = weighted_log(probs)
         ratio = ratio - log_reference if is_tensor else ratio.sub_(log_reference)
         ctx.save_for_backward(probs, ratio, log_reference if is_tensor else None)
         ctx.number, ctx.n_axes = None if is_tensor else log_reference, len(axes)
@@ -33,7 +33,7 @@ class _RelativeEntropy(torch.autograd.Function):
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         probs, ratio, log_reference = ctx.saved_tensors
         if torch.is_grad_enabled():
-            ratio = safe_log(probs) - (ctx.number if log_reference is None else log_reference)
+            ratio = weighted_log(probs) - (ctx.number if log_reference is None else log_reference)
         cotangent = cotangent.reshape(cotangent.shape + (1,) * ctx.n_axes)
         # The derivative also has the constant 1, which cancels as the probabilities sum to one.
         return (

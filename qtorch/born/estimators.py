@@ -13,6 +13,7 @@ from qtorch.born.machine import BornMachine
 from qtorch.born.posterior import Posterior, Weights
 from qtorch.born.spins import Spins, check_enumerable, gradient_only, score_term
 from qtorch.circuits import parts
+from qtorch.engine.constants import on_device
 
 Loss = Callable[[Tensor], Tensor]  # spins (samples, *batch, n) -> (samples, *batch)
 ESTIMATORS = ("auto", "enumerate", "score", "shift", "moments")
@@ -150,8 +151,8 @@ def _shift(
         flat = angles.flatten(-2)
         columns, shifts, factors = zip(*gates.shifts, strict=True)
         starts = torch.arange(machine.blocks, device=flat.device)[:, None] * angles.shape[-1]
-        places = (starts + starts.new_tensor(columns)).flatten()
-        moves = flat.new_tensor(shifts).repeat(machine.blocks)
+        places = (starts + on_device(columns, torch.int64, flat.device)).flatten()
+        moves = on_device(shifts, flat.dtype, flat.device).repeat(machine.blocks)
         is_chain = machine.simulator == "mps"
         state = (
             machine.size * gates.chain.bond**2 if is_chain else machine.blocks << machine.n_wires
@@ -165,6 +166,7 @@ def _shift(
             moved = (flat[..., None, :] + offsets).movedim(-2, 0).unflatten(-1, angles.shape[-2:])
             spins = machine.replay(gates, moved).sample((samples,), generator)
             means.append(cost(spins.flatten(0, 1)).unflatten(0, spins.shape[:2]).mean(0))
-        terms = torch.cat(means).movedim(0, -1) * flat.new_tensor(factors).repeat(machine.blocks)
+        multipliers = on_device(factors, flat.dtype, flat.device).repeat(machine.blocks)
+        terms = torch.cat(means).movedim(0, -1) * multipliers
         gradient = torch.zeros_like(flat).index_add_(-1, places, terms.to(flat.dtype))
     return gradient_only((gradient * angles.flatten(-2)).sum(-1))

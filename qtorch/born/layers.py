@@ -19,16 +19,24 @@ from qtorch.engine.precision import full_precision
 
 MAX_BLOCK_SIZE = 12
 LAYER_JITTER = 1.0
-VARIANCE_FLOOR = 1e-8  # keeps the root differentiable where an input is all zeros
 
 
 class _Shared(threading.local):
-    """Distributions by layer and grad mode, inside `shared_circuits`."""
+    """Inside `shared_circuits`, the distributions found so far and the weights that they had."""
 
-    found: dict[tuple[nn.Module, bool], Blocks] | None = None
+    found: dict[tuple[Any, ...], tuple[Blocks, list[Tensor]]] | None = None
 
 
 shared = _Shared()
+
+
+def _may_share() -> bool:
+    """Not under `torch.utils.checkpoint`, which needs both of its runs to do the same work."""
+    if torch.compiler.is_compiling() or shared.found is None:
+        return False
+    is_first_run = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+    is_in_backward = torch._C._current_graph_task_id() != -1
+    return not (is_first_run or is_in_backward)
 
 
 class BornLayer(nn.Module):
@@ -125,12 +133,14 @@ class BornLayer(nn.Module):
 
     def distribution(self) -> Blocks:
         """Over all wires, idle ones included, neuron by neuron."""
-        if torch.compiler.is_compiling() or shared.found is None:
+        if not _may_share() or shared.found is None:
             return self.posterior()
-        key = self, torch.is_grad_enabled()
+        weights: list[Tensor] = list(self.posterior.parameters())
+        versions = [(id(w), None if w.is_inference() else w._version) for w in weights]
+        key = (self, torch.is_grad_enabled(), *versions)
         if key not in shared.found:
-            shared.found[key] = self.posterior()
-        return shared.found[key]
+            shared.found[key] = self.posterior(), weights  # held, so that their ids stay theirs
+        return shared.found[key][0]
 
     def kl(self) -> Tensor:
         """The exact KL(q‖prior) of the layer's weights, in nats."""
@@ -196,9 +206,15 @@ class BornLinear(BornLayer):
         with full_precision(x.device):
             if not self.training:
                 return self._affine(self._checked(x) @ self.sample_weight().T)
-            mean, variance = self._moments(x)
+            # Each row is scaled to entries of at most one, so that no square leaves the dtype's
+            # range. The floor, which keeps the root differentiable, is then below rounding.
+            x = self._checked(x)
+            largest = x.detach().abs().amax(-1, keepdim=True)
+            unit = largest.masked_fill(largest == 0, 1)
+            mean, variance = self._moments(x / unit)
+            deviation = (variance + torch.finfo(x.dtype).eps / 8).sqrt()
             noise = standard_normal(mean.shape, mean, self.generator)
-            return self._affine(mean.addcmul((variance + VARIANCE_FLOOR).sqrt(), noise))
+            return self._affine((mean * unit).addcmul(deviation, noise * largest))
 
     def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The exact mean and variance of the output over the weights, each (..., out_features)."""

@@ -10,7 +10,7 @@ from torch.func import functional_call
 
 from qtorch.born import divergence, estimators, networks
 from qtorch.born.posterior import Posterior, Weights
-from qtorch.born.spins import all_spins, safe_log
+from qtorch.born.spins import all_spins, safe_log, weighted_log
 
 Objective = Callable[[Weights], Tensor]  # weights (tasks, ...) -> free energies (tasks,)
 Slope = Callable[[Weights], tuple[Tensor, Tensor | None]]  # -> an output, and its cotangent
@@ -132,7 +132,7 @@ class Hypernetwork(Learner):
 
         def slope(weights: Weights) -> tuple[Tensor, Tensor]:
             table = self.posterior(weights).table()
-            return table, cost.add(safe_log(table.detach()), alpha=beta)
+            return table, cost.add(weighted_log(table.detach()), alpha=beta)
 
         return slope
 
@@ -144,6 +144,9 @@ class Hypernetwork(Learner):
         q = self.posterior(weights)
         if not self.is_exact:
             return torch.vmap(outputs, (1, 0))(q.sample((self.samples,)), x).mean(1)
+        if not x.is_cpu:  # a device is faster with few, large operations
+            every_task = torch.vmap(outputs, (None, 0))(self._every, x)
+            return torch.einsum("tn,tn...->t...", q.table(), every_task)
         tasks = zip(q.table(), x, strict=True)  # one at a time stays in the cache
         return torch.stack([outputs(self._every, own).movedim(0, -1) @ p for p, own in tasks])
 

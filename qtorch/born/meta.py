@@ -32,7 +32,7 @@ def adapt(
             f"x and y must both be (tasks, points, ...), got {tuple(x.shape)} and {tuple(y.shape)}"
         )
     start = _per_task(learner, len(x))
-    if second_order:
+    if second_order and torch.is_grad_enabled():
         return _descend(slope_of(learner.objective(x, y)), start, steps, lr, create_graph=True)
     with torch.no_grad():
         slope = learner.slope(x, y)

@@ -1,12 +1,12 @@
 """The distribution of an exact matrix product state."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from qtorch.born.spins import Spins, safe_log, score_term
+from qtorch.born.spins import Spins, log_floor, safe_log, score_term
+from qtorch.engine.drawing import uniform
 from qtorch.engine.plain import probabilities
 
 NARROW = 4  # up to this bond, multiplying matrices pairwise beats a Python loop over the wires
@@ -16,8 +16,8 @@ FEW_ENTRIES = 1 << 13  # likewise in `log_prob`, up to this many matrix entries 
 class MatrixProduct(Spins):
     """q(w) = |e0 A_0[w_0] ... A_{n-1}[w_{n-1}] e0|², for `sites` (..., n, 2, χ, χ) of norm one.
 
-    Sweeps cost O(n χ³) and each sample O(n χ²), in double precision. The sites must come from
-    unitary gates: that bounds every environment by one, so none needs rescaling.
+    Sweeps cost O(n χ³) and each sample O(n χ²). The sites must come from unitary gates: that
+    bounds every environment by one, so none needs rescaling.
     """
 
     def __init__(self, sites: Tensor, like: Tensor) -> None:
@@ -26,25 +26,24 @@ class MatrixProduct(Spins):
 
     @property
     def mean(self) -> Tensor:
-        return (self._opened * self._right).sum((-2, -1)).real.to(self.like)
+        return (self._opened() * self._right()).sum((-2, -1)).real.to(self.like)
 
     def entropy(self, samples: int = 256, generator: torch.Generator | None = None) -> Tensor:
         """There is no closed form: value and gradient are unbiased estimates from samples."""
         log_prob = self.log_prob(self.sample((samples,), generator))
         return -log_prob.detach().mean(0) - score_term(log_prob, log_prob)
 
-    @cached_property
     def _right(self) -> Tensor:
         """What lies to the right of each site, (..., n, χ, χ)."""
         return _environments(self.sites.flip(-4).mT).flip(-3)
 
-    @cached_property
     def _opened(self) -> Tensor:
         """The left environment carried through each site, with Z on that site."""
         return _through(_environments(self.sites), self.sites, -1)
 
     def _bands(self) -> Iterator[Tensor]:
-        opened, closed = self._opened, _through(self._right, self.sites.mT, -1)
+        opened = self._opened()
+        closed = _through(self._right(), self.sites.mT, -1)
         for distance in range(1, self.size):
             opened = opened[..., :-1, :, :]
             yield (opened * closed[..., distance:, :, :]).sum((-2, -1)).real.to(self.like)
@@ -53,23 +52,32 @@ class MatrixProduct(Spins):
     def _draw(self, count: int, generator: torch.Generator | None) -> Tensor:
         from qtorch.born.mps_sampling import draw  # loads Numba
 
-        sites = self.sites.detach().reshape(-1, *self.sites.shape[-4:])
+        sites = self.sites.detach().reshape(-1, *self.sites.shape[-4:]).cpu()
+        sites = sites.to(torch.promote_types(sites.dtype, torch.float64))
         right = _environments(sites.flip(-4).mT).flip(-3)
-        levels = self._uniform(count, len(sites), self.size, generator=generator)
+        levels = uniform((count, len(sites), self.size), torch.float64, sites.device, generator)
         arrays = [tensor.contiguous().numpy(force=True) for tensor in (sites, right, levels)]
         draw(*arrays)
-        return torch.from_numpy(arrays[-1]).to(self.like)
+        return torch.from_numpy(arrays[-1]).to(self.like.dtype).to(self.like.device)
 
     def _log_prob(self, bits: Tensor) -> Tensor:
-        if bits.shape[:-1].numel() * self.bond**2 <= FEW_ENTRIES:
-            return _pairwise_log_prob(self.sites, bits).to(self.like)
-        row = _first_unit(self.sites).expand(*bits.shape[:-1], -1)
-        norms = []
-        for site, bit in zip(self.sites.unbind(-4), bits.unbind(-1), strict=True):
-            both = torch.einsum("...l,...slr->s...r", row, site)
-            row, norm = _normalised(torch.where(bit[..., None], both[1], both[0]), (-1,))
-            norms.append(norm)
-        return (torch.stack(norms).sum(0) + safe_log(_squared(row[..., 0]))).to(self.like)
+        is_small = bits.shape[:-1].numel() * self.bond**2 <= FEW_ENTRIES
+        contract = _contract_pairwise if is_small else _contract_wire_by_wire
+        amplitude, log_scale = contract(self.sites, bits)
+        logs = log_scale + safe_log(_squared(amplitude))
+        # A zero wipes out the other wires' factors, so it is given the floor for each wire.
+        return logs.masked_fill(amplitude == 0, self.size * log_floor(logs.dtype)).to(self.like)
+
+
+def _contract_wire_by_wire(sites: Tensor, bits: Tensor) -> tuple[Tensor, Tensor]:
+    """A rescaled amplitude a and a number s, such that the probability is |a|² exp(s)."""
+    row = _first_unit(sites).expand(*bits.shape[:-1], -1)
+    norms = []
+    for site, bit in zip(sites.unbind(-4), bits.unbind(-1), strict=True):
+        both = torch.einsum("...l,...slr->s...r", row, site)
+        row, norm = _normalised(torch.where(bit[..., None], both[1], both[0]), (-1,))
+        norms.append(norm)
+    return row[..., 0], torch.stack(norms).sum(0)
 
 
 def _squared(values: Tensor) -> Tensor:
@@ -87,7 +95,8 @@ def _normalised(values: Tensor, dims: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     return values * (-0.5 * log_norm).exp().view(*log_norm.shape, *[1] * len(dims)), log_norm
 
 
-def _pairwise_log_prob(sites: Tensor, bits: Tensor) -> Tensor:
+def _contract_pairwise(sites: Tensor, bits: Tensor) -> tuple[Tensor, Tensor | float]:
+    """Like `_contract_wire_by_wire`, in log n rounds."""
     starts = 2 * torch.arange(sites.shape[:-3].numel(), device=bits.device)
     index = starts.view(sites.shape[:-3]) + bits
     matrices = sites.flatten(0, -3).index_select(0, index.flatten())
@@ -101,7 +110,7 @@ def _pairwise_log_prob(sites: Tensor, bits: Tensor) -> Tensor:
         matrices, log_norm = _normalised(first @ second, (-2, -1))
         log_scale = log_scale + log_norm.sum(-1)
         matrices = matrices if spare is None else torch.cat([matrices, spare], -3)
-    return log_scale + safe_log(_squared(matrices[..., 0, 0, 0]))
+    return matrices[..., 0, 0, 0], log_scale
 
 
 def _through(environment: Tensor, site: Tensor, sign: int = 1) -> Tensor:

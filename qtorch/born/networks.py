@@ -35,7 +35,7 @@ def born_layers(model: nn.Module) -> list[BornLayer]:
 def shared_circuits() -> Iterator[None]:
     """Run each layer's circuits once for all calls inside, as for a forward pass and its KL.
 
-    Leave the block before the optimiser's step: changes to the weights inside it are not seen.
+    A layer whose weights change inside the block, as by an optimiser's step, runs them again.
     """
     outer = shared.found
     shared.found = {}

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from math import log
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
+
+from qtorch.engine.host import may_inspect
 
 MAX_ENUMERATED = 20
 MAX_PAIR_MATRIX = 4096
@@ -23,13 +26,27 @@ def all_spins(n_wires: int, like: Tensor) -> Tensor:
     return to_spins(torch.arange(1 << n_wires, device=like.device), n_wires, like.dtype)
 
 
-def safe_log(probs: Tensor) -> Tensor:
-    """log(probs + floor), so that value and derivatives at zero are no NaN.
+def log_floor(dtype: torch.dtype) -> float:
+    """What stands for log 0: one below the logarithm of the dtype's smallest positive number."""
+    limits = torch.finfo(torch.promote_types(dtype, torch.float32))
+    return log(limits.tiny) + log(limits.eps) - 1
 
-    The floor is 1e-19 in float32 and 1e-154 in float64. Half precision gives float32.
+
+def safe_log(probs: Tensor) -> Tensor:
+    """log(probs), with `log_floor` and no gradient at zero. Half precision gives float32.
+
+    A subnormal number has no gradient either, because its reciprocal is infinite.
     """
     probs = probs.to(torch.promote_types(probs.dtype, torch.float32))
-    return (probs + torch.finfo(probs.dtype).tiny ** 0.5).log_()
+    logs = probs.detach().relu().log().clamp_min(log_floor(probs.dtype))
+    is_too_small = probs < torch.finfo(probs.dtype).tiny
+    return torch.where(is_too_small, logs, probs.masked_fill(is_too_small, 1).log())
+
+
+def weighted_log(probs: Tensor) -> Tensor:
+    """A cheaper `safe_log` for a factor of `probs` or of their gradient, which vanish at zero."""
+    probs = probs.to(torch.promote_types(probs.dtype, torch.float32))
+    return probs.clamp_min(torch.finfo(probs.dtype).tiny).log_()
 
 
 def check_enumerable(n_wires: int) -> None:
@@ -81,13 +98,17 @@ class Spins(Distribution):
         return drawn.reshape(*sample_shape, *self.batch_shape, self.size)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        """(..., n) -> (...). An impossible vector gets a large negative number, not -inf."""
+        """(..., n) -> (...). An impossible vector gets a large negative number, not -inf.
+
+        Values other than ±1 raise, or give NaN where checking would make training wait for a GPU.
+        """
         if value.shape[-1:] != self.event_shape:
             raise ValueError(f"value must have shape (..., {self.size}), got {tuple(value.shape)}")
-        if (value.abs() != 1).any():
+        is_invalid = (value.abs() != 1).any(-1)
+        if may_inspect(value) and is_invalid.any():
             raise ValueError("value must hold only +1 and -1; turn bits b into 1 - 2 * b")
         leading = torch.broadcast_shapes(value.shape[:-1], self.batch_shape)
-        return self._log_prob((value < 0).expand(*leading, -1))
+        return self._log_prob((value < 0).expand(*leading, -1)).masked_fill(is_invalid, torch.nan)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         check_enumerable(self.size)
@@ -121,9 +142,6 @@ class Spins(Distribution):
         apart = (wire[:, None] - wire).abs()
         band_start = apart * self.size - apart * (apart - 1) // 2
         return bands[..., band_start + torch.minimum(wire[:, None], wire)]
-
-    def _uniform(self, *shape: int, generator: torch.Generator | None) -> Tensor:
-        return torch.rand(shape, generator=generator, dtype=torch.float64, device=self.like.device)
 
     def _draw(self, count: int, generator: torch.Generator | None) -> Tensor:
         """Spins whose elements are in the order (count, *batch_shape, n)."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from qtorch.born.estimators import Loss
 from qtorch.born.posterior import Posterior
+from qtorch.engine.host import may_inspect
 
 
 def squared_stein_discrepancy(posterior: Posterior, log_target: Loss) -> Tensor:
@@ -17,7 +18,7 @@ def squared_stein_discrepancy(posterior: Posterior, log_target: Loss) -> Tensor:
     """
     q = posterior()
     log_pi, table = log_target(q.enumerate_support()), q.table()
-    if not log_pi.isfinite().all():
+    if may_inspect(log_pi) and not log_pi.isfinite().all():
         raise ValueError("the Stein discrepancy needs a target without zeros; use free_energy")
     index = torch.arange(len(table), device=table.device)
     flips = index ^ (1 << torch.arange(q.size, device=table.device))[:, None]

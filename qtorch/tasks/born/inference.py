@@ -79,6 +79,8 @@ class Inference(Study):
                 f"the network has {len(network.latent)} variables without evidence but the "
                 f"posterior {posterior.size}; set circuit.n_wires={len(network.latent)}"
             )
+        if loss == "stein" and any({0, 1} & set(yes) for _, yes in network.tables.values()):
+            raise ValueError("loss=stein needs probabilities strictly between 0 and 1; use loss=kl")
         self.posterior, self.network = posterior, network
         self.loss, self.estimator = loss, estimator
         self.steps, self.lr, self.samples = steps, lr, samples
