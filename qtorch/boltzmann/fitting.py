@@ -76,9 +76,10 @@ def minimise(
         )
     moments, noise = (tensor.numpy() for tensor in moments_of(target, terms))
     penalty = noise**2 if l2 is None else np.full(len(terms), float(l2))
+    solver, theta = solver.in_double(theta.detach())
     solver = solver if method == "sgd" else solver.pinned()
     objective = Objective(terms, solver, moments, penalty, theta.device)
-    start = objective(theta.detach().double().numpy(force=True).copy())
+    start = objective(theta.numpy(force=True).copy())
     if method == "sgd":
         iterates = optimisers.sgd(
             objective, start, goal, lambda: moments_of(target, terms.unmixed).values, **options

@@ -8,17 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qtorch.boltzmann import presets, pretraining
+from qtorch.boltzmann import presets, pretraining, quantities
 from qtorch.boltzmann.fitting import Fit, minimise
 from qtorch.boltzmann.solvers import dense
 from qtorch.boltzmann.solvers.choice import choose_solver
 from qtorch.boltzmann.solvers.interface import GibbsEstimate, GibbsSolver
-from qtorch.boltzmann.targets import Target, check_binary, is_binary, moments_of, pack_bits
+from qtorch.boltzmann.targets import Target, moments_like, moments_of
 from qtorch.boltzmann.terms import PauliTerms, check_wires
 from qtorch.circuits.parts import check_choice
-from qtorch.engine import opaque
+from qtorch.engine.compiled import portable
+from qtorch.engine.drawing import OutcomeSampler
+from qtorch.engine.host import to_double
 from qtorch.engine.paulis import Observable, count_wires, strings_of
-from qtorch.engine.transforms import under_transform
+from qtorch.engine.precision import full_precision
 from qtorch.shadows import ClassicalShadow
 
 FORMAT = 1  # of the terms in a state_dict
@@ -54,19 +56,6 @@ class QuantumBoltzmannMachine(nn.Module):
         self.n_wires = self.pauli_terms.n_wires
         self.solver = solver  # type: ignore[assignment]
         self.theta = nn.Parameter(torch.zeros(len(self.pauli_terms)))
-        self._register()
-
-    def _register(self) -> None:
-        """Let torch.compile see each kind of result as one operator."""
-        self._operators = _Call(self._log_partition), _Call(self._expectations)
-        self._handles = tuple(map(opaque.register, (self, *self._operators)))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_operators": ()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._register()
 
     @property
     def terms(self) -> tuple[Observable, ...]:
@@ -80,6 +69,7 @@ class QuantumBoltzmannMachine(nn.Module):
     @solver.setter
     def solver(self, solver: str | GibbsSolver) -> None:
         self._solver = choose_solver(solver, self.pauli_terms)
+        self._problem = quantities.describe(self.pauli_terms, self._solver)
 
     def couplings(self) -> dict[str, float]:
         """H as a sum of Pauli strings."""
@@ -88,43 +78,48 @@ class QuantumBoltzmannMachine(nn.Module):
 
     def log_partition(self) -> Tensor:
         """log Z. Its gradient is `expectations()` and its Hessian is `metric()`."""
-        if torch.compiler.is_compiling():
-            theta = self.theta
-            return opaque.call(self._operators[0], self._handles[1], theta, [1], theta.dtype)[0]
-        return self._log_partition(self.theta)[0]
-
-    def _log_partition(self, theta: Tensor) -> Tensor:
-        return self.solver.log_partition(self.pauli_terms, theta.double()).to(theta.dtype)[None]
+        return self._compute("log_partition", ())
 
     def expectations(self, observables: Sequence[Observable] | None = None) -> Tensor:
         """Tr(rho O), (observables,); by default for the terms."""
-        if torch.compiler.is_compiling() and observables is None:
-            theta, shape = self.theta, list(self.theta.shape)
-            return opaque.call(self._operators[1], self._handles[2], theta, shape, theta.dtype)
-        return _untraced(self._expectations)(self.theta, observables)
+        count = self.theta.shape[0] if observables is None else len(observables)
+        return self._compute("expectations", (count,), observables=observables)
 
-    def _expectations(
-        self, theta: Tensor, observables: Sequence[Observable] | None = None
+    def _compute(
+        self, quantity: str, shape: Sequence[int], *inputs: Tensor, **options: Any
     ) -> Tensor:
-        found = self.solver.expectations(self.pauli_terms, theta.double(), self._read(observables))
-        return found.to(theta.dtype)
+        """One of `quantities.QUANTITIES`, whose result has this shape."""
+        tensors = [self.theta, *inputs]
+        if torch.compiler.is_compiling() and self._problem is not None:
+            return portable.whole_or_eager(self._in_graph, quantity, shape, tensors, options)
+        portable.refuse_jit_trace()
+        function = _untraced(quantities.QUANTITIES[quantity])
+        return function(self.pauli_terms, self.solver, *tensors, **options)
+
+    def _in_graph(
+        self, quantity: str, shape: Sequence[int], tensors: list[Tensor], options: dict[str, Any]
+    ) -> Tensor:
+        if not torch.compiler.is_compiling():  # the compiler gave the call up
+            return self._compute(quantity, shape, *tensors[1:], **options)
+        return quantities.in_graph(self._problem, quantity, tensors, shape, options)
 
     def estimate(self, observables: Sequence[Observable] | None = None) -> GibbsEstimate:
-        """log Z and `expectations` with their standard errors, in float64 and without gradients."""
-        theta = self.theta.detach().double()
-        return self.solver.estimate(self.pauli_terms, theta, self._read(observables))
+        """log Z and `expectations` with their standard errors, in float64 and without gradients.
 
-    def _read(self, observables: Sequence[Observable] | None) -> PauliTerms:
-        return self.pauli_terms if observables is None else PauliTerms(observables, self.n_wires)
+        They are on the CPU, unless the machine is in float64 too.
+        """
+        solver, theta = self.solver.in_double(self.theta.detach())
+        return solver.estimate(self.pauli_terms, theta, self.pauli_terms.or_other(observables))
 
     def metric(self) -> Tensor:
         """The Hessian of the loss for any target (Kubo-Mori), (terms, terms); no gradients."""
-        return self.solver.metric(self.pauli_terms, self.theta.detach().double()).to(self.theta)
+        solver, theta = self.solver.in_double(self.theta.detach())
+        return solver.metric(self.pauli_terms, theta).to(self.theta.dtype).to(self.theta.device)
 
     def density_matrix(self) -> Tensor:
         """rho, (2**n, 2**n), complex, by diagonalising H."""
-        rho = dense.density(self.pauli_terms, self.theta.double())
-        return rho.to(torch.promote_types(self.theta.dtype, torch.complex64))
+        rho = dense.density(self.pauli_terms, to_double(self.theta))
+        return rho.to(torch.promote_types(self.theta.dtype, torch.complex64)).to(self.theta.device)
 
     def cross_entropy(self, target: AnyTarget | Tensor) -> Tensor:
         """-Tr(eta log rho) = log Z - theta . mu, the loss to minimise.
@@ -140,7 +135,7 @@ class QuantumBoltzmannMachine(nn.Module):
         return self.log_partition() - (moments.to(self.theta) * self.theta).sum(-1)
 
     def _moments(self, target: AnyTarget) -> Tensor:
-        return _untraced(moments_of)(target, self.pauli_terms).values
+        return _untraced(moments_like)(target, self.pauli_terms, self.theta)
 
     def relative_entropy(self, target: Target) -> Tensor:
         """S(eta || rho) = Tr eta (log eta - log rho), in nats."""
@@ -155,36 +150,34 @@ class QuantumBoltzmannMachine(nn.Module):
     @torch.no_grad()
     def moment_error(self, target: AnyTarget) -> float:
         """max_i |<H_i>_rho - <H_i>_eta|."""
-        moments = self._moments(target)
+        moments = moments_of(target, self.pauli_terms).values
         return float((self.estimate().expectations.cpu() - moments).abs().max())
 
     def log_prob(self, bits: Tensor) -> Tensor:
-        """log <s|rho|s>: (..., n_wires) -> (...,)."""
+        """log <s|rho|s>: (..., n_wires) -> (...,).
+
+        Values other than 0 and 1 raise, or give NaN where checking would make training wait for a
+        GPU.
+        """
         return self(torch.as_tensor(bits, device=self.theta.device))
 
     def forward(self, bits: Tensor) -> Tensor:
         if bits.shape[-1:] != (self.n_wires,):
             raise ValueError(f"bits must have shape (..., {self.n_wires}), got {tuple(bits.shape)}")
-        dtype, shape = self.theta.dtype, bits.shape[:-1]
-        if torch.compiler.is_compiling():
-            return opaque.call(self, self._handles[0], bits.detach()[None], [1, *shape], dtype)[0]
-        if not under_transform():
-            check_binary(bits)
-        states = pack_bits(bits).flatten()
-        logs = self.solver.log_prob(self.pauli_terms, self.theta.double(), states).reshape(shape)
-        if under_transform():  # where no error may depend on values
-            logs = logs.where(is_binary(bits).all(-1), torch.nan)
-        return logs.to(dtype)
+        return self._compute("log_prob", bits.shape[:-1], bits.detach())
 
     @torch.no_grad()
     def sample(self, n_samples: int, generator: torch.Generator | None = None) -> Tensor:
         """Outcomes of measuring Z on all wires: (n_samples, n_wires) of 0 and 1, in int64."""
         if not hasattr(n_samples, "__index__") or n_samples < 0:
             raise ValueError(f"n_samples must be an integer of at least 0, got {n_samples!r}")
-        solver, device = self.solver.pinned(generator), self.theta.device
-        cumulative = solver.probabilities(self.pauli_terms, self.theta.double()).cumsum(0)
-        draws = torch.rand(n_samples, generator=generator, dtype=torch.float64, device=device)
-        states = torch.searchsorted(cumulative[:-1], draws * cumulative[-1], right=True)
+        solver, theta = self.solver.pinned(generator).for_training(self.pauli_terms, self.theta)
+        with full_precision(theta.device):
+            probabilities = solver.probabilities(self.pauli_terms, theta)
+        if probabilities.isnan().any():
+            raise ValueError("theta holds NaN or infinity; restart training with smaller steps")
+        device = self.theta.device
+        states = OutcomeSampler(probabilities[None]).draw(n_samples, generator)[0].to(device)
         return states[:, None] >> torch.arange(self.n_wires - 1, -1, -1, device=device) & 1
 
     def fit(
@@ -249,13 +242,13 @@ class QuantumBoltzmannMachine(nn.Module):
         local = PauliTerms([self.terms[k] for k in chosen])
         theta = torch.zeros_like(self.theta)
         fit = minimise(local, self.solver, theta[chosen], target, **options)
-        theta[chosen] = fit.theta.to(theta)
+        theta[chosen] = fit.theta.to(theta.dtype).to(theta.device)
         self._assign(theta)
         return fit
 
     @torch.no_grad()
     def _assign(self, theta: Tensor) -> None:
-        self.theta.copy_(theta)
+        self.theta.copy_(theta.to(self.theta.dtype))
 
     def extra_repr(self) -> str:
         return f"n_wires={self.n_wires}, terms={len(self.terms)}, solver={self.solver}"
@@ -283,15 +276,6 @@ class QuantumBoltzmannMachine(nn.Module):
 def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     """As a decorator, `disable` would load the compiler on import."""
     return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
-
-
-class _Call(nn.Module):
-    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, theta: Tensor) -> Tensor:
-        return self.function(theta)
 
 
 def _parse(terms: str | Sequence[Observable], n_wires: int | None, real: bool) -> PauliTerms:

@@ -11,7 +11,8 @@ from qtorch.boltzmann.targets import moments_of
 from qtorch.boltzmann.terms import PauliTerms
 from qtorch.engine.paulis import strings_of
 
-PURITY = 1 - 1e-6  # a pure marginal would need infinite couplings
+ROUNDING = 1e-13  # within this of 1, an expectation is taken for that of a pure state
+PURE_COUPLING = 7.25  # stands for infinity; its tanh is 1 - 1e-6
 
 
 def mean_field(terms: PauliTerms, target: Any) -> Tensor:
@@ -22,7 +23,7 @@ def mean_field(terms: PauliTerms, target: Any) -> Tensor:
         raise ValueError("mean-field pre-training needs terms that are X, Y or Z on a single wire")
     bloch = moments_of(target, terms).values[places] * present
     length = bloch.norm(dim=1, keepdim=True).clamp_min(1e-100)
-    return _scatter(terms, places, bloch / length * length.clamp_max(PURITY).atanh())
+    return _scatter(terms, places, bloch / length * _coupling(length))
 
 
 def fermionic(terms: PauliTerms, target: Any) -> Tensor:
@@ -45,7 +46,7 @@ def fermionic(terms: PauliTerms, target: Any) -> Tensor:
     upper = entries.new_zeros(2 * terms.n_wires, 2 * terms.n_wires)
     upper[rows, columns] = entries
     values, vectors = torch.linalg.eigh(1j * (upper - upper.T))
-    couplings = (vectors * values.clamp(-PURITY, PURITY).atanh() @ vectors.mH).imag
+    couplings = (vectors * _coupling(values) @ vectors.mH).imag
     # Rounding must not make the Hamiltonian of a real target complex.
     odd = places.new_tensor([string.count("Y") % 2 for string in strings]).bool()
     kept = ~odd | entries[odd].any()
@@ -64,6 +65,11 @@ def local_terms(terms: PauliTerms, edges: Iterable[presets.Edge]) -> list[int]:
     if not chosen:
         raise ValueError("local pre-training needs terms on single wires or on neighbours")
     return chosen
+
+
+def _coupling(expectation: Tensor) -> Tensor:
+    is_mixed = expectation.abs() < 1 - ROUNDING
+    return expectation.atanh().where(is_mixed, PURE_COUPLING * expectation.sign())
 
 
 def _places(terms: PauliTerms, strings: list[str]) -> Tensor:

@@ -10,12 +10,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
-from qtorch.boltzmann.solvers import dense
 from qtorch.boltzmann.solvers.choice import choose_solver
 from qtorch.boltzmann.solvers.interface import GibbsSolver
-from qtorch.boltzmann.terms import PauliTerms, check_wires
+from qtorch.boltzmann.terms import PauliTerms, check_wires, require_matrices
 from qtorch.circuits.parts import check_choice
+from qtorch.engine.host import Constant, to_double
 from qtorch.engine.paulis import Observable, norm_bound, strings_of
 from qtorch.shadows import ClassicalShadow
 
@@ -52,6 +53,7 @@ class Target(ABC):
 
 
 _known_of_shadows: WeakKeyDictionary[ClassicalShadow, dict[str, Moments]] = WeakKeyDictionary()
+_device_copies = WeakTensorKeyDictionary()  # of the values in known `Moments`
 
 
 def moments_of(target: Target | ClassicalShadow, terms: PauliTerms) -> Moments:
@@ -72,6 +74,16 @@ def moments_of(target: Target | ClassicalShadow, terms: PauliTerms) -> Moments:
                 target.measure(terms) if isinstance(target, Target) else _from_shadow(target, terms)
             )
     return known[terms.key]
+
+
+def moments_like(target: Target | ClassicalShadow, terms: PauliTerms, theta: Tensor) -> Tensor:
+    """The target's expectations in theta's dtype, copied to its device once."""
+    values = moments_of(target, terms).values
+    if theta.is_cpu:
+        return values.to(theta.dtype)
+    if values not in _device_copies:
+        _device_copies[values] = Constant(values)
+    return _device_copies[values].like(theta)
 
 
 def _from_shadow(shadow: ClassicalShadow, terms: PauliTerms) -> Moments:
@@ -115,7 +127,7 @@ def check_binary(bits: Tensor) -> None:
 def pack_bits(bits: Tensor) -> Tensor:
     """(..., n) -> (...,) integers whose most significant bit is wire 0."""
     shifts = torch.arange(bits.shape[-1] - 1, -1, -1, device=bits.device)
-    return ((bits == 1) * 2**shifts).sum(-1)
+    return ((bits == 1).long() << shifts).sum(-1)
 
 
 class BinaryData(Target):
@@ -172,8 +184,8 @@ class DensityMatrix(Target):
                 "vector use DensityMatrix.of_state"
             )
         self.n_wires = _wires_of(len(matrix))
-        dense.require_matrices(4, self.n_wires, not matrix.is_complex(), matrix.device)
-        matrix = matrix.to(torch.complex128 if matrix.is_complex() else torch.float64)
+        matrix = to_double(matrix)
+        require_matrices(3, self.n_wires, not matrix.is_complex(), matrix)
         if not (matrix - matrix.mH).abs().max() <= ROUNDING:
             raise ValueError("a density matrix must be finite and Hermitian, and this one is not")
         if abs((trace := float(matrix.trace().real)) - 1) > ROUNDING:
@@ -197,8 +209,8 @@ class DensityMatrix(Target):
         wires = list(range(n_wires) if wires is None else wires)
         if not wires or len(set(wires) & set(range(n_wires))) != len(wires):
             raise ValueError(f"wires must be distinct and from 0 to {n_wires - 1}, got {wires}")
-        dense.require_matrices(5, len(wires), not state.is_complex(), state.device)
-        state = state.to(torch.complex128 if state.is_complex() else torch.float64)
+        state = to_double(state)
+        require_matrices(5, len(wires), not state.is_complex(), state)
         rest = [wire for wire in range(n_wires) if wire not in wires]
         amplitudes = state.reshape([2] * n_wires).permute(wires + rest).reshape(1 << len(wires), -1)
         return cls(amplitudes @ amplitudes.mH)

@@ -1,7 +1,8 @@
 """Pauli strings and sums as bit masks: no term is ever stored as a matrix."""
 
+import json
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,33 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from qtorch.circuits.parts import check_positive
+from qtorch.engine import memory
 from qtorch.engine.frame import Frame
+from qtorch.engine.host import Constant, to_double, widest_dtype
 from qtorch.engine.paulis import Observable, PauliSums, count_wires, spell, strings_of
 
 Array = NDArray[Any]
 MAX_WIRES = 62  # masks are int64
+MAX_DENSE_WIRES = 14
 
 
 def check_wires(n_wires: int) -> None:
     check_positive(n_wires=n_wires)
     if n_wires > MAX_WIRES:
         raise ValueError(f"n_wires must be at most {MAX_WIRES}, got {n_wires}")
+
+
+def require_matrices(count: int, n_wires: int, real: bool, like: Tensor) -> None:
+    """Refuse if so many dense matrices would not fit on the device of `like`."""
+    if n_wires > MAX_DENSE_WIRES:
+        raise ValueError(f"a dense matrix may have at most {MAX_DENSE_WIRES} wires, got {n_wires}")
+    entry_bytes = widest_dtype(like).itemsize * (1 if real else 2)
+    memory.require_bytes(
+        count * entry_bytes * 4**n_wires,
+        like.device,
+        f"dense matrices of {n_wires} wires",
+        "use fewer wires or solver='lanczos'",
+    )
 
 
 def sign_table(masks: Array, n_bits: int) -> Array:
@@ -31,18 +48,19 @@ def sign_table(masks: Array, n_bits: int) -> Array:
 class Signs:
     """The sign table of some masks, kept as two factors of about 2**(n_bits / 2) columns each."""
 
-    def __init__(self, masks: Array, n_bits: int, like: Tensor) -> None:
+    def __init__(self, masks: Array, n_bits: int) -> None:
         low_bits = n_bits // 2
-        self.high = like.new_tensor(sign_table(masks >> low_bits, n_bits - low_bits))
-        self.low = like.new_tensor(sign_table(masks, low_bits))
+        self._high = Constant(sign_table(masks >> low_bits, n_bits - low_bits))
+        self._low = Constant(sign_table(masks, low_bits))
 
     def combine(self, weights: Tensor) -> Tensor:
         """weights @ table: (masks,) -> (2**n_bits,)."""
-        return ((self.high.T * weights) @ self.low).flatten()
+        return ((self._high.like(weights).T * weights) @ self._low.like(weights)).flatten()
 
     def correlate(self, values: Tensor) -> Tensor:
         """table @ values: (2**n_bits,) -> (masks,)."""
-        return (self.high @ values.reshape(self.high.shape[1], -1) * self.low).sum(1)
+        high = self._high.like(values)
+        return (high @ values.reshape(high.shape[1], -1) * self._low.like(values)).sum(1)
 
 
 class PauliTerms:
@@ -74,7 +92,7 @@ class PauliTerms:
         return len(self.observables)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_entries"}
+        return {name: value for name, value in vars(self).items() if name not in ("_entries", "z_signs")}
 
     @property
     def is_diagonal(self) -> bool:
@@ -89,13 +107,42 @@ class PauliTerms:
         """The strings as terms of their own."""
         return self if self.mixing is None else PauliTerms(self.strings)
 
+    def or_other(self, observables: Sequence[Observable] | None) -> "PauliTerms":
+        """These terms, or the given ones on as many wires, parsed once for a training loop."""
+        if observables is None:
+            return self
+        PauliSums(observables, self.n_wires)  # checks them
+        sums = [term if isinstance(term, str) else strings_of(term) for term in observables]
+        return _terms_from_json(json.dumps(sums))
+
+    @cached_property
+    def z_signs(self) -> Signs:
+        """The diagonal of each string that has only Zs."""
+        return Signs(self.signs, self.n_wires)
+
+    @cached_property
+    def has_only_zs(self) -> Constant:
+        return Constant(self.flips == 0)
+
+    @cached_property
+    def _mixing(self) -> Constant:
+        return Constant(self.mixing)
+
+    @cached_property
+    def _is_real(self) -> Constant:
+        return Constant(1 - self.imaginary)
+
+    @cached_property
+    def _phases(self) -> Constant:
+        return Constant(1j**self.imaginary)
+
     def spread(self, theta: Tensor) -> Tensor:
         """The weight of each string in sum_i theta_i H_i: (..., terms) -> (..., strings)."""
-        return theta if self.mixing is None else theta @ theta.new_tensor(self.mixing.T)
+        return theta if self.mixing is None else theta @ self._mixing.like(theta).T
 
     def gather(self, values: Tensor) -> Tensor:
         """Expectations of the terms from those of the strings: (..., strings) -> (..., terms)."""
-        return values if self.mixing is None else values @ values.new_tensor(self.mixing)
+        return values if self.mixing is None else values @ self._mixing.like(values)
 
     def gather_errors(self, errors: Tensor) -> Tensor:
         """Like `gather`, for independent standard errors."""
@@ -105,7 +152,7 @@ class PauliTerms:
 
     def weights(self, theta: Tensor) -> Array:
         """`spread` as a float64 array."""
-        weights = self.spread(theta.detach().double()).numpy(force=True)
+        weights = self.spread(to_double(theta.detach())).numpy(force=True)
         if not np.isfinite(weights).all():
             raise ValueError("theta holds NaN or infinity; restart training with smaller steps")
         return weights
@@ -115,32 +162,39 @@ class PauliTerms:
         return not (self.weights(theta) * self.imaginary).any()
 
     @cached_property
-    def _entries(self) -> tuple[Array, Array]:
+    def _entries(self) -> tuple[Constant, Constant]:
         rows = np.arange(1 << self.n_wires)
         values = self.factors[:, None] * sign_table(self.signs, self.n_wires)
-        return rows << self.n_wires | rows ^ self.flips[:, None], values
+        return Constant(rows << self.n_wires | rows ^ self.flips[:, None]), Constant(values)
 
-    def entries(self, device: torch.device, real: bool) -> tuple[Tensor, Tensor]:
+    def entries(self, like: Tensor, real: bool) -> tuple[Tensor, Tensor]:
         """The flat places and the values of each string's entries, both (strings, 2**n).
 
         If `real`, the values of imaginary strings lack their factor i.
         """
-        places, values = (torch.as_tensor(array, device=device) for array in self._entries)
+        dtype = widest_dtype(like)
+        places = self._entries[0].on(like.device)
+        values = self._entries[1].on(like.device, dtype)
         if not real:
-            values = values * torch.as_tensor(1j**self.imaginary, device=device)[:, None]
+            values = values * self._phases.on(like.device, dtype.to_complex())[:, None]
         return places, values
 
     def matrix(self, theta: Tensor, real: bool = False) -> Tensor:
-        """sum_i theta_i H_i, (2**n, 2**n), in double precision. Pass `real` only if it is."""
-        places, values = self.entries(theta.device, real)
-        values = (values * self.spread(theta.double())[:, None]).flatten()
+        """sum_i theta_i H_i, (2**n, 2**n), in double precision on a CPU. Pass `real` if it is."""
+        places, values = self.entries(theta, real)
+        values = (values * self.spread(theta.to(widest_dtype(theta)))[:, None]).flatten()
         flat = values.new_zeros(1 << 2 * self.n_wires).index_add(0, places.flatten(), values)
         return flat.reshape(1 << self.n_wires, -1)
 
     def read(self, matrix: Tensor) -> Tensor:
         """Re Tr(matrix H_i), (terms,), from 2**n entries per string."""
-        places, values = self.entries(matrix.device, real=not matrix.is_complex())
+        places, values = self.entries(matrix, real=not matrix.is_complex())
         traces = (matrix.reshape(-1)[places] * values.conj()).sum(1)
         if matrix.is_complex():
             return self.gather(traces.real)
-        return self.gather(traces * traces.new_tensor(1 - self.imaginary))
+        return self.gather(traces * self._is_real.like(traces))
+
+
+@lru_cache(maxsize=16)
+def _terms_from_json(text: str) -> PauliTerms:
+    return PauliTerms(json.loads(text))

@@ -20,8 +20,10 @@ def widest_dtype(like: Tensor) -> torch.dtype:
 
 
 def to_double(tensor: Tensor) -> Tensor:
-    """A real tensor in float64: where it is if that is allowed, and otherwise on the CPU."""
-    return (tensor if widest_dtype(tensor) == torch.float64 else tensor.cpu()).double()
+    """In double precision: on its device if that is allowed, and otherwise on the CPU."""
+    if widest_dtype(tensor) != torch.float64:
+        tensor = tensor.cpu()
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float64))
 
 
 def may_inspect(tensor: Tensor) -> bool:

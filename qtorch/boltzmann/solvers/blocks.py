@@ -17,6 +17,7 @@ from qtorch.boltzmann.solvers.kernels import LANES, TILE, TILE_BITS, WIDTH
 from qtorch.boltzmann.terms import Array, PauliTerms, Signs, sign_table
 from qtorch.engine.cpu import threads
 from qtorch.engine.cpu.workspaces import allocate
+from qtorch.engine.host import Constant, to_double
 
 WORK_PER_THREAD = 1 << 14  # rows times flips below which a further thread does not pay
 
@@ -44,7 +45,6 @@ class BlockOperator:
         self.flips, starts = np.unique(flips[self._order], return_index=True)
         self._starts = np.append(starts, len(used))
         self._signs, self._weights = signs[self._order], weights[self._order]
-        self._group_signs: dict[torch.dtype, list[Signs]] = {}
 
     @classmethod
     def hamiltonian(cls, terms: PauliTerms, theta: Tensor) -> "BlockOperator":
@@ -61,15 +61,15 @@ class BlockOperator:
             self._launch(x, y, 0)
             return
         y.neg_()
-        weights = x.new_tensor(self._weights)
+        weights = self._device_weights.like(x)
         for group, signs, flipped in self._groups(x):
             y.addcmul_(flipped, signs.combine(weights[group])[:, None])
 
     def read(self, x: Tensor, y: Tensor) -> Tensor:
         """<x|P|y> for the identity and each string, (1 + strings, LANES) in float64.
 
-        Each vector of y must be a multiple of that of x. Column l adds up the vectors l, l + LANES,
-        l + 2 LANES and so on.
+        For float32 vectors the result is on the CPU. Each vector of y must be a multiple of that
+        of x. Column l adds up the vectors l, l + LANES, l + 2 LANES and so on.
         """
         if has_kernels(x.device):
             sums = torch.from_numpy(self._launch(x, y, len(self._order)).sum(0))
@@ -77,8 +77,9 @@ class BlockOperator:
             parts = []
             for _, signs, flipped in self._groups(y):
                 products = (x * flipped).unflatten(1, (-1, LANES)).sum(1)
-                parts.append(torch.vmap(signs.correlate, 1, 1)(products).double())
-            sums = torch.cat(parts) * parts[0].new_tensor(self._weights)[:, None]
+                parts.append(torch.vmap(signs.correlate, 1, 1)(products))
+            sums = to_double(torch.cat(parts))
+            sums = sums * self._device_weights.like(sums)[:, None]
         return self._unsorted(sums)
 
     def trace_squared(
@@ -116,6 +117,15 @@ class BlockOperator:
     def _tile_signs(self) -> Array:
         return sign_table(self._signs, TILE_BITS)
 
+    @cached_property
+    def _device_weights(self) -> Constant:
+        return Constant(self._weights)
+
+    @cached_property
+    def _group_signs(self) -> list[tuple[slice, Signs]]:
+        groups = map(slice, self._starts, self._starts[1:])
+        return [(group, Signs(self._signs[group], self.n_bits)) for group in groups]
+
     def _launch(self, x: Tensor, y: Tensor, n_sums: int) -> Array:
         fits = x.shape == y.shape == (1 << self.n_bits, WIDTH) and x.dtype == y.dtype
         if not (fits and x.is_contiguous() and y.is_contiguous()):
@@ -133,8 +143,5 @@ class BlockOperator:
     def _groups(self, x: Tensor) -> Iterator[tuple[slice, Signs, Tensor]]:
         """In plain torch: each flip's strings, their signs, and x with its rows flipped."""
         rows = torch.arange(1 << self.n_bits, device=x.device)
-        groups = list(map(slice, self._starts, self._starts[1:]))
-        if x.dtype not in self._group_signs:
-            self._group_signs[x.dtype] = [Signs(self._signs[g], self.n_bits, x) for g in groups]
-        for flip, group, signs in zip(self.flips, groups, self._group_signs[x.dtype], strict=True):
+        for flip, (group, signs) in zip(self.flips, self._group_signs, strict=True):
             yield group, signs, x.index_select(0, rows ^ int(flip))

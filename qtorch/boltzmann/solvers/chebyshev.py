@@ -13,10 +13,10 @@ from scipy.linalg.lapack import dsterf
 from scipy.special import ive
 from torch import Tensor
 
-from qtorch.boltzmann.solvers import dense, kernels
+from qtorch.boltzmann.solvers import kernels
 from qtorch.boltzmann.solvers.blocks import BlockOperator, has_kernels
 from qtorch.boltzmann.solvers.interface import GibbsEstimate
-from qtorch.boltzmann.terms import Array, PauliTerms
+from qtorch.boltzmann.terms import Array, PauliTerms, require_matrices
 
 MIN_WIRES = 7
 TRUNCATION = 1e-13  # relative to the largest eigenvalue of exp(H / 2)
@@ -59,7 +59,7 @@ def _root(terms: PauliTerms, theta: Tensor, observables: PauliTerms) -> _Root | 
     flips, lifted = hamiltonian.flips, hamiltonian.lifted
     if len(flips) > size // 2:
         return None
-    dense.require_matrices(2, terms.n_wires, not lifted, theta.device)
+    require_matrices(2, terms.n_wires, not lifted, theta)
     entries = kernels.tabulate(hamiltonian.tables(np.float64), size << lifted)
     lowest, highest = _spectral_range(entries, flips, norm)
     series = _series((highest - lowest) / 4)

@@ -5,23 +5,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from qtorch.boltzmann.terms import PauliTerms
-from qtorch.engine import memory
+from qtorch.boltzmann.solvers import squaring
+from qtorch.boltzmann.terms import PauliTerms, require_matrices
 from qtorch.engine.transforms import under_transform
 
-MAX_WIRES = 14
 METRIC_CHUNK = 1 << 22  # matrix elements of all terms that are held at once
-
-
-def require_matrices(count: int, n_wires: int, real: bool, device: torch.device) -> None:
-    if n_wires > MAX_WIRES:
-        raise ValueError(f"a dense matrix may have at most {MAX_WIRES} wires, got {n_wires}")
-    memory.require_bytes(
-        count * (8 if real else 16) << 2 * n_wires,
-        device,
-        f"dense matrices of {n_wires} wires",
-        "use fewer wires or solver='lanczos'",
-    )
 
 
 def divided_differences(exponents: Tensor) -> Tensor:
@@ -39,7 +27,7 @@ class Spectrum(NamedTuple):
     @classmethod
     def of(cls, terms: PauliTerms, theta: Tensor) -> "Spectrum":
         real = terms.is_real(theta)
-        require_matrices(6, terms.n_wires, real, theta.device)
+        require_matrices(6, terms.n_wires, real, theta)
         energies, vectors = torch.linalg.eigh(terms.matrix(theta.detach(), real))
         log_partition = energies.logsumexp(0)
         return cls(log_partition, energies - log_partition, vectors)
@@ -57,23 +45,10 @@ class Spectrum(NamedTuple):
         return vectors @ inner @ vectors.mH
 
 
-def by_matrix_exponential(terms: PauliTerms, theta: Tensor) -> tuple[Tensor, Tensor]:
-    """log Z and rho in plain torch: slower, but open to any derivative or transform."""
-    real = not terms.imaginary.any()
-    require_matrices(48, terms.n_wires, real, theta.device)
-    matrix = terms.matrix(theta, real)
-    # One below the top, so that the exponent never vanishes, where matrix_exp is least accurate.
-    shift = torch.linalg.eigvalsh(matrix.detach())[-1] - 1
-    root = torch.linalg.matrix_exp((matrix - shift.expand(len(matrix)).diag()) / 2)
-    unnormalised = root @ root.mH
-    trace = unnormalised.diagonal().real.sum()
-    return shift + trace.log(), unnormalised / trace
-
-
 def density(terms: PauliTerms, theta: Tensor) -> Tensor:
     """rho, differentiable. It is a real tensor unless a string has an odd number of Ys."""
     if under_transform():
-        return by_matrix_exponential(terms, theta)[1]
+        return squaring.density(terms, theta)
     return _Density.apply(theta, terms)
 
 
@@ -89,7 +64,7 @@ class _Density(torch.autograd.Function):
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None]:
         theta, *spectrum = ctx.saved_tensors
         if torch.is_grad_enabled():
-            rho = by_matrix_exponential(ctx.terms, theta)[1]
+            rho = squaring.density(ctx.terms, theta)
             return torch.autograd.grad(rho, theta, cotangent, create_graph=True)[0], None
         return ctx.terms.read(Spectrum(*spectrum).pull_back(cotangent)), None
 
@@ -102,7 +77,7 @@ def metric(terms: PauliTerms, theta: Tensor) -> Tensor:
     spectrum = Spectrum.of(terms, theta)
     vectors, count = spectrum.vectors, len(terms.strings)
     size, real = len(vectors), not vectors.is_complex()
-    places, values = terms.entries(theta.device, real)
+    places, values = terms.entries(theta, real)
     roots = divided_differences(spectrum.log_weights)
     roots = (roots.triu() + roots.triu(1)).sqrt_()
     step = max(1, min(size // 4, METRIC_CHUNK // (count * size)))

@@ -1,14 +1,15 @@
 """What a machine asks of a Gibbs solver, and the derivatives that any solver gets for free."""
 
 from abc import ABC, abstractmethod
-from functools import partial
+from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from qtorch.boltzmann.terms import PauliTerms
+from qtorch.engine.host import to_double
 
 
 class GibbsEstimate(NamedTuple):
@@ -46,6 +47,17 @@ class GibbsSolver(ABC):
         """A solver that uses the same random numbers on every call, seeded from `generator`."""
         return self
 
+    def in_double(self, theta: Tensor) -> tuple["GibbsSolver", Tensor]:
+        """The solver and the float64 theta to use for a machine with this theta.
+
+        A float32 machine makes no float64 on a GPU, so its theta goes to the CPU.
+        """
+        return self, to_double(theta)
+
+    def for_training(self, terms: PauliTerms, theta: Tensor) -> tuple["GibbsSolver", Tensor]:
+        """Like `in_double`, for all methods but `estimate` and `metric`."""
+        return self.in_double(theta)
+
     def log_partition(self, terms: PauliTerms, theta: Tensor) -> Tensor:
         """log Z, whose gradient is the terms' expectations."""
         return _LogPartition.apply(theta, self.pinned(), terms)
@@ -68,6 +80,41 @@ class GibbsSolver(ABC):
     def probabilities(self, terms: PauliTerms, theta: Tensor) -> Tensor:
         """The diagonal of rho, (2**n,), from which samples are drawn."""
         raise NotImplementedError(f"{type(self).__name__} does not implement probabilities")
+
+
+def last_derivative(quantity: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make a `backward` of a function (ctx, cotangent, theta, *other saved) -> theta's gradient.
+
+    Differentiating that gradient raises, where `once_differentiable` would take it for a constant.
+    """
+
+    def decorate(backward: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(backward)
+        def guarded(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
+            theta, *saved = ctx.saved_tensors
+            with torch.no_grad():
+                gradient = backward(ctx, cotangent, theta, *saved)
+            if torch.is_grad_enabled():
+                gradient = _Refusal.apply(gradient, quantity, theta, cotangent)
+            return gradient, *[None] * (len(ctx.needs_input_grad) - 1)
+
+        return guarded
+
+    return decorate
+
+
+class _Refusal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gradient: Tensor, quantity: str, *sources: Tensor) -> Tensor:
+        ctx.quantity = quantity
+        return gradient.clone()
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> None:
+        raise RuntimeError(
+            f"this solver differentiates {ctx.quantity} only once, and log Z twice; for higher "
+            "derivatives use solver='exact', which takes up to 14 wires"
+        )
 
 
 class _LogPartition(torch.autograd.Function):
@@ -98,15 +145,17 @@ class _Expectations(torch.autograd.Function):
         return solver.estimate(terms, theta, observables).expectations
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None, None, None]:
-        (theta,), (solver, terms, observables) = ctx.saved_tensors, ctx.problem
-        if not cotangent.any():
-            return torch.zeros_like(theta), None, None, None
-        step = solver.difference_step / observables.spread(cotangent).norm().clamp_min(1e-100)
+    @last_derivative("expectations")
+    def backward(ctx: Any, cotangent: Tensor, theta: Tensor) -> Tensor:
+        solver, terms, observables = ctx.problem
+        size = observables.spread(cotangent).abs().max()
+        if size == 0:
+            return torch.zeros_like(theta)
+        cotangent = cotangent / size
+        step = solver.difference_step / observables.spread(cotangent).norm()
         joined = PauliTerms(terms.observables + observables.observables)
         above, below = (
             solver.estimate(joined, torch.cat([theta, nudge * cotangent]), terms).expectations
             for nudge in (step, -step)
         )
-        return (above - below) / (2 * step), None, None, None
+        return (above - below) / (2 * step) * size

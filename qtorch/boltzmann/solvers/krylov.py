@@ -14,6 +14,7 @@ from torch.linalg import vecdot
 from qtorch.boltzmann.solvers.blocks import WIDTH, BlockOperator
 from qtorch.boltzmann.solvers.dense import divided_differences
 from qtorch.engine import memory
+from qtorch.engine.host import to_double
 
 KEPT_BYTES = 4 << 30  # of the basis, and never more than a third of the free memory
 RESERVED_BLOCKS = 14  # the most that are alive at once, and room for a share of the basis
@@ -52,7 +53,8 @@ class Krylov:
                     f"{max_steps} steps; raise max_steps, or keep the couplings smaller"
                 )
         self.steps = steps
-        self.log_norms = self._log_growth.to(start.device) + norms.double().log()
+        log_norms = to_double(norms).log()
+        self.log_norms = self._log_growth.to(log_norms.device) + log_norms
 
     def _iterate(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         vector, following = self._first, torch.zeros_like(self._first)
@@ -77,7 +79,8 @@ class Krylov:
 
     def _combine(self, coordinates: Tensor) -> Tensor:
         """(columns, steps, k) -> k blocks of vectors."""
-        coordinates = coordinates.permute(1, 2, 0).to(self._first).contiguous()
+        coordinates = coordinates.permute(1, 2, 0).to(self._first.dtype)
+        coordinates = coordinates.to(self._first.device).contiguous()
         blocks = self._first.new_zeros(coordinates.shape[1], *self._first.shape)
         basis = self._kept or (vector for vector, _, _ in islice(self._iterate(), self.steps))
         for vector, weights in zip(basis, coordinates, strict=True):

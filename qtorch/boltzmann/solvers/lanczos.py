@@ -1,7 +1,7 @@
 """`LanczosSolver`: Gibbs states from random vectors, without any matrix."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from math import log
 from typing import Any
@@ -16,6 +16,7 @@ from qtorch.boltzmann.solvers.strings import Accuracy, LogWeights
 from qtorch.boltzmann.terms import PauliTerms
 from qtorch.circuits.parts import check_positive
 from qtorch.engine.hardware.sampling import draw_seed
+from qtorch.engine.host import to_double
 from qtorch.engine.precision import full_precision
 
 MAX_WIRES = 26
@@ -28,7 +29,7 @@ def _in_full_precision(method: Callable[..., Any]) -> Callable[..., Any]:
     def without_autocast(
         self: Any, terms: PauliTerms, theta: Tensor, *rest: Any, **named: Any
     ) -> Any:
-        with full_precision(theta.device):
+        with full_precision(self.device or theta.device):
             return method(self, terms, theta, *rest, **named)
 
     return without_autocast
@@ -48,6 +49,7 @@ class LanczosSolver(GibbsSolver):
         max_steps: of that recurrence; needing more is an error.
         dtype: of the vectors. Sums over them are always float64.
         seed: fixes the vectors. By default each call seeds them from torch's generator.
+        device: of the vectors, if not theta's. A machine sets it to its own.
     """
 
     n_vectors: int = 64
@@ -55,6 +57,7 @@ class LanczosSolver(GibbsSolver):
     max_steps: int = 300
     dtype: torch.dtype = torch.float32
     seed: int | None = None
+    device: torch.device | None = field(default=None, repr=False)
 
     difference_step = 2e-2
 
@@ -75,6 +78,12 @@ class LanczosSolver(GibbsSolver):
     def pinned(self, generator: torch.Generator | None = None) -> "LanczosSolver":
         return self if self.seed is not None else replace(self, seed=draw_seed(generator))
 
+    def in_double(self, theta: Tensor) -> tuple["LanczosSolver", Tensor]:
+        """Vectors of float32 stay on the machine's device, even if theta leaves it."""
+        working = to_double(theta)
+        is_split = working.device != theta.device and self.dtype == torch.float32
+        return replace(self, device=theta.device if is_split else None), working
+
     @property
     def _n_blocks(self) -> int:
         return -(-self.n_vectors // WIDTH)
@@ -86,7 +95,7 @@ class LanczosSolver(GibbsSolver):
         readout = BlockOperator.readout(observables, hamiltonian.lifted)
         sums, scales = [], []
         for block, scale in self._thermal_blocks(hamiltonian, theta.device):
-            sums.append(readout.read(block, block))
+            sums.append(readout.read(block, block).to(theta.device))
             scales.append(scale)
         shift = max(scales)
         exact, *sampled = (s * (scale - shift).exp() for s, scale in zip(sums, scales, strict=True))
@@ -110,7 +119,8 @@ class LanczosSolver(GibbsSolver):
         hamiltonian = BlockOperator.hamiltonian(terms, theta)
         logs = theta.new_tensor(-torch.inf)
         for index, (block, scale) in enumerate(self._thermal_blocks(hamiltonian, theta.device)):
-            squares = block.square().reshape(1 << terms.n_wires, -1).sum(1).double()
+            squares = block.square().reshape(1 << terms.n_wires, -1).sum(1)
+            squares = squares.to(theta.device).double()
             logs = logs.logaddexp(squares.log() + scale - (index > 0) * log(self._n_blocks * WIDTH))
         return logs.softmax(0)
 
@@ -122,9 +132,10 @@ class LanczosSolver(GibbsSolver):
         return weights[inverse] - self.log_partition(terms, theta)
 
     def _thermal_blocks(
-        self, hamiltonian: BlockOperator, device: torch.device
+        self, hamiltonian: BlockOperator, theta_device: torch.device
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """A applied to the sketch, then to each random block, as (block, log of squared scale)."""
+        device = self.device or theta_device
         require_blocks(hamiltonian, self.dtype, device)
         generator = torch.Generator(device).manual_seed(self.pinned().seed or 0)
         size = 1 << hamiltonian.n_bits
@@ -136,7 +147,8 @@ class LanczosSolver(GibbsSolver):
         def evolve(block: Tensor, tolerance: float = self.tolerance) -> tuple[Tensor, Tensor]:
             krylov = Krylov(hamiltonian, block, tolerance, self.max_steps)
             scale = krylov.log_norms.max().clamp_min(-1e300)
-            return krylov.unit_vectors().mul_((krylov.log_norms - scale).exp()), 2 * scale
+            lengths = (krylov.log_norms - scale).exp().to(self.dtype).to(device)
+            return krylov.unit_vectors().mul_(lengths), 2 * scale.to(theta_device)
 
         if size <= WIDTH:
             sketch = torch.eye(size, WIDTH, dtype=self.dtype, device=device)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from qtorch.boltzmann.solvers import dense
+from qtorch.boltzmann.solvers import squaring
 from qtorch.boltzmann.solvers.blocks import WIDTH, BlockOperator
+from qtorch.boltzmann.solvers.interface import last_derivative
 from qtorch.boltzmann.solvers.krylov import Krylov, require_blocks
 from qtorch.boltzmann.terms import PauliTerms
 
@@ -47,9 +47,9 @@ class LogWeights(torch.autograd.Function):
         return logs[: len(states)].clone()
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None, None, None]:
-        (theta, states), terms = ctx.saved_tensors, ctx.terms
+    @last_derivative("log_prob")
+    def backward(ctx: Any, cotangent: Tensor, theta: Tensor, states: Tensor) -> Tensor:
+        terms = ctx.terms
         hamiltonian = BlockOperator.hamiltonian(terms, theta)
         readout = BlockOperator.readout(terms, hamiltonian.lifted)
         cotangent = torch.cat([cotangent, cotangent.new_zeros(WIDTH)])
@@ -57,7 +57,7 @@ class LogWeights(torch.autograd.Function):
         for part, krylov in _recurrences(hamiltonian, states, ctx.accuracy):
             for block, weights in krylov.derivative(ctx.accuracy.gradient):
                 gradient += readout.read(block, block * (weights * cotangent[part]))[1:].sum(1)
-        return terms.gather(gradient), None, None, None
+        return terms.gather(gradient)
 
 
 class SmoothLogWeights(LogWeights):
@@ -68,6 +68,6 @@ class SmoothLogWeights(LogWeights):
         if not torch.is_grad_enabled():
             return LogWeights.backward(ctx, cotangent)
         theta, states = ctx.saved_tensors
-        log_partition, rho = dense.by_matrix_exponential(ctx.terms, theta)
-        logs = rho.diagonal().real[states].log() + log_partition
+        log_probs = squaring.log_diagonal(ctx.terms, theta)[states]
+        logs = log_probs + squaring.log_partition(ctx.terms, theta)
         return torch.autograd.grad(logs, theta, cotangent, create_graph=True)[0], None, None, None
