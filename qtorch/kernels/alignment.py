@@ -11,16 +11,32 @@ def target_alignment(k: Tensor, y: Tensor) -> Tensor:
     """The cosine between the centred matrices K (N, N) and Y Y^T, at most 1. Differentiable.
 
     Integer labels (N,) are classes, and Y is their one-hot code; real ones are Y themselves.
+    A constant kernel, or constant labels, give 0.
     """
     if k.dim() != 2 or k.shape != (len(y), len(y)):
         raise ValueError(f"{len(y)} labels need a {len(y)} x {len(y)} kernel, got {tuple(k.shape)}")
-    if not y.is_floating_point():
-        y = nn.functional.one_hot(y.unique(return_inverse=True)[1])
-    targets = y.reshape(len(y), -1).to(k)
-    targets = targets - targets.mean(0)
-    centred = k - k.mean(0) - k.mean(1, keepdim=True) + k.mean()
-    norms = centred.norm() * (targets.T @ targets).norm()
-    return (targets * (centred @ targets)).sum() / norms.clamp_min(torch.finfo(k.dtype).eps)
+    if y.is_floating_point():
+        targets = _at_unit_scale(y.reshape(len(y), -1))
+        targets = (targets - targets.mean(0)).to(k)
+        ideal = targets @ targets.T
+    else:
+        ideal = _centred((y.reshape(-1, 1) == y.reshape(1, -1)).to(k))
+    ideal = _at_unit_scale(ideal)
+    centred = _at_unit_scale(_centred(k))
+    # Each norm is at least 1, unless the matrix is zero.
+    squared_norms = centred.square().sum().clamp_min(0.5) * ideal.square().sum().clamp_min(0.5)
+    return (centred * ideal).sum() / squared_norms.sqrt()
+
+
+def _centred(matrix: Tensor) -> Tensor:
+    matrix = matrix - matrix[:1, :1].detach()  # a constant then cancels without rounding
+    return matrix - matrix.mean(0) - matrix.mean(1, keepdim=True) + matrix.mean()
+
+
+def _at_unit_scale(values: Tensor) -> Tensor:
+    """The cosine does not depend on scale, and squares then stay within the dtype's range."""
+    largest = values.detach().abs().amax()
+    return values / largest.masked_fill(largest == 0, 1)
 
 
 def align(
@@ -42,12 +58,15 @@ def align(
     require_finite(x)
     if not y.isfinite().all() or (y == y[:1]).all():
         raise ValueError("y holds NaN or only one class; alignment needs labels that differ")
-    optimizer, history = torch.optim.Adam(weights, lr, maximize=True), []
+    optimizer = torch.optim.Adam(weights, lr, maximize=True)
+    device = x.device if generator is None else generator.device
+    labels = y.to(x.device)
+    history = []
     for _ in range(steps):
-        rows = torch.randperm(len(x), generator=generator)[:batch_size]
-        alignment = target_alignment(kernel(x[rows]), y[rows])
+        rows = torch.randperm(len(x), generator=generator, device=device)[:batch_size].to(x.device)
+        alignment = target_alignment(kernel(x[rows]), labels[rows])
         optimizer.zero_grad()
         alignment.backward()
         optimizer.step()
-        history.append(alignment.item())
-    return history
+        history.append(alignment.detach())
+    return torch.stack(history).tolist()

@@ -29,7 +29,7 @@ from torch import Tensor, nn
 from qtorch.circuits import parts
 from qtorch.kernels.embeddings import SCALE, named_embedding
 from qtorch.kernels.features import Pairs
-from qtorch.kernels.gaussian import Matrix, unit_gamma
+from qtorch.kernels.gaussian import Matrix, unit_gamma_of_expectations
 from qtorch.kernels.inputs import Reduction
 from qtorch.kernels.modules import (
     FidelityKernel,
@@ -154,7 +154,8 @@ class _Kernelised(_Embedded):
         self._fit_embedding(x, self.kernel)
         points, self._stretch = self._embed(kept), 1.0
         if self.kernel == "projected":  # the module's own bandwidth stays 1
-            self._stretch = sqrt(self.gamma * unit_gamma(points, self.reduction_.width))
+            unit = unit_gamma_of_expectations(points, self.reduction_.width)
+            self._stretch = sqrt(self.gamma * unit)
         self._points = points.mul_(self._stretch)
         return self._kernel.gram(self._points)
 

@@ -1,6 +1,7 @@
 """`ProjectedFeatures`: a circuit's reduced states as a feature vector."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -8,12 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits import AmplitudeEncoding, parts
+from qtorch.engine.compiled import portable
 from qtorch.engine.paulis import MATRICES, strings_on
+from qtorch.engine.transforms import under_transform
 from qtorch.kernels.embeddings import wires_of
 from qtorch.kernels.streaming import Rows, stream
 from qtorch.layer import QuantumLayer
 
 Pairs = str | Sequence[Sequence[int]]
+SNAPSHOTS_OPERATOR = "kernels.snapshots"
 
 
 class ProjectedFeatures(nn.Module):
@@ -61,12 +65,18 @@ class ProjectedFeatures(nn.Module):
         return output.flatten(x.dim() - 1) if self.snapshots is None else self._estimate(output)
 
     def _estimate(self, states: Tensor) -> Tensor:
-        from qtorch.shadows.record import estimate_states  # it loads Numba
-
         rows = states.detach().reshape(-1, states.shape[-1])
-        estimates = estimate_states(rows, self.snapshots, self.paulis, self.generator)  # type: ignore[arg-type]
-        estimates = estimates.to(states.real).reshape(*states.shape[:-1], self.out_features)
-        if not states.requires_grad:
+        if not torch.compiler.is_compiling():
+            estimates = _from_snapshots(rows, self.snapshots, self.paulis, self.generator)
+        elif self.generator is None:
+            data = {"snapshots": self.snapshots, "paulis": self.paulis}
+            shape = (rows.shape[0], self.out_features)
+            estimates = portable.call(SNAPSHOTS_OPERATOR, data, [rows], shape, rows.real.dtype)
+        else:  # a graph cannot hold a generator
+            outside_graph = torch.compiler.disable(_from_snapshots)
+            estimates = outside_graph(rows, self.snapshots, self.paulis, self.generator)
+        estimates = estimates.reshape(*states.shape[:-1], self.out_features)
+        if not (states.requires_grad or torch.compiler.is_compiling() or under_transform()):
             return estimates
         exact = self.exact(states)
         return estimates + (exact - exact.detach())
@@ -91,6 +101,20 @@ class ProjectedFeatures(nn.Module):
             torch.einsum("...p,pab->...ab", singles, paulis) / 2,
             doubles.reshape(*table.shape) / 4,
         )
+
+
+def _from_snapshots(
+    states: Tensor, snapshots: Any, paulis: Sequence[str], generator: torch.Generator | None = None
+) -> Tensor:
+    from qtorch.shadows.record import estimate_states  # it loads Numba
+
+    parts.check_positive(snapshots=snapshots)
+    return estimate_states(states, snapshots, paulis, generator)
+
+
+@portable.register(SNAPSHOTS_OPERATOR)
+def _build_snapshots(data: Any) -> portable.Function:
+    return partial(_from_snapshots, snapshots=data["snapshots"], paulis=data["paulis"])
 
 
 def _checked_pairs(pairs: Pairs, n_wires: int) -> list[tuple[int, ...]]:

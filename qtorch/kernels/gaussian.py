@@ -7,8 +7,11 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from qtorch.engine.host import to_double
+
 Matrix = NDArray[np.float64]
-FLAT = 1e-12  # a variance below this is rounding
+FLAT = 1e-12  # a variance below this is rounding, in numbers of order one
+ROUNDING = 8  # units in the last place by which equal numbers may differ
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
@@ -21,9 +24,20 @@ def squared_distances(a: Tensor, b: Tensor) -> Tensor:
 
 
 def unit_gamma(features: Tensor, n_inputs: int) -> float:
-    """1 / (n Var), with one variance pooled over all entries. Bandwidths are multiples of it."""
-    variance = float(features.var(correction=0))
-    return 1 / (n_inputs * (variance if variance > FLAT else 1.0))
+    """1 / (n Var), with one variance pooled over all entries. Bandwidths are multiples of it.
+
+    Entries that are equal but for rounding count as a variance of 1.
+    """
+    precise = to_double(features.detach())
+    variance = float(precise.var(correction=0))
+    rounding = ROUNDING * torch.finfo(features.dtype).eps * float(precise.abs().max())
+    return 1 / (n_inputs * (variance if variance > rounding**2 else 1.0))
+
+
+def unit_gamma_of_expectations(features: Tensor, n_inputs: int) -> float:
+    """A simulation's rounding errors do not shrink with the expectations, which may all be 0."""
+    is_flat = features.detach().var(correction=0) <= FLAT
+    return 1 / n_inputs if is_flat else unit_gamma(features, n_inputs)
 
 
 def gaussian_grams(

@@ -10,7 +10,7 @@ from qtorch.engine import memory
 from qtorch.engine.precision import full_precision
 from qtorch.kernels.embeddings import wires_of
 from qtorch.kernels.features import ProjectedFeatures
-from qtorch.kernels.gaussian import squared_distances, unit_gamma
+from qtorch.kernels.gaussian import squared_distances, unit_gamma_of_expectations
 from qtorch.kernels.streaming import Rows, rows_for, rows_per_step, stream
 from qtorch.layer import QuantumLayer
 
@@ -74,7 +74,7 @@ class ProjectedKernel(QuantumKernel):
         """Set the bandwidth to gamma / (n_inputs Var(features)), from the training features."""
         require_positive(gamma=gamma)
         with torch.no_grad():
-            self.log_gamma.fill_(log(gamma * unit_gamma(features, n_inputs)))
+            self.log_gamma.fill_(log(gamma * unit_gamma_of_expectations(features, n_inputs)))
         return self
 
     def _compare(self, a: Tensor, b: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ ROUNDING = 1e-5  # relative; float32 simulation leaves errors well below this
 
 
 def as_array(values: ArrayLike | Tensor, name: str) -> NDArray[np.float64]:
-    values = values.double().numpy(force=True) if isinstance(values, Tensor) else values
+    values = values.cpu().double().numpy(force=True) if isinstance(values, Tensor) else values
     array = np.asarray(values, dtype=np.float64)
     if not np.isfinite(array).all():
         raise ValueError(f"{name} holds NaN or infinity; fill in or drop those rows")

@@ -22,9 +22,12 @@ def rows_per_step(layer: QuantumLayer) -> int:
 
 
 def rows_for(layer: QuantumLayer, x: Rows) -> Tensor:
-    """x as a tensor on the layer's device."""
+    """x as a tensor on the layer's device. Off the CPU, a float32 layer gets no float64."""
     rows = x if isinstance(x, Tensor) else torch.from_numpy(np.array(x))
-    return rows.to(layer.placement(None)[1])
+    dtype, device = layer.placement(None)
+    if device.type != "cpu" and dtype != torch.float64 and rows.dtype == torch.float64:
+        rows = rows.float()
+    return rows.to(device)
 
 
 @torch.no_grad()

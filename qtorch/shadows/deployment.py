@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 from qtorch.files import write_atomically
 from qtorch.layer import QuantumLayer
-from qtorch.shadows import bounds, tapes
+from qtorch.shadows import bounds, fingerprints, tapes
 from qtorch.shadows.flipped import FlippedLayer
 from qtorch.shadows.radii import Radii
 from qtorch.shadows.record import NEAR_CERTAINTY, ClassicalShadow, Estimates
@@ -29,8 +29,8 @@ class ShadowLayer(nn.Module):
         super().__init__()
         dtype, device = layer.quantum.placement(None)
         self.weighting, self.uncovered = layer.weighting, estimates.uncovered
-        self.register_buffer("expectations", estimates.values.to(device, dtype))
-        self.register_buffer("errors", estimates.errors.to(device, dtype))
+        self.register_buffer("expectations", estimates.values.to(dtype).to(device))
+        self.register_buffer("errors", estimates.errors.to(dtype).to(device))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.weighting(x, self.expectations)
@@ -147,13 +147,21 @@ def _check_record(layer: FlippedLayer, record: ClassicalShadow, verify: bool) ->
         raise TypeError(f"a record must be a ClassicalShadow, got {type(record).__name__}")
     if record.n_wires != n_wires:
         raise ValueError(f"the record has {record.n_wires} wires but the layer has {n_wires}")
-    if record.fingerprint not in (None, tapes.fingerprint(circuit, tapes.record(circuit, n_wires))):
+    is_simulated = record.fingerprint is not None
+    if record.fingerprint is not None and not fingerprints.matches(
+        record.fingerprint, circuit, tapes.record(circuit, n_wires)
+    ):
         raise ValueError(
-            "the record was taken from other weights or another circuit; every training step "
-            "outdates a record, so collect a new one with layer.shadow(n_snapshots)"
+            "the record was taken from other weights, other angles or another circuit; every "
+            "training step outdates a record, so collect a new one with layer.shadow(n_snapshots)"
         )
     if not verify:
         return
+    if is_simulated and layer.quantum.noise is not None:
+        raise ValueError(
+            "the record is of the noiseless circuit, but the layer has noise; set its noise to "
+            "None, or pass verify=False to deploy the noiseless model"
+        )
     strings = layer.strings
     if (noise := copy.copy(layer.quantum.noise)) is not None:
         noise.method = "exact"  # trajectories would be off by their own sampling error

@@ -9,13 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import check_positive
-from qtorch.engine import opaque
+from qtorch.engine.hardware.sampling import draw_seed
+from qtorch.engine.host import Constant
 from qtorch.engine.paulis import MATRICES, Observable, PauliSums, strings_of
 from qtorch.engine.precision import full_precision
 from qtorch.layer import QuantumLayer
 from qtorch.shadows import bounds
 
 MAX_WIRES = 12  # the observable is diagonalised as a dense matrix
+_PAULI_Z = Constant(MATRICES["Z"])
 
 
 class ExactFlip(nn.Module):
@@ -54,15 +56,15 @@ class ExactFlip(nn.Module):
         if not kept.any():
             raise ValueError("the observable is zero, so there is no state to prepare")
         # Not buffers, which `.float()` would round for good.
-        self._values, self._vectors = values[kept], vectors[:, kept]
-        self.trace_norm = float(self._values.abs().sum())
-        self._handle = opaque.register(self)
+        self._values = Constant(values[kept])
+        self._vectors = Constant(vectors[:, kept])
+        self.trace_norm = float(values[kept].abs().sum())
 
     def ensemble(self) -> tuple[Tensor, Tensor, Tensor]:
         """rho' as a mixture: chances (rank,), extra wire's bits (rank,), states (rank, 2**n)."""
         unitary = self.ansatz.unitary()
-        values = self._values.to(unitary.device, unitary.real.dtype)
-        states = (unitary.mH @ self._vectors.to(unitary)).T
+        values = self._values.like(unitary.real)
+        states = (unitary.mH @ self._vectors.like(unitary)).T
         return values.abs() / self.trace_norm, (values < 0).long(), states
 
     def state(self) -> Tensor:
@@ -75,12 +77,9 @@ class ExactFlip(nn.Module):
         """O'(x) as matrices (..., 2**(n + 1), 2**(n + 1))."""
         encoded = self.encoding(x)
         density = self.trace_norm * encoded[..., :, None] * encoded[..., None, :].conj()
-        return torch.kron(density.new_tensor(MATRICES["Z"]), density.contiguous())
+        return torch.kron(_PAULI_Z.like(density), density.contiguous())
 
     def forward(self, x: Tensor) -> Tensor:
-        if torch.compiler.is_compiling():
-            dtype = self.ansatz.placement(x)[0]
-            return opaque.call(self, self._handle, x, [*x.shape[:-1], 1], dtype)
         positive, negative = self._outcome_chances(x)
         return self.trace_norm * (positive - negative)
 
@@ -89,10 +88,15 @@ class ExactFlip(nn.Module):
         check_positive(shots=shots)
         with torch.no_grad():
             positive, negative = self._outcome_chances(x)
-        hit = (positive + negative).double()
+        # Counts need float64, so they are drawn on the CPU.
+        if generator is not None and generator.device.type != "cpu":
+            generator = torch.Generator().manual_seed(draw_seed(generator))
+        up = positive.cpu().double()
+        hit = up + negative.cpu().double()
         hits = torch.binomial(torch.full_like(hit, shots), hit.clamp(max=1), generator)
-        ups = torch.binomial(hits, (positive / hit).nan_to_num().clamp(max=1), generator)
-        return (self.trace_norm * (2 * ups - hits) / shots).to(positive.dtype)
+        ups = torch.binomial(hits, (up / hit).nan_to_num(), generator)
+        means = self.trace_norm * (2 * ups - hits) / shots
+        return means.to(positive.dtype).to(positive.device)
 
     def shots_needed(self, error: float, confidence: float = bounds.CONFIDENCE) -> int:
         """2 |O|_1**2 ln(2 / (1 - confidence)) / error**2 for one input, by Hoeffding's bound."""
@@ -106,10 +110,6 @@ class ExactFlip(nn.Module):
             overlaps = encoded.to(states.dtype) @ states.mH
             joint = chances * (overlaps.real.square() + overlaps.imag.square())
         return (joint * (1 - bits)).sum(-1, True), (joint * bits).sum(-1, True)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._handle = opaque.register(self)
 
 
 def _as_matrix(observable: Observable | Tensor, n_wires: int) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import check_positive
+from qtorch.engine.host import Constant
 from qtorch.engine.paulis import Observable, PauliSums, norm_bound, spell
 from qtorch.layer import QuantumLayer
 from qtorch.shadows import bounds
@@ -64,7 +65,7 @@ class FlippedLayer(nn.Module):
         self.quantum = QuantumLayer(circuit, n_wires, list(observables), **layer_options)
         self.weighting = Weighting(in_features, out_features, len(observables), weights, bias)
         self.strings = [spell(dict(string), n_wires) for string in sums.strings]  # all distinct
-        self._sizes = torch.tensor([*map(norm_bound, observables)], dtype=torch.float64)
+        self._sizes = Constant(torch.tensor([*map(norm_bound, observables)], dtype=torch.float64))
 
     @property
     def observables(self) -> Sequence[Observable]:
@@ -82,7 +83,7 @@ class FlippedLayer(nn.Module):
     def weight_norm(self, x: Tensor) -> Tensor:
         """|w(x)|_1, shape (..., out). It multiplies a record's error: penalise it in training."""
         dtype, device = self.quantum.placement(None)
-        return self.weighting.norm(x, self._sizes.to(device, dtype))
+        return self.weighting.norm(x, self._sizes.on(device, dtype))
 
     def snapshots_needed(
         self,

@@ -17,11 +17,12 @@ from torch import Tensor, nn
 from qtorch.circuits.parts import check_choice, check_positive
 from qtorch.engine.paulis import Observable, PauliString, PauliSums, parse_string, spell
 from qtorch.files import write_atomically
-from qtorch.shadows import bounds, sampling, tapes
+from qtorch.shadows import device_sampling
+from qtorch.shadows import bounds, fingerprints, sampling, tapes
 from qtorch.shadows.bounds import CONFIDENCE, ESTIMATORS
 from qtorch.shadows.counting import LETTERS, Array, count
 
-FORMAT = 1
+FORMAT = 2  # format 1 differs only in its shorter fingerprint
 SNAPSHOTS_AT_ONCE = 1 << 20  # of a batch of states
 NEAR_CERTAINTY = 1 - 1e-9  # the confidence of checks that refuse a record
 
@@ -82,12 +83,13 @@ class ClassicalShadow:
 
         `snapshots` is their number, for random bases, or the bases (snapshots, wires) themselves.
         Wires that never interact are simulated apart. T snapshots of n entangled wires cost
-        O(2**n * T**0.62 + n * T) time on the CPU, and two state vectors per thread.
+        O(2**n * T**0.62 + n * T) time, on the circuit's device. A CPU holds two state vectors
+        per thread.
         """
         tape = tapes.record(circuit, n_wires)
         with torch.no_grad():
             shadow = cls._measure(tapes.independent_states(tape), n_wires, snapshots, generator)
-        shadow.fingerprint = tapes.fingerprint(circuit, tape)
+        shadow.fingerprint = fingerprints.fingerprint(circuit, tape)
         return shadow
 
     @classmethod
@@ -247,15 +249,24 @@ class ClassicalShadow:
 def estimate_states(
     states: Tensor, n_snapshots: int, strings: Sequence[str], generator: torch.Generator | None
 ) -> Tensor:
-    """Matched estimates (rows, strings), from a record of each of the states (rows, 2**n)."""
+    """Matched estimates (rows, strings), from a record of each of the states (rows, 2**n).
+
+    They have the states' precision and device.
+    """
     n_wires = states.shape[1].bit_length() - 1
-    parsed, estimates = PauliSums(strings, n_wires), []
-    for part in states.split(max(1, SNAPSHOTS_AT_ONCE // n_snapshots)) if len(states) else ():
+    parsed = PauliSums(strings, n_wires)
+    if not len(states):
+        return states.real.new_empty(0, len(strings))
+    if not states.is_cpu:
+        found = device_sampling.estimate(states, n_snapshots, parsed.strings, generator)
+        return parsed.combine(found)
+    estimates = []
+    for part in states.split(max(1, SNAPSHOTS_AT_ONCE // n_snapshots)):
         bases = sampling.random_bases(len(part) * n_snapshots, n_wires, generator)
         bits = sampling.sample(part, bases, generator)
         matches, totals = count(bases, bits, parsed.strings, len(part))
         estimates.append(parsed.combine(torch.from_numpy(totals / np.maximum(matches, 1))))
-    return torch.cat(estimates) if estimates else torch.empty(0, len(strings))
+    return torch.cat(estimates).to(states.real.dtype)
 
 
 def _as_bases(bases: Any) -> Array:

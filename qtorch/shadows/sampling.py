@@ -17,6 +17,7 @@ from qtorch.engine import memory
 from qtorch.engine.cpu import threads
 from qtorch.engine.cpu.compiling import kernel
 from qtorch.engine.hardware.sampling import draw_seed
+from qtorch.shadows import device_sampling
 from qtorch.shadows.counting import Array, read_only
 
 BLOCK = 1 << 10  # terms summed in the state's precision before they join a float64 total
@@ -39,12 +40,17 @@ def random_bases(n_snapshots: int, n_wires: int, generator: torch.Generator | No
 def sample(states: Tensor, bases: Array, generator: torch.Generator | None) -> Array:
     """Joint outcomes (snapshots, wires) for the first wires of states (rows, 2**n) of any norm.
 
-    Each state takes an equal run of the snapshots. Outcomes do not depend on the threads.
+    Each state takes an equal run of the snapshots, and is measured on its own device. Outcomes do
+    not depend on the threads.
     """
+    if not states.is_cpu:
+        _check_largest(states.abs().amax(1).numpy(force=True))
+        codes = torch.tensor(bases).to(states.device).unflatten(0, (len(states), -1))
+        found = device_sampling.sample(states.detach(), codes, generator)
+        return found.flatten(0, 1).to(torch.uint8).numpy(force=True)
     amplitudes, seed = states.numpy(force=True), draw_seed(generator)
     largest = np.abs(amplitudes).max(1)
-    if not ((largest > 0) & (largest < np.inf)).all():
-        raise ValueError("the state is zero or holds NaN or infinity; check the circuit's weights")
+    _check_largest(largest)
     bases, size, run = read_only(bases), amplitudes.shape[1], len(bases) // len(amplitudes)
     bits = np.empty_like(bases)
 
@@ -65,6 +71,11 @@ def sample(states: Tensor, bases: Array, generator: torch.Generator | None) -> A
     with ThreadPoolExecutor(workers) as pool:
         list(pool.map(walk, np.array_split(order, workers)))
     return bits
+
+
+def _check_largest(magnitudes: Array) -> None:
+    if not ((magnitudes > 0) & (magnitudes < np.inf)).all():
+        raise ValueError("the state is zero or holds NaN or infinity; check the circuit's weights")
 
 
 @_vectorised

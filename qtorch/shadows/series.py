@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from qtorch.engine.host import to_double
 from qtorch.engine.precision import full_precision
 from qtorch.shadows.weighting import check_input
 
@@ -67,18 +68,21 @@ class FourierSeries(nn.Module):
         if not (0 < ridge < math.inf and 0 <= decay < math.inf):
             raise ValueError(f"ridge must be positive and decay at least 0, got {ridge}, {decay}")
         size = len(self.first) * len(self.second)
-        x = check_input(x, self.first.shape[1], torch.float64).flatten(0, -2).to(self.first.device)
+        frequencies = to_double(self.first), to_double(self.second)
+        device = frequencies[0].device
+        x = x.to(device) if isinstance(x, Tensor) else x
+        x = check_input(x, self.first.shape[1], torch.float64).flatten(0, -2)
         check_system(len(x), size)
-        y = y.to(x).reshape(len(x), -1)
+        y = y.to(device).double().reshape(len(x), -1)
         if not (x.isfinite().all() and y.isfinite().all()):
             raise ValueError("the inputs or targets hold NaN or infinity; drop those rows")
-        mean, frequencies = y.mean(0), (self.first.double(), self.second.double())
+        mean = y.mean(0)
         roots = [(-decay * w.abs().sum(1)).softmax(0).sqrt() for w in frequencies]
         left, right = (_cas(x, w) * root for w, root in zip(frequencies, roots, strict=True))
         solve = _primal if size <= len(x) else _dual
         weight = solve(left, right, y - mean, ridge * len(x)) * roots[0][:, None, None] * roots[1]
         weight[len(self.first) // 2, :, len(self.second) // 2] += mean
-        self.weight.copy_(weight)
+        self.weight.copy_(weight.to(self.weight.dtype))
 
     def extra_repr(self) -> str:
         size = len(self.first) * len(self.second)

@@ -1,6 +1,5 @@
-"""What shadows need from a circuit's gate list: angles, independent states and a hash."""
+"""What shadows need from a circuit's gate list: angles and independent states."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -68,19 +67,3 @@ def independent_states(tape: Tape) -> Iterator[tuple[list[int], Tensor]]:
                 if name:
                     getattr(part, name).append(argument)
         yield [wire for wire in group if wire < tape.n_wires], part.run("state")[0]
-
-
-def fingerprint(circuit: nn.Module, tape: Tape) -> str:
-    """A hash of the gates and of the weights in single precision, so `.to()` leaves it alone.
-
-    Records store it: changing what is hashed needs a new record format.
-    """
-    gates = [
-        (entry.name if isinstance(entry, Entry) else "matrix", entry.wires, entry.inverse)
-        for entry in tape.entries
-    ]
-    digest = hashlib.sha256(repr((tape.n_wires, gates, tape.numbers)).encode())
-    for weight in (*circuit.parameters(), *circuit.buffers()):
-        single = weight.detach().to(torch.complex64 if weight.is_complex() else torch.float32)
-        digest.update(single.numpy(force=True).tobytes())
-    return digest.hexdigest()

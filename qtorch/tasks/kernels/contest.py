@@ -64,7 +64,7 @@ def projected_features(circuit: nn.Module, x: Array, device: torch.device) -> Te
 
 def fidelity_gram(circuit: nn.Module, x: Array, device: torch.device) -> Array:
     kernel = FidelityKernel(circuit).to(device)
-    return kernel.gram(kernel.transform(x.astype(np.float32))).double().numpy(force=True)
+    return kernel.gram(kernel.transform(x.astype(np.float32))).cpu().double().numpy(force=True)
 
 
 def score_rows(tuned: Sequence[Tuned], rival: Tuned) -> list[dict[str, Any]]:

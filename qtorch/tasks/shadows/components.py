@@ -40,14 +40,14 @@ class OnComponents(nn.Module):
         self.body = nn.Identity() if body is None else body
 
     def fit(self, x: Tensor) -> None:
-        rows = x.flatten(1).double()
+        rows = x.flatten(1).cpu().double()
         variances, axes = torch.linalg.eigh(torch.atleast_2d(rows.T.cov()))
         variances, axes = variances.flip(0), axes.flip(1)
         rank = min(self.axes.shape[1], int((variances > 1e-10 * variances[0]).sum()))
         deviations = variances[:rank].sqrt()
         gains = self.scale / deviations[:1] * (deviations[:1] / deviations) ** self.whitening
-        self.mean.copy_(rows.mean(0))
-        self.axes[:, :rank] = axes[:, :rank] * gains
+        self.mean.copy_(rows.mean(0).to(self.mean.dtype))
+        self.axes[:, :rank] = (axes[:, :rank] * gains).to(self.axes.dtype)
 
     def features(self, x: Tensor) -> Tensor:
         return (x.flatten(1) - self.mean) @ self.axes
@@ -71,7 +71,8 @@ class ComponentTask(Supervised):
 
     def headline(self, output: Tensor, y: Tensor) -> tuple[str, float]:
         """Accuracy or RMSE, from outputs of `net`."""
-        scores = self.scores(self.target_mean + self.target_scale * output.double(), y)
+        scaled = self.target_scale.cpu() * output.cpu().double()
+        scores = self.scores(self.target_mean.cpu() + scaled, y.cpu())
         means = self.summarise({name: float(s.double().mean()) for name, s in scores.items()})
         name = "acc" if "acc" in means else "rmse"
         return name, means[name]

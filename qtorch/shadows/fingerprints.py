@@ -1,0 +1,71 @@
+"""Tell whether a record was taken from a circuit as it is now.
+
+A fingerprint is "HASH:SKETCH". The hash covers the gates and the weights exactly. The sketch covers
+what the gates were given: angles, matrices and the initial state, however they were computed. Those
+differ by rounding between devices and precisions, so it is a few signed sums, compared with a
+tolerance. Records of format 1 have only the hash. Changing either part needs a new record format.
+"""
+
+import hashlib
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from qtorch.engine.arguments import Entry
+from qtorch.engine.tape import Tape
+from qtorch.shadows.counting import Array
+
+N_SUMS = 8  # one for each bit of a byte
+TOLERANCE = 4e-6  # relative to the norm of the values; float32 rounds each by 6e-8
+
+
+def fingerprint(circuit: nn.Module, tape: Tape) -> str:
+    sums = _signed_sums(_arguments(tape))
+    return _hash(circuit, tape) + ":" + ",".join(f"{total:.12g}" for total in sums)
+
+
+def matches(stored: str, circuit: nn.Module, tape: Tape) -> bool:
+    digest, has_sketch, sketch = stored.partition(":")
+    if digest != _hash(circuit, tape):
+        return False
+    if not has_sketch:
+        return True
+    values = _arguments(tape)
+    sums = np.array(sketch.split(","), float)
+    allowed = TOLERANCE * (1 + np.linalg.norm(values))
+    return sums.shape == (N_SUMS,) and bool(np.abs(sums - _signed_sums(values)).max() <= allowed)
+
+
+def _hash(circuit: nn.Module, tape: Tape) -> str:
+    """Of the gates and of the weights in single precision, so `.to()` leaves it alone."""
+    gates = [
+        (entry.name if isinstance(entry, Entry) else "matrix", entry.wires, entry.inverse)
+        for entry in tape.entries
+    ]
+    digest = hashlib.sha256(repr((tape.n_wires, gates, tape.numbers)).encode())
+    for weight in (*circuit.parameters(), *circuit.buffers()):
+        single = weight.detach().to(torch.complex64 if weight.is_complex() else torch.float32)
+        digest.update(single.numpy(force=True).tobytes())
+    return digest.hexdigest()
+
+
+def _arguments(tape: Tape) -> Array:
+    """All tensors of the tape as one real vector."""
+    parts = [torch.zeros(0, dtype=torch.float64)]
+    parts += [angles.detach().cpu().double().flatten() for angles in tape.tensors]
+    parts += [_real_and_imaginary(matrix) for matrix in tape.matrices]
+    if tape.start is not None:
+        start = _real_and_imaginary(tape.start)
+        parts.append(start / start.norm())
+    return torch.cat(parts).numpy()
+
+
+def _real_and_imaginary(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.detach().cpu().to(torch.complex128).resolve_conj()).flatten()
+
+
+def _signed_sums(values: Array) -> Array:
+    """The signs come from a hash function, whose output no library's version will change."""
+    bits = np.frombuffer(hashlib.shake_128(b"qtorch").digest(len(values)), np.uint8)
+    return np.array([np.where(bits >> k & 1, -values, values).sum() for k in range(N_SUMS)])
