@@ -86,10 +86,14 @@ class Blocks(Spins):
         return all_spins(self.n_wires, self.like).index_select(0, index)
 
     def _log_prob(self, bits: Tensor) -> Tensor:
+        return safe_log(self.block_probs(bits)).sum(-1)
+
+    def block_probs(self, bits: Tensor) -> Tensor:
+        """Each block's probability of its own bits: (..., n) -> (..., blocks)."""
         shifts = torch.arange(self.n_wires - 1, -1, -1, device=bits.device)
         index = (bits.unflatten(-1, (self.blocks, self.n_wires)).long() << shifts).sum(-1)
         starts = torch.arange(0, self.probs.numel(), self.probs.shape[-1], device=bits.device)
-        return safe_log(self.probs.flatten()[index + starts.view(self.probs.shape[:-1])]).sum(-1)
+        return self.probs.flatten()[index + starts.view(self.probs.shape[:-1])]
 
 
 def standard_normal(

@@ -1,9 +1,11 @@
 """Many copies of one circuit, each with its own weights, as one batch on the engine."""
 
 import copy
+import functools
 import threading
+from contextlib import nullcontext
+from math import prod
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +15,11 @@ from qtorch.born import recording
 from qtorch.born.ansatzes import HardwareEfficientAnsatz, MeanFieldAnsatz
 from qtorch.born.posterior import Weights
 from qtorch.born.recording import GateList
-from qtorch.engine import opaque
+from qtorch.engine.compiled import portable
 from qtorch.layer import QuantumLayer
 
 _swapping = threading.RLock()  # `functional_call` changes the module while it runs
-_known_gates: WeakKeyDictionary[nn.Module, tuple[Any, GateList]] = WeakKeyDictionary()
+ANSATZ_OPERATOR = "born.ansatz"
 
 
 class Copies(nn.Module):
@@ -37,34 +39,41 @@ class Copies(nn.Module):
             weight.data = weight.data.expand(count, *weight.shape).clone()
             if weight.requires_grad:
                 weight.data += jitter * torch.randn_like(weight)
-        self._handle = opaque.register(self)
 
     def forward(self, weights: Weights | None = None) -> Tensor:
+        return portable.whole_or_eager(self._probabilities, weights)
+
+    def _probabilities(self, weights: Weights | None) -> Tensor:
         layer = self.layer
-        if torch.compiler.is_compiling() and not weights:
-            shape, dtype = [self.count, 1 << layer.n_wires], layer.placement(None)[0]
-            return opaque.call(self, self._handle, None, shape, dtype)
-        is_ideal = layer.shots is layer.noise is layer.estimator is layer.memory_budget is None
-        if (
-            is_ideal
-            and (layer.backend, layer.gradient) == ("auto", "adjoint")
-            and self._is_ansatz()
-        ):
-            gates, angles = self.record(weights)  # spares the cost of `vmap`
-            return gates.probs(angles)
-        return self._each(layer, "circuit.", weights)
+        options = (layer.shots, layer.noise, layer.estimator, layer.memory_budget)
+        is_ideal = all(option is None for option in options)
+        uses_kernels = layer.backend == "auto" and layer.gradient == "adjoint"
+        if not (is_ideal and uses_kernels and self._is_ansatz()):
+            return self._each(layer, "circuit.", weights)
+        # Running the known gates spares the cost of `vmap`.
+        angles = self._ansatz_angles(weights)
+        if torch.compiler.is_compiling():
+            shape = (*angles.shape[:-1], 1 << layer.n_wires)
+            return portable.call(ANSATZ_OPERATOR, self._layout(), [angles], shape, angles.dtype)
+        portable.refuse_jit_trace()
+        return _ansatz_gates(*self._layout()).probs(angles)
 
     def record(self, weights: Weights | None = None) -> tuple[GateList, Tensor]:
         """The gates, and their angles (..., copies, p)."""
-        if not self._is_ansatz():
-            angles = self._each(recorder := _Angles(self.layer), "layer.circuit.", weights)
-            return recorder.gates, angles
+        if self._is_ansatz():
+            return _ansatz_gates(*self._layout()), self._ansatz_angles(weights)
+        recorder = _Angles(self.layer)
+        angles = self._each(recorder, "layer.circuit.", weights)
+        return recorder.gates, angles
+
+    def _layout(self) -> tuple[int, int, int, str, str]:
         ansatz: Any = self.layer.circuit
-        shape = ansatz.n_wires, ansatz.depth, ansatz.axes, ansatz.entangler
-        if _known_gates.get(self, [None])[0] != shape:
-            _known_gates[self] = shape, recording.split(self.layer.tape())[0]
-        angles = (weights["weight"] if weights else ansatz.weight).flatten(-3)
-        return _known_gates[self][1], angles if self.count > 1 else angles.unsqueeze(-2)
+        return self.layer.n_wires, ansatz.n_wires, ansatz.depth, ansatz.axes, ansatz.entangler
+
+    def _ansatz_angles(self, weights: Weights | None) -> Tensor:
+        weight: Any = weights["weight"] if weights else self.layer.circuit.weight
+        angles = weight.flatten(-3)
+        return angles if self.count > 1 else angles.unsqueeze(-2)
 
     def _is_ansatz(self) -> bool:
         """Then the gates are known, and the angles are the weights in their own order."""
@@ -75,24 +84,38 @@ class Copies(nn.Module):
 
         `prefix` leads from the module to the circuit.
         """
-        with _swapping:
+        with nullcontext() if torch.compiler.is_dynamo_compiling() else _swapping:
             own = dict(self.layer.circuit.named_parameters())
             if not own or (self.count == 1 and not weights):
                 return module().expand(self.count, -1)
             given = own | dict(weights or {})
             batch = torch.broadcast_shapes(
-                *{given[name].shape[: given[name].dim() - own[name].dim()] for name in own}
+                *[given[name].shape[: given[name].dim() - own[name].dim()] for name in own]
             )
-            for name, weight in own.items() if weights else ():
-                rows = batch.numel() * self.count, *weight.shape[self.count > 1 :]
-                given[name] = given[name].expand(batch + weight.shape).reshape(rows)
+            if weights:
+                for name, weight in own.items():
+                    one_copy = weight.shape[1:] if self.count > 1 else weight.shape
+                    expanded = given[name].expand(*batch, *weight.shape)
+                    given[name] = expanded.reshape(prod(batch) * self.count, *one_copy)
             each = torch.vmap(lambda one: functional_call(module, one, ()), randomness="different")
             named = {prefix + name: weight for name, weight in given.items()}
             return each(named).unflatten(0, (*batch, self.count))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._handle = opaque.register(self)
+
+@functools.lru_cache(maxsize=64)
+def _ansatz_gates(width: int, n_wires: int, depth: int, axes: str, entangler: str) -> GateList:
+    """The gates of a `HardwareEfficientAnsatz` on a device of `width` wires."""
+    # On the meta device its weights take no random numbers.
+    with torch._C._DisableFuncTorch(), torch.no_grad():
+        with torch.device("meta"):
+            ansatz = HardwareEfficientAnsatz(n_wires, depth, axes=axes, entangler=entangler)
+        ansatz.weight = nn.Parameter(torch.zeros(ansatz.weight.shape, device="cpu"))
+        return recording.split(QuantumLayer(ansatz, width).tape())[0]
+
+
+@portable.register(ANSATZ_OPERATOR)
+def _build_ansatz(layout: Any) -> portable.Function:
+    return _ansatz_gates(*layout).probs
 
 
 class _Angles(nn.Module):

@@ -1,14 +1,18 @@
 """A module whose output is a distribution over ±1 vectors."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
 
+from qtorch.born.blocks import Blocks
 from qtorch.born.spins import Spins
 from qtorch.circuits import parts
+from qtorch.engine.host import may_inspect
 
 Weights = Mapping[str, Tensor]
+NEAR_UNDERFLOW = 1e-30  # below it, float32 has little room left for sums of 1 / p
 
 
 class Posterior(nn.Module):
@@ -49,7 +53,16 @@ class Posterior(nn.Module):
             return self().sample(sample_shape, generator)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self().log_prob(value)
+        """(..., size) -> (...). On a CPU, what is too rare for float32 is scored in float64."""
+        q = self()
+        logs = q.log_prob(value)
+        if not (isinstance(q, Blocks) and value.is_cpu and may_inspect(value)):
+            return logs
+        if q.probs.dtype != torch.float64 and (q.block_probs(value < 0) < NEAR_UNDERFLOW).any():
+            weights = {name: weight.double() for name, weight in self.named_parameters()}
+            with suppress(RuntimeError):  # the circuit may mix its weights with float32 tensors
+                return self(weights).log_prob(value).to(logs.dtype)
+        return logs
 
     def entropy(self) -> Tensor:
         return self().entropy()

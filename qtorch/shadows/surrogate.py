@@ -137,18 +137,21 @@ class FourierSurrogate(FourierSeries):
             x, n_checks = x[torch.from_numpy(rng.permutation(len(x)))], min(N_CHECKS, math.ceil(len(x) / 10))
         self.n_queries = len(x) - n_checks
         check_system(self.n_queries, size)
-        x = x.to(self.first)
+        x = self._placed(x)
         self.fit(x[n_checks:], self._query(layer, x[n_checks:]), ridge)
         self._measure_error(layer, x[:n_checks])
 
+    def _placed(self, x: Tensor) -> Tensor:
+        return x.to(self.first.dtype).to(self.first.device)
+
     def _query(self, layer: QuantumLayer, x: Tensor) -> Tensor:
         return torch.cat(
-            [layer(rows.to(self.first)).flatten(1) for rows in x.split(QUERIES_AT_ONCE)]
+            [layer(self._placed(rows)).flatten(1) for rows in x.split(QUERIES_AT_ONCE)]
         )
 
     def _measure_error(self, layer: QuantumLayer, x: Tensor) -> Tensor:
         exact = self._query(layer, x)
-        self.rms_error = _rms(self(x.to(self.first)).flatten(1) - exact)
+        self.rms_error = _rms(self(self._placed(x)).flatten(1) - exact)
         return exact
 
 

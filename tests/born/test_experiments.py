@@ -40,9 +40,14 @@ def test_every_kind_of_network_trains_all_its_weights(weights):
 
 @pytest.mark.parametrize("weights", ["born", "straight_through"])
 def test_fashion_on_digits(tmp_path, weights):
-    overrides = "data=digits", f"model.net.weights={weights}", "model.net.channels=2"
-    metrics = train(tmp_path, "experiment=born_fashion", QUICK, *overrides)
-    assert all(0 < metrics[f"test/{name}"] < 1 for name in ("acc", "ece", "auroc"))
+    overrides = "data=digits", f"model.net.weights={weights}", "model.net.hidden=[32]"
+    short = "data.batch_size=128", "trainer.max_epochs=8", "model.samples=8"
+    metrics = train(tmp_path, "experiment=born_fashion", *short, *overrides)
+    # Guessing has an accuracy of 0.1 and an AUROC of 0.5.
+    assert metrics["test/acc"] > 0.8
+    assert metrics["test/nll"] < 0.8
+    assert metrics["test/ece"] < 0.3
+    assert metrics["test/auroc"] > 0.6
     task, data = load(tmp_path / "checkpoints" / "last.ckpt")
     assert task(data.load()["test"][0][:2]).exp().sum(1).tolist() == pytest.approx([1, 1])
 

@@ -207,7 +207,7 @@ def test_bad_files(tmp_path):
             ClassicalShadow.load(path)
     for arrays, message in [
         ({"bits": [[0]]}, "bases and bits"),
-        ({"bits": [[0]], "bases": [[0]], "format": 2}, "upgrade"),
+        ({"bits": [[0]], "bases": [[0]], "format": 3}, "upgrade"),
         ({"bits": np.array([[None]]), "bases": [[0]]}, "plain arrays"),
     ]:
         np.savez(path, **arrays)

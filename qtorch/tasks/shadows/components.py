@@ -71,8 +71,8 @@ class ComponentTask(Supervised):
 
     def headline(self, output: Tensor, y: Tensor) -> tuple[str, float]:
         """Accuracy or RMSE, from outputs of `net`."""
-        scaled = self.target_scale.cpu() * output.cpu().double()
-        scores = self.scores(self.target_mean.cpu() + scaled, y.cpu())
+        predictions = self.target_mean + self.target_scale * output.cpu().double()
+        scores = self.scores(predictions, y.cpu())
         means = self.summarise({name: float(s.double().mean()) for name, s in scores.items()})
         name = "acc" if "acc" in means else "rmse"
         return name, means[name]

@@ -50,12 +50,12 @@ def shadow_model(bits: Sequence[int], x: Tensor) -> Tensor:
     return ((x - torch.pi * x.new_tensor(bits)) / 2).cos().square().prod(-1, keepdim=True)
 
 
-def compare(n_wires: int) -> dict[str, float]:
+def compare(n_wires: int, device: torch.device | str = "cpu") -> dict[str, float]:
     """Each stand-in's largest error, at the peak and at 255 points scattered around it."""
     hidden = torch.randint(2, (n_wires,)).tolist()
-    layer = explicit_model(hidden)
+    layer = explicit_model(hidden).to(device)
     spread = torch.linspace(0, 2, 256)[:, None]
-    x = torch.pi * torch.tensor(hidden) + spread * torch.randn(256, n_wires)
+    x = (torch.pi * torch.tensor(hidden) + spread * torch.randn(256, n_wires)).to(device)
     exact, grid = layer(x), FourierSurrogate(layer)
     queries = 2 * torch.pi * torch.rand(QUERY_BUDGET, n_wires)
     sampled = FourierSurrogate(layer, n_frequencies=grid.n_queries, inputs=queries)

@@ -30,13 +30,13 @@ class LeastSquares(Study):
 
     @torch.no_grad()
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
-        x, y = (t[: 256 if quick else None].to(self.device) for t in data.splits["train"])
+        x, y = (tensor[: 256 if quick else None] for tensor in data.splits["train"])
         self.net.fit(x)
-        self.fit(self.net.features(x), self._targets(y))
+        self.fit(self.net.features(x.to(self.device)), self._targets(y))
         findings = Findings()
         for stage in ("val", "test")[: 1 + test]:
-            x, y = (tensor.to(self.device) for tensor in data.splits[stage])
-            output = self(x)
+            x, y = data.splits[stage]
+            output = self(x.to(self.device)).cpu()  # real targets are float64
             errors = (output - self._targets(y)).square().mean(1)
             if y.is_floating_point():
                 name, score, scores = "rmse", errors.mean().sqrt(), {"test/mse": errors}
@@ -70,7 +70,8 @@ class RidgeStudy(LeastSquares):
             features.cpu().double(), targets.cpu().double()
         )
         weight = torch.from_numpy(fitted.coef_).reshape(self.n_outputs, -1)
-        self.net.body.load_state_dict({"weight": weight, "bias": torch.tensor(fitted.intercept_)})
+        state = {"weight": weight, "bias": torch.tensor(fitted.intercept_)}
+        self.net.body.load_state_dict({key: v.to(features.dtype) for key, v in state.items()})
 
 
 class DirectFourier(LeastSquares):

@@ -74,7 +74,7 @@ class SurrogateTask(ComponentTask):
         if rows:
             findings.tables["Surrogates against the circuit's expectations, on test inputs"] = rows
         if self.grover_wires:
-            table = [grover.compare(n_wires) for n_wires in self.grover_wires]
+            table = [grover.compare(n_wires, self.device) for n_wires in self.grover_wires]
             lines: Any = {key: [row[key] for row in table] for key in list(table[0])[2:]}
             findings.tables["Grover-type model: largest error of each stand-in"] = table
             findings.curves["Grover-type model"] = Curve(
