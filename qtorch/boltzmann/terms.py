@@ -6,7 +6,6 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -92,7 +91,9 @@ class PauliTerms:
         return len(self.observables)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_entries", "z_signs")}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_entries", "z_signs")
+        }
 
     @property
     def is_diagonal(self) -> bool:

@@ -95,7 +95,7 @@ class Copies(nn.Module):
             if weights:
                 for name, weight in own.items():
                     one_copy = weight.shape[1:] if self.count > 1 else weight.shape
-                    expanded = given[name].expand(*batch, *weight.shape)
+                    expanded = given[name].expand(batch + weight.shape)
                     given[name] = expanded.reshape(prod(batch) * self.count, *one_copy)
             each = torch.vmap(lambda one: functional_call(module, one, ()), randomness="different")
             named = {prefix + name: weight for name, weight in given.items()}

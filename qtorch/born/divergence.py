@@ -52,7 +52,7 @@ def _checked_probabilities(plus: Tensor | float, like: Tensor) -> Tensor:
 
 
 def log_prior(prior: Spins | None, spins: Tensor) -> Tensor | float:
-    return -spins.shape[-1] * log(2) if prior is None else prior.log_prob(spins)
+    return -spins.shape[-1] * log(2) if prior is None else prior.unchecked_log_prob(spins)
 
 
 def log_prior_table(prior: Spins | None, size: int) -> Tensor | float:
@@ -93,7 +93,7 @@ def kl_divergence(
     if (exact := exact_kl(q, prior)) is not None:
         return exact
     spins = q.sample((samples,), generator)
-    log_q = q.log_prob(spins)
+    log_q = q.unchecked_log_prob(spins)
     cost = log_q.detach() - log_prior(prior, spins)
     return cost.mean(0) + score_term(cost, log_q)
 

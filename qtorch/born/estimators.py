@@ -69,7 +69,7 @@ def free_energy(
     def penalty(spins: Tensor) -> Tensor:
         """Constant in q: since Σ ∇q = 0, all of the KL's gradient comes from the sampling."""
         with torch.no_grad():
-            own = q.log_prob(spins) if log_ratio is None else log_ratio(spins)
+            own = q.unchecked_log_prob(spins) if log_ratio is None else log_ratio(spins)
         return beta * (own - divergence.log_prior(prior, spins) if log_ratio is None else own)
 
     if estimator == "enumerate":
@@ -103,7 +103,7 @@ def free_energy(
         slope = _slope(losses, mean)
         cost = cost - (slope * spins).sum(-1)
         energy = energy + gradient_only((slope * mean).sum(-1))
-    return energy + score_term(cost, q.log_prob(spins))
+    return energy + score_term(cost, q.unchecked_log_prob(spins))
 
 
 def _checked(loss: Loss | Tensor, q: Spins) -> Loss:

@@ -19,24 +19,24 @@ from qtorch.engine.precision import full_precision
 
 MAX_BLOCK_SIZE = 12
 LAYER_JITTER = 1.0
+# By layer, grad mode and version of the weights: a distribution, and those weights.
+Cache = dict[tuple[Any, ...], tuple[Blocks, list[Tensor]]]
 
 
 class _Shared(threading.local):
-    """Inside `shared_circuits`, the distributions found so far and the weights that they had."""
-
-    found: dict[tuple[Any, ...], tuple[Blocks, list[Tensor]]] | None = None
+    found: Cache | None = None  # inside `shared_circuits`
 
 
 shared = _Shared()
 
 
-def _may_share() -> bool:
-    """Not under `torch.utils.checkpoint`, which needs both of its runs to do the same work."""
+def _open_cache() -> Cache | None:
+    """None also under `torch.utils.checkpoint`, whose two runs must do the same work."""
     if torch.compiler.is_compiling() or shared.found is None:
-        return False
+        return None
     is_first_run = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
     is_in_backward = torch._C._current_graph_task_id() != -1
-    return not (is_first_run or is_in_backward)
+    return None if is_first_run or is_in_backward else shared.found
 
 
 class BornLayer(nn.Module):
@@ -133,14 +133,18 @@ class BornLayer(nn.Module):
 
     def distribution(self) -> Blocks:
         """Over all wires, idle ones included, neuron by neuron."""
-        if not _may_share() or shared.found is None:
+        found = _open_cache()
+        if found is None:
             return self.posterior()
         weights: list[Tensor] = list(self.posterior.parameters())
         versions = [(id(w), None if w.is_inference() else w._version) for w in weights]
         key = (self, torch.is_grad_enabled(), *versions)
-        if key not in shared.found:
-            shared.found[key] = self.posterior(), weights  # held, so that their ids stay theirs
-        return shared.found[key][0]
+        if key not in found:
+            q = self.posterior()
+            found[key] = q, weights  # held, so that their ids stay theirs
+            if q.probs.requires_grad:  # a fused optimiser may step next, and leaves no trace
+                q.probs.register_hook(lambda _: found.clear())
+        return found[key][0]
 
     def kl(self) -> Tensor:
         """The exact KL(q‖prior) of the layer's weights, in nats."""

@@ -30,7 +30,7 @@ class MatrixProduct(Spins):
 
     def entropy(self, samples: int = 256, generator: torch.Generator | None = None) -> Tensor:
         """There is no closed form: value and gradient are unbiased estimates from samples."""
-        log_prob = self.log_prob(self.sample((samples,), generator))
+        log_prob = self.unchecked_log_prob(self.sample((samples,), generator))
         return -log_prob.detach().mean(0) - score_term(log_prob, log_prob)
 
     def _right(self) -> Tensor:

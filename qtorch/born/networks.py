@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, fx, nn
 
-from qtorch.born.layers import BornLayer, shared
+from qtorch.born.layers import BornLayer, Cache, shared
 from qtorch.circuits import parts
 
 
@@ -38,10 +38,12 @@ def shared_circuits() -> Iterator[None]:
     A layer whose weights change inside the block, as by an optimiser's step, runs them again.
     """
     outer = shared.found
-    shared.found = {}
+    found: Cache = {}
+    shared.found = found
     try:
         yield
     finally:
+        found.clear()
         shared.found = outer
 
 

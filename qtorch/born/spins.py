@@ -107,8 +107,12 @@ class Spins(Distribution):
         is_invalid = (value.abs() != 1).any(-1)
         if may_inspect(value) and is_invalid.any():
             raise ValueError("value must hold only +1 and -1; turn bits b into 1 - 2 * b")
-        leading = torch.broadcast_shapes(value.shape[:-1], self.batch_shape)
-        return self._log_prob((value < 0).expand(*leading, -1)).masked_fill(is_invalid, torch.nan)
+        return self.unchecked_log_prob(value).masked_fill(is_invalid, torch.nan)
+
+    def unchecked_log_prob(self, spins: Tensor) -> Tensor:
+        """`log_prob` for vectors that are known to be ±1, such as samples."""
+        leading = torch.broadcast_shapes(spins.shape[:-1], self.batch_shape)
+        return self._log_prob((spins < 0).expand(*leading, -1))
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         check_enumerable(self.size)
@@ -120,7 +124,7 @@ class Spins(Distribution):
         return self.log_table().exp()
 
     def log_table(self) -> Tensor:
-        return self.log_prob(self.enumerate_support(expand=False)).movedim(0, -1)
+        return self.unchecked_log_prob(self.enumerate_support(expand=False)).movedim(0, -1)
 
     @property
     def variance(self) -> Tensor:

@@ -51,7 +51,9 @@ def estimate(
         bases = (3 * uniform(shape, torch.float32, part.device, generator)).to(torch.uint8)
         signs = 1 - 2 * sample(part, bases, generator).to(torch.int8)
         is_measured = bases[..., None] == torch.arange(3, device=part.device)
-        outcomes = torch.nn.functional.pad((signs[..., None] * is_measured).flatten(2), (0, 1), value=1)
+        outcomes = torch.nn.functional.pad(
+            (signs[..., None] * is_measured).flatten(2), (0, 1), value=1
+        )
         products = outcomes[..., places[0]]  # ±1 where the bases match the string, and else 0
         for place in places[1:]:
             products = products * outcomes[..., place]

@@ -17,8 +17,7 @@ from torch import Tensor, nn
 from qtorch.circuits.parts import check_choice, check_positive
 from qtorch.engine.paulis import Observable, PauliString, PauliSums, parse_string, spell
 from qtorch.files import write_atomically
-from qtorch.shadows import device_sampling
-from qtorch.shadows import bounds, fingerprints, sampling, tapes
+from qtorch.shadows import bounds, device_sampling, fingerprints, sampling, tapes
 from qtorch.shadows.bounds import CONFIDENCE, ESTIMATORS
 from qtorch.shadows.counting import LETTERS, Array, count
 

@@ -134,7 +134,10 @@ class FourierSurrogate(FourierSeries):
             n_checks = N_CHECKS
         else:
             x = check_input(inputs, self.first.shape[1], self.first.dtype)
-            x, n_checks = x[torch.from_numpy(rng.permutation(len(x)))], min(N_CHECKS, math.ceil(len(x) / 10))
+            x, n_checks = (
+                x[torch.from_numpy(rng.permutation(len(x)))],
+                min(N_CHECKS, math.ceil(len(x) / 10)),
+            )
         self.n_queries = len(x) - n_checks
         check_system(self.n_queries, size)
         x = self._placed(x)

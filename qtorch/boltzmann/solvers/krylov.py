@@ -6,6 +6,7 @@ accurate, and it lets a basis that is too large to keep be made a second time in
 
 from collections.abc import Iterator
 from itertools import islice
+from math import log
 
 import torch
 from torch import Tensor
@@ -20,6 +21,7 @@ KEPT_BYTES = 4 << 30  # of the basis, and never more than a third of the free me
 RESERVED_BLOCKS = 14  # the most that are alive at once, and room for a share of the basis
 BLOCKS_PER_PASS = 3
 BREAKDOWN = 1e-12
+FAINT_OVERLAP = 1e-8  # eigenvectors are off by 1e-16, so a smaller one has few digits left
 
 
 class Krylov:
@@ -108,6 +110,32 @@ class Krylov:
         for chosen in large.nonzero()[:, 0].split(BLOCKS_PER_PASS):
             blocks = self._combine(self._ritz @ vectors[..., chosen])
             yield from zip(blocks, weights[:, chosen].T.to(blocks), strict=True)
+
+
+class RareStringKrylov(Krylov):
+    """For basis states, whose overlap with the dominant eigenvectors may be far below rounding.
+
+    `is_faint` marks those columns. Their `log_norms` are right, but `derivative` is not.
+    """
+
+    def _exponentiate(self, alphas: Tensor, betas: Tensor) -> None:
+        # Steps after a breakdown must not pose as the dominant direction.
+        is_live = (betas > BREAKDOWN).cumprod(1).bool()
+        betas = betas * is_live
+        alphas = torch.cat([alphas[:, :1], alphas[:, 1:].where(is_live, alphas[:, :1])], 1)
+        super()._exponentiate(alphas, betas)
+        top = self._energies[:, -1]
+        self.is_faint = self._log_growth - top / 2 < log(FAINT_OVERLAP)
+        if not self.is_faint.any():
+            return
+        # No entry off the diagonal is negative, so the series keeps each entry's own accuracy.
+        shifted = (alphas.cpu() - top[:, None]).diag_embed()
+        shifted += betas.cpu().diag_embed(1) + betas.cpu().diag_embed(-1)
+        columns = torch.linalg.matrix_exp(shifted[self.is_faint] / 2)[..., 0]
+        largest = columns.amax(1, keepdim=True)
+        norms = largest * (columns / largest).norm(dim=1, keepdim=True)
+        self._coordinates[self.is_faint] = columns / norms
+        self._log_growth[self.is_faint] = top[self.is_faint] / 2 + norms[:, 0].log()
 
 
 def require_blocks(hamiltonian: BlockOperator, dtype: torch.dtype, device: torch.device) -> None:
