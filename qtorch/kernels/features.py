@@ -56,30 +56,24 @@ class ProjectedFeatures(nn.Module):
             parts.check_positive(snapshots=snapshots)
             if layer_options.get("shots"):
                 raise ValueError("shots and snapshots are two ways to estimate; give only one")
-            self.exact = QuantumLayer(AmplitudeEncoding(), n_wires, self.paulis)
+            self.exact = _exact_reader(self.paulis)
             measure = "state"
         self.layer = QuantumLayer(circuit, n_wires, measure, **layer_options)
 
     def forward(self, x: Tensor) -> Tensor:
-        output = self.layer(x)
-        return output.flatten(x.dim() - 1) if self.snapshots is None else self._estimate(output)
+        return portable.whole_or_eager(self._features, x)
 
-    def _estimate(self, states: Tensor) -> Tensor:
-        rows = states.detach().reshape(-1, states.shape[-1])
+    def _features(self, x: Tensor) -> Tensor:
+        output = self.layer(x)
+        if self.snapshots is None:
+            return output.flatten(x.dim() - 1)
         if not torch.compiler.is_compiling():
-            estimates = _from_snapshots(rows, self.snapshots, self.paulis, self.generator)
-        elif self.generator is None:
-            data = {"snapshots": self.snapshots, "paulis": self.paulis}
-            shape = (rows.shape[0], self.out_features)
-            estimates = portable.call(SNAPSHOTS_OPERATOR, data, [rows], shape, rows.real.dtype)
-        else:  # a graph cannot hold a generator
-            outside_graph = torch.compiler.disable(_from_snapshots)
-            estimates = outside_graph(rows, self.snapshots, self.paulis, self.generator)
-        estimates = estimates.reshape(*states.shape[:-1], self.out_features)
-        if not (states.requires_grad or torch.compiler.is_compiling() or under_transform()):
-            return estimates
-        exact = self.exact(states)
-        return estimates + (exact - exact.detach())
+            return _from_snapshots(self.exact, self.snapshots, self.generator, output)
+        if self.generator is not None:  # without fullgraph, the call then runs eagerly
+            raise ValueError("a graph cannot hold a generator; seed snapshots by torch.manual_seed")
+        data = {"snapshots": self.snapshots, "paulis": self.paulis}
+        shape = (*x.shape[:-1], self.out_features)
+        return portable.call(SNAPSHOTS_OPERATOR, data, [output], shape, output.real.dtype)
 
     def transform(self, x: Rows, progress: bool = True) -> Tensor:
         """The features of a whole data set (rows, d), streamed and without gradients.
@@ -103,18 +97,30 @@ class ProjectedFeatures(nn.Module):
         )
 
 
+def _exact_reader(paulis: list[str]) -> QuantumLayer:
+    """A layer from states to their expectations."""
+    return QuantumLayer(AmplitudeEncoding(), len(paulis[0]), paulis)
+
+
 def _from_snapshots(
-    states: Tensor, snapshots: Any, paulis: Sequence[str], generator: torch.Generator | None = None
+    exact: QuantumLayer, snapshots: int, generator: torch.Generator | None, states: Tensor
 ) -> Tensor:
+    """Estimates of `exact(states)`, with the derivatives of the exact values."""
     from qtorch.shadows.record import estimate_states  # it loads Numba
 
-    parts.check_positive(snapshots=snapshots)
-    return estimate_states(states, snapshots, paulis, generator)
+    rows = states.detach().reshape(-1, states.shape[-1])
+    estimates = estimate_states(rows, snapshots, exact.measure, generator)  # type: ignore[arg-type]
+    estimates = estimates.reshape(*states.shape[:-1], *exact.output_shape)
+    if not (states.requires_grad or under_transform()):
+        return estimates
+    values = exact(states)
+    return estimates + (values - values.detach())
 
 
 @portable.register(SNAPSHOTS_OPERATOR)
 def _build_snapshots(data: Any) -> portable.Function:
-    return partial(_from_snapshots, snapshots=data["snapshots"], paulis=data["paulis"])
+    parts.check_positive(snapshots=data["snapshots"])
+    return partial(_from_snapshots, _exact_reader(data["paulis"]), data["snapshots"], None)
 
 
 def _checked_pairs(pairs: Pairs, n_wires: int) -> list[tuple[int, ...]]:

@@ -46,9 +46,7 @@ def _log_weights(
     return logs[: len(states)].clone(), is_rare[: len(states)]
 
 
-def _by_differences(
-    terms: PauliTerms, theta: Tensor, states: Tensor, accuracy: Accuracy
-) -> Tensor:
+def _by_differences(terms: PauliTerms, theta: Tensor, states: Tensor, accuracy: Accuracy) -> Tensor:
     """The Jacobian (terms, states) of the logarithms, at two recurrences per entry."""
     rows = []
     for nudge in (DIFFERENCE_STEP * theta.abs().clamp(0.01, 1)).diag():
@@ -73,7 +71,9 @@ class LogWeights(torch.autograd.Function):
 
     @staticmethod
     @last_derivative("log_prob")
-    def backward(ctx: Any, cotangent: Tensor, theta: Tensor, states: Tensor, is_rare: Tensor) -> Tensor:
+    def backward(
+        ctx: Any, cotangent: Tensor, theta: Tensor, states: Tensor, is_rare: Tensor
+    ) -> Tensor:
         terms = ctx.terms
         from_rare = torch.zeros_like(theta)
         if is_rare.any():
