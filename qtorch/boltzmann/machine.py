@@ -90,6 +90,8 @@ class QuantumBoltzmannMachine(nn.Module):
     ) -> Tensor:
         """One of `quantities.QUANTITIES`, whose result has this shape."""
         tensors = [self.theta, *inputs]
+        if self._problem is None and torch.compiler.is_exporting():
+            raise ValueError("an exported file cannot hold a solver of your own; use a built-in")
         if torch.compiler.is_compiling() and self._problem is not None:
             return portable.whole_or_eager(self._in_graph, quantity, shape, tensors, options)
         portable.refuse_jit_trace()

@@ -10,7 +10,6 @@ from qtorch import ClassicalShadow, FlippedLayer, FourierSurrogate, QuantumLayer
 from qtorch.shadows import ExactFlip, deploy, device_sampling, sampling
 from tests.devices import without_float64
 from tests.shadows.helpers import BELL, outcomes, random_state
-from tests.warm_steps import traffic_of_warm_call
 
 
 @pytest.fixture(autouse=True)
@@ -54,14 +53,9 @@ def test_eigenstates_and_broken_states(second_device):
         ClassicalShadow.from_state(0 * bell, 10)
 
 
-def test_training_and_deployment(second_device):
+def test_deployment(second_device):
     layer = FlippedLayer(circuits.HardwareEfficient(2, 2), 2, 3, 2).to(second_device)
     x = torch.randn(5, 3).to(second_device)
-
-    def step():
-        (layer(x).sum() + layer.weight_norm(x).sum()).backward()
-
-    assert traffic_of_warm_call(step, second_device) == []
     record = layer.shadow(20_000)
     deployed = deploy(layer, record)
     assert ((deployed(x) - layer(x)).abs() <= deployed.error_bound(x)).all()

@@ -12,6 +12,7 @@ from torch.testing import assert_close
 from qtorch import FlippedLayer, QuantumLayer, circuits
 from qtorch.shadows import ExactFlip, deploy, local_paulis
 from tests.shadows.helpers import Prepare, pauli
+from tests.warm_steps import traffic_of_warm_call
 
 
 class TorchQuantumState(tq.QuantumModule):
@@ -126,3 +127,13 @@ def test_shot_cost_of_the_exact_flip():
 def test_bad_exact_flip(n_wires, observable, message):
     with pytest.raises(ValueError, match=message):
         ExactFlip(circuits.AngleEncoding(n_wires), circuits.MeanField(n_wires), n_wires, observable)
+
+
+def test_penalised_training_step_never_waits(second_device):
+    layer = FlippedLayer(circuits.HardwareEfficient(2), 2, 3, 2).to(second_device)
+    x = torch.randn(5, 3).to(second_device)
+
+    def step():
+        (layer(x).sum() + layer.weight_norm(x).sum()).backward()
+
+    assert traffic_of_warm_call(step, second_device) == []
