@@ -184,8 +184,8 @@ class DensityMatrix(Target):
                 "vector use DensityMatrix.of_state"
             )
         self.n_wires = _wires_of(len(matrix))
+        require_matrices(4, self.n_wires, not matrix.is_complex(), to_double(matrix[:0]))
         matrix = to_double(matrix)
-        require_matrices(3, self.n_wires, not matrix.is_complex(), matrix)
         if not (matrix - matrix.mH).abs().max() <= ROUNDING:
             raise ValueError("a density matrix must be finite and Hermitian, and this one is not")
         if abs((trace := float(matrix.trace().real)) - 1) > ROUNDING:
@@ -209,8 +209,8 @@ class DensityMatrix(Target):
         wires = list(range(n_wires) if wires is None else wires)
         if not wires or len(set(wires) & set(range(n_wires))) != len(wires):
             raise ValueError(f"wires must be distinct and from 0 to {n_wires - 1}, got {wires}")
+        require_matrices(5, len(wires), not state.is_complex(), to_double(state[:0]))
         state = to_double(state)
-        require_matrices(5, len(wires), not state.is_complex(), state)
         rest = [wire for wire in range(n_wires) if wire not in wires]
         amplitudes = state.reshape([2] * n_wires).permute(wires + rest).reshape(1 << len(wires), -1)
         return cls(amplitudes @ amplitudes.mH)
