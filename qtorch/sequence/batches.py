@@ -9,16 +9,28 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 Sequences = Tensor | PackedSequence
 Lengths = Tensor | Sequence[int] | None
+HOST_CHECKED = ("cpu", "mps")  # devices that share the host's memory
 
 
 def check_range(name: str, values: Tensor, low: int, high: int, advice: str = "") -> Tensor:
-    """`values` as int64, if they all lie from low to high."""
+    """`values` as int64, if they all lie from low to high.
+
+    On a card, and in compiled code, the host does not wait for the answer. A value out of range
+    then fails an assertion on the device, as it does in `nn.Embedding`. Until that is noticed,
+    later work gets the value clamped.
+    """
     if values.is_floating_point() or values.is_complex():
         raise TypeError(f"{name} must be integers, got {values.dtype}; use .long()")
-    values, rule = values.long(), f"{name} must lie from {low} to {high}"
-    if torch.compiler.is_compiling():
-        torch._assert_async(((values >= low) & (values <= high)).all(), rule)
-    elif values.numel():
+    values = values.long()
+    rule = f"{name} must lie from {low} to {high}"
+    if torch.compiler.is_compiling() or values.device.type not in HOST_CHECKED:
+        clamped = values.clamp(low, high)
+        is_valid = clamped == values
+        if not torch.compiler.is_compiling():
+            is_valid = torch.func.debug_unwrap(is_valid)  # `vmap` cannot map the assertion
+        torch._assert_async(is_valid.all(), rule)
+        return clamped
+    if values.numel():
         for extreme in map(int, torch.func.debug_unwrap(values).aminmax()):
             if not low <= extreme <= high:
                 raise ValueError(f"{rule}, got {extreme}{advice}")
@@ -51,14 +63,15 @@ class Layout:
             raise ValueError(f"{name} is an empty sequence; give at least one step")
         self.lengths = self.padding = None
         if lengths is not None:
-            lengths = torch.as_tensor(lengths, device=x.device)
+            lengths = torch.as_tensor(lengths)
             if lengths.shape != self.batch_shape:
                 raise ValueError(
                     f"lengths must have the batch's shape {tuple(self.batch_shape)}, got "
                     f"{tuple(lengths.shape)}; batch_first is {batch_first}"
                 )
             advice = "; a sequence can be neither empty nor longer than the tensor"
-            self.lengths = check_range("lengths", lengths.reshape(-1), 1, self.steps, advice)
+            lengths = check_range("lengths", lengths.reshape(-1), 1, self.steps, advice)
+            self.lengths = lengths.to(x.device)
             self.padding = torch.arange(self.steps, device=x.device) >= self.lengths[:, None]
         self.rows = self._flatten(x)
 

@@ -115,10 +115,16 @@ class CircuitUnitary(nn.Module):
         rows = torch.cat([torch.view_as_real(psi).flatten(-2), angles], -1)
         return self.evolution(rows.flatten(0, -2)).reshape(psi.shape)
 
-    def columns(self, x: Tensor, count: int) -> Tensor:
-        angles = self.angles(x)[:, None].expand(-1, count, -1)
-        basis = torch.eye(count, self.dim, dtype=angles.dtype, device=angles.device)
-        return self._run(torch.complex(basis, 0 * basis).expand(len(x), -1, -1), angles).mT
+    def columns(self, x: Tensor | None, count: int) -> Tensor:
+        """Without x, for every token."""
+        angles = self.angles.weight if x is None else self.angles(x)
+        basis = torch.eye(count, self.dim, dtype=angles.dtype.to_complex(), device=angles.device)
+        return self._run(
+            basis.expand(angles.shape[0], -1, -1), angles[:, None].expand(-1, count, -1)
+        ).mT
+
+    def steps(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.columns(x.flatten(0, 1), self.dim).mT, x.new_empty(*x.shape[:2], 0)
 
     def evolve(self, x: Tensor, psi: Tensor) -> Tensor:
         """A small step costs less than a call of the engine. So first stride through time, several

@@ -5,8 +5,9 @@ from torch import Tensor, nn
 
 from qtorch.circuits.parts import check_positive
 from qtorch.engine.memory import require_bytes
-from qtorch.sequence.recurrent import Cell, Recurrent
+from qtorch.sequence.recurrent import Cell, Recurrent, full_lengths
 from qtorch.sequence.scans import lattice
+from qtorch.sequence.unitaries import exp_rotation
 
 
 class ContextualCell(Cell):
@@ -32,7 +33,7 @@ class ContextualCell(Cell):
 
     def coupling(self) -> tuple[Tensor, Tensor]:
         """W and W^-T, which are equal because W is orthogonal."""
-        rotation = torch.matrix_exp(self.generator - self.generator.T)
+        rotation = exp_rotation(self.generator)
         return rotation, rotation
 
     def initial(self) -> Tensor:
@@ -43,27 +44,36 @@ class ContextualCell(Cell):
 
     def forward(self, x: Tensor, lengths: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
         """`readout[:, i]` weighs row i of [gamma_Y | L[Y, H] | L[Y, Y]]."""
-        n, (batch, steps, _) = self.hidden_size, x.shape
+        n = self.hidden_size
         coupling, dual = self.coupling()
+        w_hh, w_hy, _, _ = blocks = _quarters(coupling)
+        dual_hh, dual_hy, dual_yh, dual_yy = blocks if dual is coupling else _quarters(dual)
         features = nn.functional.pad(x, (0, 1), value=1.0)
         kick, beta = self.drive(x).chunk(2, -1)
         of_phase, of_memory, of_ancilla = self.readout.split([1, *[self.n_lattice] * 2], -1)
-        graph = state[:, : n * n].unflatten(1, (n, n))
+        graph, rest = state.split([n * n, self.state_size - n * n], 1)
+        graph = graph.unflatten(1, (n, n))
         inputs = lattice.Inputs(
-            torch.full((batch,), steps, device=x.device) if lengths is None else lengths,
-            self.maps,
-            torch.cat([of_memory, of_phase], -1).flatten(1),
-            torch.stack([coupling[:n, :n], coupling[:n, n:], dual[:n, :n], dual[n:, :n]]),
-            features,
-            torch.cat([kick, beta @ dual[:n, n:].T], -1),
-            torch.cat([(graph + graph.mT).flatten(1) / 2, state[:, n * n :]], 1),
+            lengths=full_lengths(lengths, x),
+            maps=self.maps,
+            readout=torch.cat([of_memory, of_phase], -1).flatten(1),
+            blocks=torch.stack([w_hh, w_hy, dual_hh, dual_yh]),
+            features=features,
+            drives=torch.cat([kick, beta @ dual_hy.T], -1),
+            state=torch.cat([(graph + graph.mT).flatten(1) / 2, rest], 1),
         )
         output, state = lattice.run(inputs, self.epsilon)
         # What the ancilla adds to the output is linear in x, so its matrices are multiplied first.
-        output = output + beta @ (of_phase[..., 0] @ dual[n:, n:]).T
+        output = output + beta @ (of_phase[..., 0] @ dual_yy).T
         if self.n_lattice:
-            output = output + features @ ((dual[n:, n:].T @ of_ancilla).flatten(1) @ self.maps[1]).T
+            output = output + features @ ((dual_yy.T @ of_ancilla).flatten(1) @ self.maps[1]).T
         return output, state
+
+
+def _quarters(matrix: Tensor) -> tuple[Tensor, ...]:
+    """The blocks HH, HY, YH and YY. Unlike four slices, their gradient is a single operation."""
+    n = matrix.shape[0] // 2
+    return matrix.reshape(2, n, 2, n).transpose(1, 2).reshape(4, n, n).unbind()
 
 
 class ContextualRNN(Recurrent):

@@ -1,18 +1,22 @@
 """Probability tables and their amplitudes: unconstrained weights for them, and draws."""
 
 from collections.abc import Sequence
+from math import log
 
 import torch
 from torch import Tensor, nn
 
 
 def logits_of(name: str, table: Tensor, shape: Sequence[int]) -> Tensor:
-    """Finite logits of a user's table, whose last axis must sum to 1."""
+    """Logits of a user's table, whose last axis must sum to 1.
+
+    That of a zero is finite, so that it can be trained, but low enough for softmax to give zero.
+    """
     if table.shape != tuple(shape):
         raise ValueError(f"{name} must have shape {tuple(shape)}, got {tuple(table.shape)}")
     if not ((table >= 0).all() and ((table.sum(-1) - 1).abs() < 1e-4).all()):
         raise ValueError(f"{name} must hold probabilities that sum to 1 along its last axis")
-    return table.clamp(min=torch.finfo(table.dtype).eps ** 2).log()
+    return table.log().clamp(min=2 * log(torch.finfo(table.dtype).tiny))
 
 
 def unit_vectors(offset: Tensor) -> Tensor:
@@ -23,9 +27,13 @@ def unit_vectors(offset: Tensor) -> Tensor:
 
 
 def offsets_of(probabilities: Tensor) -> Tensor:
-    """The argument for which `unit_vectors` gives the square roots."""
-    real = (probabilities * probabilities.shape[-1]).sqrt() - 1
-    return torch.stack([real, torch.zeros_like(real)], -1)
+    """The argument for which `unit_vectors` gives i times the square roots.
+
+    The common phase has no effect, and the imaginary parts keep a small root exactly, whereas the
+    real ones are stored as their distance from 1.
+    """
+    roots = (probabilities * probabilities.shape[-1]).sqrt()
+    return torch.stack([torch.full_like(roots, -1), roots], -1)
 
 
 def near_identity(generator: Tensor, angle: float) -> None:

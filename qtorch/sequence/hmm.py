@@ -38,12 +38,15 @@ class MarkovModel(nn.Module):
         with full_precision(keys.device):
             chain, firsts = self._dynamics(keys)
             state = firsts.index_select(0, keys[:, 0])
-            weight = chain.weight(state).clamp(min=chain.floor)
-            log_p, state = weight.log(), chain.rescale(state, weight)
+            floor = chains.floor_of(state.dtype)
+            weight = chain.weight(state).clamp(min=floor)
+            log_p = weight.log()
+            state = chain.rescale(state, weight)
             if layout.steps > 1:
-                weights, state = chain.scan(layout.blank(keys, -1)[:, 1:], state)
-                log_p = log_p + weights.log().sum(1)
-            log_p = log_p + state.sum(1).clamp(min=chain.floor).log()
+                log_weights, state = chain.scan(layout.blank(keys, -1)[:, 1:], state)
+                log_p = log_p + log_weights.sum(1)
+            # Rounding can leave a sum that should cancel a little below zero.
+            log_p = log_p + state.sum(1).abs().clamp(min=floor).log()
         return log_p.reshape(layout.batch_shape)
 
     def log_prob(

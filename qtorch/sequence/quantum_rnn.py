@@ -155,10 +155,11 @@ class QuantumRNN(Recurrent):
         cell, layout = self._measured(), Layout("x", x, 0, self.batch_first, lengths)
         given = layout.matching_tokens("outcomes", outcomes, self.n_outcomes)
         with full_precision(given.device):
-            start = self._starts(state, layout)[0]
+            start = self._starts(state, layout).squeeze(0)
             chain, tokens = cell.chain(layout.tokens(self.input_size))
-            weights, final = chain.scan(layout.blank(tokens * self.n_outcomes + given, -1), start)
-        return layout, weights.log(), self._stack([final], layout)
+            keys = given.add(tokens, alpha=self.n_outcomes)
+            log_p, final = chain.scan(layout.blank(keys, -1), start)
+        return layout, log_p, self._stack([final], layout)
 
     def extra_repr(self) -> str:
         return (

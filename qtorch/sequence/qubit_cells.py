@@ -8,8 +8,12 @@ from torch import Tensor, nn
 from qtorch.circuits.parts import Device
 from qtorch.layer import QuantumLayer
 from qtorch.sequence.distributions import unit_vectors
-from qtorch.sequence.recurrent import Cell, last_steps
-from qtorch.sequence.scans import chains
+from qtorch.sequence.limits import require_numbers
+from qtorch.sequence.recurrent import Cell, full_lengths, last_steps
+from qtorch.sequence.scans import chains, channels, evolution, fused
+from qtorch.sequence.unitaries import FreePhases
+
+MAX_STEP_MATRICES = 1 << 25  # entries of a circuit's unitaries for all steps, on a card
 
 
 class QubitCell(Cell):
@@ -24,16 +28,12 @@ class QubitCell(Cell):
         self.memory = self.state_size - 1 - is_pure  # less the norm and the global phase
 
     def initial(self) -> Tensor:
+        if self.is_pure:  # `unit_vectors`, in fewer operations
+            real, imaginary = self.start.unbind(1)
+            state = torch.cat([real + 1, imaginary])
+            return state * state.dot(state).rsqrt()
         psi = unit_vectors(self.start)
-        if self.is_pure:
-            return torch.cat([psi.real, psi.imag])
         return chains.from_hermitian(psi[:, None] * psi.conj())
-
-
-def apply_kraus(operators: Tensor, rho: Tensor) -> Tensor:
-    """The sum over j of K_j rho K_j^H, for operators (batch, j, D, D)."""
-    left = (operators.flatten(1, 2) @ rho).reshape(operators.shape)
-    return left.transpose(1, 2).flatten(2) @ operators.transpose(1, 2).flatten(2).mH
 
 
 class MeasuredCell(QubitCell):
@@ -47,8 +47,9 @@ class MeasuredCell(QubitCell):
 
     def kraus(self, tokens: Tensor | None = None) -> Tensor:
         """(tokens, outcomes, discarded outcomes, D, D), by default for all tokens."""
-        if tokens is None:
-            tokens = torch.arange(self.n_tokens, device=self.start.device)
+        count = self.n_tokens if tokens is None else tokens.shape[0]
+        per_token = self.n_outcomes * self.dim**2 + self.dim * self.unitary.dim
+        require_numbers(24 * count * per_token, self.start, "the operators of the tokens")
         columns = self.unitary.columns(tokens, self.dim)
         if self.kind != "projective":
             return columns.reshape(columns.shape[0], self.n_outcomes, -1, self.dim, self.dim)
@@ -68,10 +69,11 @@ class MeasuredCell(QubitCell):
         if self.is_pure:
             return chains.amplitudes(table.squeeze(1)), tokens
         chain = chains.Densities(
-            lambda keys, rho: apply_kraus(table.index_select(0, keys), rho),
+            lambda keys, rho: channels.apply_kraus(table.index_select(0, keys), rho),
             table.shape[0],
             self.dim,
             self.start.dtype,
+            n_operators=table.shape[1],
         )
         return chain.lifted(tokens), tokens
 
@@ -90,23 +92,31 @@ class ExpectationCell(QubitCell):
         self.bloch = QuantumLayer(_Load(), n_wires, "bloch")
 
     def forward(self, x: Tensor, lengths: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Rounding moves the norm a little at each step, so results are divided by it."""
         if self.is_pure:
-            psi = torch.complex(*nn.functional.normalize(state).chunk(2, 1))
-            states = self.unitary.evolve(x, psi)
-            norms = torch.view_as_real(states.detach()).flatten(2).norm(dim=2, keepdim=True)
-            last = last_steps(states, lengths) / last_steps(norms, lengths)
-            return self.bloch(states).flatten(2) / norms.square(), torch.cat(
-                [last.real, last.imag], 1
-            )
+            return self._pure(x, lengths, state)
+        n_steps = x.shape[0] * x.shape[1]
+        needed = 16 * n_steps * self.dim * self.unitary.dim + 8 * self.n_wires * self.dim**2
+        require_numbers(needed, x, "the operators of all steps")
         columns = self.unitary.columns(x.flatten(0, 1), self.dim)
         kraus = columns.unflatten(1, (-1, self.dim)).unflatten(0, x.shape[:2])
-        rho, steps = chains.to_hermitian(state, self.dim), []
-        for operators in kraus.unbind(1):
-            steps.append(rho := apply_kraus(operators, rho))
-        states = chains.from_hermitian(torch.stack(steps, 1))
+        states = channels.run(kraus, state)
+        # Rounding moves the trace a little at each step.
         states = states / states[..., :: self.dim + 1].sum(-1, keepdim=True)
         return states @ self._paulis(states).T, last_steps(states, lengths)
+
+    def _pure(self, x: Tensor, lengths: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
+        n_steps = x.shape[0] * x.shape[1]
+        if (
+            fused.is_fused("evolution", state)
+            and self.dim <= evolution.LARGEST_FUSED
+            and (isinstance(self.unitary, FreePhases) or n_steps * self.dim**2 <= MAX_STEP_MATRICES)
+        ):
+            matrices, angles = self.unitary.steps(x)
+            pairs = torch.view_as_real(matrices)
+            return evolution.run(evolution.Inputs(full_lengths(lengths, x), pairs, angles, state))
+        require_numbers(24 * n_steps * self.dim, x, "the states of all steps")
+        states = self.unitary.evolve(x, evolution.unit_state(state))
+        return evolution.without_drift(states, self.bloch(states).flatten(2), lengths)
 
     def _paulis(self, like: Tensor) -> Tensor:
         """X, Y and Z of each wire, stored as states are: Tr(rho P) is then a dot product."""

@@ -73,7 +73,7 @@ class Recurrent(nn.Module):
         return output.squeeze(axis), state
 
     def _starts(self, state: Tensor | None, layout: Layout) -> Tensor:
-        initial = torch.stack([cell.initial() for cell in self.cells])[:, None]
+        initial = _stacked([cell.initial() for cell in self.cells])[:, None]
         if layout.rows.device != initial.device:
             raise ValueError(
                 f"the input is on {layout.rows.device} but the layer is on {initial.device}; "
@@ -92,10 +92,20 @@ class Recurrent(nn.Module):
         return torch.where((state == 0).all(-1, keepdim=True), initial, state)
 
     def _stack(self, finals: list[Tensor], layout: Layout) -> Tensor:
-        return torch.stack(finals).reshape(self.num_layers, *layout.batch_shape, self.state_size)
+        return _stacked(finals).reshape(self.num_layers, *layout.batch_shape, self.state_size)
 
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}, batch_first={self.batch_first}"
+
+
+def _stacked(tensors: list[Tensor]) -> Tensor:
+    """`torch.stack`, which for a single layer needs no copy."""
+    return tensors[0][None].contiguous() if len(tensors) == 1 else torch.stack(tensors)
+
+
+def full_lengths(lengths: Tensor | None, x: Tensor) -> Tensor:
+    """The lengths of sequences x (batch, time, ...), also if none is padded."""
+    return torch.full(x.shape[:1], x.shape[1], device=x.device) if lengths is None else lengths
 
 
 def last_steps(states: Tensor, lengths: Tensor | None) -> Tensor:

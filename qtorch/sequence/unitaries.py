@@ -2,7 +2,7 @@
 
 Like `CircuitUnitary`, each gives `columns(x, count)`: the first columns of U(x) for each row of x,
 as (rows, 2**n_wires, count). The one for real features also gives `evolve(x, psi)`: psi after each
-step of x (batch, time, d).
+step of x (batch, time, d), and `steps(x)`: the matrices and angles of scans/evolution.py.
 """
 
 from typing import Any
@@ -12,14 +12,35 @@ from torch import Tensor, nn
 
 from qtorch.engine.memory import require_bytes
 from qtorch.engine.transforms import under_transform
+from qtorch.sequence.limits import require_numbers
+from qtorch.sequence.scans import evolution, exponential
+
+# Real numbers that a training step holds at its peak, for each weight of a free unitary.
+EXPONENTIAL_SIZE = 64
 
 
 def exp_unitary(generator: Tensor) -> Tensor:
     """Any unitary from D * D real numbers: their two halves make an anti-Hermitian matrix."""
+    require_numbers(EXPONENTIAL_SIZE * generator.numel(), generator, "the free unitaries")
+    if not _suits_matrix_exp(generator):
+        matrices = generator.reshape(-1, *generator.shape[-2:])
+        return torch.complex(*exponential.run(matrices, unitary=True)).view(generator.shape)
     exponent = torch.complex(generator - generator.mT, generator + generator.mT)
-    if torch.compiler.is_compiling() or under_transform() or not exponent.is_cpu:
+    if torch.compiler.is_compiling() or under_transform():
         return torch.matrix_exp(exponent)
     return _Exponential.apply(exponent)
+
+
+def exp_rotation(generator: Tensor) -> Tensor:
+    """Any rotation from the antisymmetric half of a D x D matrix."""
+    if _suits_matrix_exp(generator):
+        return torch.matrix_exp(generator - generator.T)
+    return exponential.run(generator[None], unitary=False)[0].squeeze(0)
+
+
+def _suits_matrix_exp(generator: Tensor) -> bool:
+    """On other devices, `torch.matrix_exp` makes the host wait for the norms."""
+    return generator.is_cpu
 
 
 class _Exponential(torch.autograd.Function):
@@ -45,8 +66,9 @@ class _Exponential(torch.autograd.Function):
 
 
 def _generators(count: int, n_wires: int) -> nn.Parameter:
-    needed, device = 256 * count << 2 * n_wires, torch.get_default_device()
-    require_bytes(needed, device, f"unitaries on {n_wires} wires", "use fewer qubits")
+    needed = 4 * EXPONENTIAL_SIZE * count << 2 * n_wires
+    what = f"unitaries on {n_wires} wires"
+    require_bytes(needed, torch.get_default_device(), what, "use fewer qubits, or a circuit")
     return nn.Parameter(torch.randn(count, 1 << n_wires, 1 << n_wires) * 2 ** (-n_wires / 2 - 1))
 
 
@@ -55,10 +77,13 @@ class FreeTable(nn.Module):
 
     def __init__(self, n_tokens: int, n_wires: int) -> None:
         super().__init__()
+        self.dim = 1 << n_wires
         self.generator = _generators(n_tokens, n_wires)
 
-    def columns(self, x: Tensor, count: int) -> Tensor:
-        return exp_unitary(self.generator.index_select(0, x))[..., :count]
+    def columns(self, x: Tensor | None, count: int) -> Tensor:
+        """Without x, for every token."""
+        unitaries = exp_unitary(self.generator if x is None else self.generator.index_select(0, x))
+        return unitaries if count == unitaries.shape[2] else unitaries[..., :count]
 
 
 class FreePhases(nn.Module):
@@ -66,6 +91,7 @@ class FreePhases(nn.Module):
 
     def __init__(self, input_size: int, n_wires: int) -> None:
         super().__init__()
+        self.dim = 1 << n_wires
         self.generator = _generators(2, n_wires)
         self.angles = nn.Linear(input_size, 1 << n_wires)
 
@@ -79,8 +105,7 @@ class FreePhases(nn.Module):
 
     def evolve(self, x: Tensor, psi: Tensor) -> Tensor:
         before, after = exp_unitary(self.generator).mT
-        between = after @ before
-        states: list[Tensor] = []
-        for phases in self._phases(x.transpose(0, 1)).unbind():
-            states.append((states[-1] @ between if states else psi @ before) * phases)
-        return torch.stack(states, 1) @ after
+        return evolution.through_phases(psi, before, self._phases(x.transpose(0, 1)), after)
+
+    def steps(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return exp_unitary(self.generator).mT, self.angles(x)

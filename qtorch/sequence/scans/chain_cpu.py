@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from qtorch.engine.cpu.compiling import Array
 from qtorch.engine.cpu.lanes import LANES, load, peek, store, zeros
 from qtorch.sequence.scans import workers
-from qtorch.sequence.scans.chains import check_sizes
+from qtorch.sequence.scans.chains import NOISE_RATIO, check_shapes
 
 TOGETHER = 128  # sequences
 
@@ -41,6 +41,14 @@ def _dot(left: Array, right: Array) -> Any:
     for index in range(1, len(left)):
         total += left[index] * right[index]
     return total
+
+
+@workers.inline()
+def _largest(vector: Array) -> Any:
+    largest = abs(vector[0])
+    for index in range(1, len(vector)):
+        largest = max(largest, abs(vector[index]))
+    return largest
 
 
 @workers.inline()
@@ -89,8 +97,9 @@ def _forward(job: Job, step: int, key: int, rows: Array, old: Array, new: Array)
             store(new[row], block, _times_columns(old[row], matrix, block))
     for row in rows:
         weight = _dot(new[row], new[row] if squared else job.trace)
-        if weight <= job.floor:
-            job.weights[row, step] = job.floor
+        noise = job.floor if squared else max(job.floor, _largest(new[row]) / NOISE_RATIO)
+        if weight <= noise:
+            job.weights[row, step] = -noise
             _copy(new[row], old[row], 1.0)
         else:
             job.weights[row, step] = weight
@@ -126,7 +135,7 @@ def _step(job: Job, worker: int, step: int, first: int, last: int) -> None:
     old, new = job.history[step % len(job.history)], job.history[(step + 1) % len(job.history)]
     for row in range(first, last):
         key = job.keys[row, step]
-        if key >= 0 and not (job.backward and job.weights[row, step] <= job.floor):
+        if key >= 0 and not (job.backward and job.weights[row, step] < 0):
             links[row - first], heads[key] = heads[key], row
         elif not job.backward:
             job.weights[row, step] = 1
@@ -188,7 +197,10 @@ def _by_step(history: Tensor) -> Tensor:
 def forward(
     inputs: list[Tensor], floor: float, weights: Tensor, state: Tensor, history: Tensor
 ) -> None:
-    check_sizes(inputs)
+    check_shapes(inputs)
+    keys, _, table, _ = inputs
+    if keys.max() >= len(table):
+        raise ValueError("the keys do not match the table of operators")
     size, history = state.shape[1], _by_step(history)
     history[0] = pad(inputs[-1], (0, history.shape[2] - size))
     _launch(inputs, floor, weights, history)

@@ -1,134 +1,210 @@
-"""Triton kernels for `chains.Vectors`. A program takes one sequence and keeps its state in
-registers. The derivatives are those of chain_cpu.py."""
+"""Triton kernels for `chains.Vectors`. A program takes one sequence through all of its steps.
 
-from contextlib import nullcontext
+The derivatives are those of chain_cpu.py. The table's gradient is a sum over all steps with the
+same key, which a third kernel takes in sorted order, so that it needs no atomic additions.
+"""
+
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from qtorch.sequence.scans.chains import check_sizes
+from qtorch.sequence.scans import tiles_gpu as tiles
+from qtorch.sequence.scans.chains import NOISE_RATIO, check_shapes
 
 TILE = 4096  # entries of a matrix that a program holds at once
-OUTER_PRODUCTS = 1 << 26  # entries of them that are made at once
+GRADIENT_BLOCK = 32  # the side of a tile of the table's gradient, and the steps added at once
 
 
 @triton.jit
 def _multiply(
-    vector: tl.tensor, matrix: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr, ROWS: tl.constexpr
+    vector: tl.tensor,
+    matrix: tl.tensor,
+    size: tl.tensor,
+    TRANSPOSED: tl.constexpr,
+    BLOCK: tl.constexpr,
+    STRIP: tl.constexpr,
 ) -> tl.tensor:
-    """Both are pointers. The program itself has just written the vector."""
+    """vector @ matrix. Both are pointers, and the program itself has just written the vector."""
     tl.debug_barrier()
-    columns = tl.arange(0, BLOCK)
+    outer = tl.arange(0, BLOCK)[None, :]
     total = tl.zeros([BLOCK], vector.dtype.element_ty)
-    for first in range(0, BLOCK, ROWS):
-        rows = first + tl.arange(0, ROWS)
-        inside = (rows[:, None] < size) & (columns[None, :] < size)
-        tile = tl.load(matrix + rows[:, None] * size + columns[None, :], inside, 0.0)
-        total += tl.sum(tile * tl.load(vector + rows, rows < size, 0.0)[:, None], 0)
+    for first in range(0, BLOCK, STRIP):
+        inner = first + tl.arange(0, STRIP)[:, None]
+        offsets = outer * size + inner if TRANSPOSED else inner * size + outer
+        tile = tl.load(matrix + offsets, (inner < size) & (outer < size), 0.0)
+        total += tl.sum(tile * tl.load(vector + inner, inner < size, 0.0), 0)
     return total
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["n_keys", "steps", "slots"])
 def _forward(
+    keys: tl.tensor,
+    trace: tl.tensor,
+    table: tl.tensor,
+    start: tl.tensor,
+    weights: tl.tensor,
+    final: tl.tensor,
+    history: tl.tensor,
+    slots: tl.tensor,
+    n_keys: tl.tensor,
+    steps: tl.tensor,
+    size: tl.tensor,
+    width: tl.tensor,
+    FLOOR: tl.constexpr,
+    NOISE_RATIO: tl.constexpr,
+    SQUARED: tl.constexpr,
+    BLOCK: tl.constexpr,
+    STRIP: tl.constexpr,
+) -> None:
+    """A key past the table reads its last matrix and gets the weight NaN."""
+    row = tl.program_id(0).to(tl.int64)
+    index = tl.arange(0, BLOCK)
+    inside = index < size
+    history += row * slots * width
+    state = tl.load(start + row * size + index, inside, 0.0)
+    tl.store(history + index, state, inside)
+    floor = tl.full([], FLOOR, state.dtype)
+    step = 0
+    while step < steps:
+        key = tl.load(keys + row * steps + step)
+        matrix = table + tl.minimum(tl.maximum(key, 0), n_keys - 1) * size * size
+        moved = _multiply(history + step % slots * width, matrix, size, False, BLOCK, STRIP)
+        if SQUARED:
+            weight = tl.sum(moved * moved)
+            noise = floor
+        else:
+            weight = tl.sum(moved * tl.load(trace + index, inside, 0.0))
+            noise = tl.maximum(tl.max(tl.abs(moved)) / NOISE_RATIO, floor)
+        weight = tl.where(key < n_keys, weight, float("nan"))
+        skipped = (key < 0) | (weight <= noise)
+        recorded = tl.where(key < 0, 1, tl.where(skipped, -noise, weight))
+        tl.store(weights + row * steps + step, recorded)
+        weight = tl.where(skipped, 1, weight)
+        state = tl.where(skipped, state, moved / (tl.sqrt(weight) if SQUARED else weight))
+        step += 1
+        tl.store(history + step % slots * width + index, state, inside)
+    tl.store(final + row * size + index, state, inside)
+
+
+@triton.jit(do_not_specialize=["n_keys", "steps"])
+def _backward(
     keys: tl.tensor,
     trace: tl.tensor,
     table: tl.tensor,
     weights: tl.tensor,
     history: tl.tensor,
-    steps: tl.tensor,
-    size: tl.tensor,
-    slots: tl.tensor,
-    width: tl.tensor,
-    FLOOR: tl.constexpr,
-    SQUARED: tl.constexpr,
-    BLOCK: tl.constexpr,
-    ROWS: tl.constexpr,
-) -> None:
-    row, index = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
-    inside, own = index < size, history + row * slots * width
-    state = tl.load(own + index, inside, 0.0)
-    step = 0
-    while step < steps:
-        key = tl.load(keys + row * steps + step)
-        matrix = table + tl.maximum(key, 0) * size * size
-        moved = _multiply(own + step % slots * width, matrix, size, BLOCK, ROWS)
-        weight = tl.sum(moved * (moved if SQUARED else tl.load(trace + index, inside, 0.0)))
-        skipped = (key < 0) | (weight <= FLOOR)
-        tl.store(
-            weights + row * steps + step, tl.where(key < 0, 1, tl.where(skipped, FLOOR, weight))
-        )
-        weight = tl.where(skipped, 1, weight)
-        state = tl.where(skipped, state, moved / (tl.sqrt(weight) if SQUARED else weight))
-        step += 1
-        tl.store(own + step % slots * width + index, state, inside)
-
-
-@triton.jit
-def _backward(
-    keys: tl.tensor,
-    trace: tl.tensor,
-    transposed: tl.tensor,
-    weights: tl.tensor,
-    history: tl.tensor,
     d_weights: tl.tensor,
-    d_state: tl.tensor,
+    d_final: tl.tensor,
     d_moved: tl.tensor,
+    d_start: tl.tensor,
+    n_keys: tl.tensor,
     steps: tl.tensor,
     size: tl.tensor,
     width: tl.tensor,
-    FLOOR: tl.constexpr,
     SQUARED: tl.constexpr,
     BLOCK: tl.constexpr,
-    ROWS: tl.constexpr,
+    STRIP: tl.constexpr,
 ) -> None:
-    row, index = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
+    row = tl.program_id(0).to(tl.int64)
+    index = tl.arange(0, BLOCK)
     inside = index < size
-    cotangent = tl.load(d_state + row * size + index, inside, 0.0)
-    done = 0
-    while done < steps:
-        at = (row + 1) * steps - 1 - done
-        key, weight = tl.load(keys + at), tl.load(weights + at)
-        skipped = (key < 0) | (weight <= FLOOR)
+    cotangent = tl.load(d_final + row * size + index, inside, 0.0)
+    at = (row + 1) * steps
+    while at > row * steps:
+        at -= 1
+        key = tl.load(keys + at)
+        weight = tl.load(weights + at)
+        skipped = (key < 0) | (weight < 0)
+        weight = tl.where(skipped, 1, weight)
         new = tl.load(history + (at + row + 1) * width + index, inside, 0.0)
         along = (2 if SQUARED else 1) * weight * tl.load(d_weights + at) - tl.sum(new * cotangent)
         direction = new if SQUARED else tl.load(trace + index, inside, 0.0)
         own = (cotangent + along * direction) / (tl.sqrt(weight) if SQUARED else weight)
         tl.store(d_moved + at * size + index, tl.where(skipped, 0, own), inside)
-        matrix = transposed + tl.maximum(key, 0) * size * size
-        earlier = _multiply(d_moved + at * size, matrix, size, BLOCK, ROWS)
+        matrix = table + tl.minimum(tl.maximum(key, 0), n_keys - 1) * size * size
+        earlier = _multiply(d_moved + at * size, matrix, size, True, BLOCK, STRIP)
         cotangent = tl.where(skipped, cotangent, earlier)
-        done += 1
-    tl.store(d_state + row * size + index, cotangent, inside)
+    tl.store(d_start + row * size + index, cotangent, inside)
 
 
-def _launch(kernel: Any, inputs: list[Tensor], floor: float, *arguments: Any) -> None:
+@triton.jit
+def _count_below(sorted_keys: tl.tensor, count: tl.tensor, key: tl.tensor) -> tl.tensor:
+    low = tl.zeros([], tl.int64)
+    high = low + count
+    while low < high:
+        middle = (low + high) // 2
+        is_below = tl.load(sorted_keys + middle) < key
+        low = tl.where(is_below, middle + 1, low)
+        high = tl.where(is_below, high, middle)
+    return low
+
+
+@triton.jit(do_not_specialize=["count", "steps"])
+def _table_gradient(
+    sorted_keys: tl.tensor,
+    order: tl.tensor,
+    history: tl.tensor,
+    d_moved: tl.tensor,
+    d_table: tl.tensor,
+    count: tl.tensor,
+    steps: tl.tensor,
+    size: tl.tensor,
+    width: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    """One tile of one key's matrix: the sum of old^T d_moved over the steps with that key."""
+    key = tl.program_id(0).to(tl.int64)
+    rows = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[:, None]
+    columns = tl.program_id(2) * BLOCK + tl.arange(0, BLOCK)[None, :]
+    total = tl.zeros([BLOCK, BLOCK], d_table.dtype.element_ty)
+    first = _count_below(sorted_keys, count, key)
+    end = _count_below(sorted_keys, count, key + 1)
+    while first < end:
+        places = first + tl.arange(0, BLOCK)
+        wanted = places < end
+        at = tl.load(order + places, wanted, 0)
+        slots = (at + at // steps)[None, :]
+        old = tl.load(history + slots * width + rows, wanted[None, :] & (rows < size), 0.0)
+        own = d_moved + at[:, None] * size + columns
+        total += tiles.product(old, tl.load(own, wanted[:, None] & (columns < size), 0.0))
+        first += BLOCK
+    tl.store(d_table + (key * size + rows) * size + columns, total, (rows < size) & (columns < size))
+
+
+def _launch(kernel: Any, inputs: list[Tensor], width: int, *arguments: Any, **options: Any) -> None:
     keys, trace, table, state = inputs
-    block = triton.next_power_of_2(state.shape[1])
-    rows = max(1, min(block, TILE // block))
-    with torch.cuda.device(state.device) if state.is_cuda else nullcontext():
-        kernel[(len(keys),)](
-            keys,
-            trace if len(trace) else table,
-            *arguments,
-            FLOOR=floor,
-            SQUARED=not len(trace),
-            BLOCK=block,
-            ROWS=rows,
-            num_warps=max(1, min(4, block * rows // 256)),
-        )
+    batch, steps = keys.shape
+    size = state.shape[1]
+    block = triton.next_power_of_2(size)
+    strip = max(1, min(block, TILE // block))
+    tiles.launch(
+        kernel,
+        (batch,),
+        keys,
+        trace if len(trace) else table,
+        table,
+        *arguments,
+        len(table),
+        steps,
+        size,
+        width,
+        SQUARED=not len(trace),
+        BLOCK=block,
+        STRIP=strip,
+        num_warps=max(1, min(4, block * strip // 256)),
+        **options,
+    )
 
 
 def forward(
     inputs: list[Tensor], floor: float, weights: Tensor, state: Tensor, history: Tensor
 ) -> None:
-    check_sizes(inputs)
-    steps, size = weights.shape[1], state.shape[1]
-    history[:, 0, :size] = inputs[3]
-    _launch(_forward, inputs, floor, inputs[2], weights, history, steps, size, *history.shape[1:])
-    state.copy_(history[:, steps % history.shape[1], :size])
+    check_shapes(inputs)
+    _, slots, width = history.shape
+    arguments = (inputs[-1], weights, state, history, slots)
+    _launch(_forward, inputs, width, *arguments, FLOOR=floor, NOISE_RATIO=NOISE_RATIO)
 
 
 def backward(
@@ -140,18 +216,15 @@ def backward(
     d_state: Tensor,
     gradients: list[Tensor],
 ) -> None:
-    (d_table, d_start), steps, size = gradients, weights.shape[1], d_state.shape[1]
-    d_moved = weights.new_empty(weights.numel(), size)
-    tensors = (
-        inputs[2].mT.contiguous(),
-        weights,
-        history,
-        d_weights,
-        d_start.copy_(d_state),
-        d_moved,
-    )
-    _launch(_backward, inputs, floor, *tensors, steps, size, history.shape[2])
-    parts = inputs[0].flatten().clamp(min=0), history[:, :-1, :size].flatten(0, 1), d_moved
-    chunk = max(1, OUTER_PRODUCTS // size**2)
-    for keys, old, own in zip(*(part.split(chunk) for part in parts), strict=True):
-        d_table.index_add_(0, keys, old[:, :, None] * own[:, None])
+    d_table, d_start = gradients
+    n_keys, size, _ = d_table.shape
+    count = weights.numel()
+    width = history.shape[2]
+    d_moved = weights.new_empty(count, size)
+    _launch(_backward, inputs, width, weights, history, d_weights, d_state, d_moved, d_start)
+    sorted_keys, order = inputs[0].flatten().sort(stable=True)
+    across = triton.cdiv(size, GRADIENT_BLOCK)
+    tensors = (sorted_keys, order, history, d_moved, d_table)
+    sizes = (count, weights.shape[1], size, width)
+    grid = (n_keys, across, across)
+    tiles.launch(_table_gradient, grid, *tensors, *sizes, BLOCK=GRADIENT_BLOCK, num_warps=4)

@@ -2,8 +2,12 @@
 
 Every token model is one: a key stands for an input and an outcome, and the weight that a step takes
 out of the state is that outcome's probability. States are rows of real numbers. A key of -1 is
-padding and has weight 1. A weight at or below `floor` is rounding noise around an impossible
-outcome: it counts as `floor`, has no gradient, and leaves the state as it was.
+padding and has weight 1.
+
+Every weight that the dtype can hold counts as it is. An outcome is impossible if its weight is
+smaller still, or if it is a trace that has cancelled to less than half of an entry of its matrix,
+which in a density matrix only rounding can do. Such a step has no gradient and leaves the state as
+it was. It scores the bound that it missed, which the kernels mark by a minus sign.
 """
 
 from abc import ABC, abstractmethod
@@ -14,16 +18,23 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.sequence.distributions import draw
+from qtorch.sequence.limits import require_numbers
 from qtorch.sequence.scans import fused
 
 LANES = 8
+NOISE_RATIO = 2.0  # no entry of a state is this many times its trace
 MAX_LIFTED = 16  # larger density matrices multiply faster than their superoperators do
 STEP_OVERHEAD = 64  # a step in plain torch costs as much as this many more sequences in it
 Branching = Callable[[Tensor, Tensor], Tensor]
 
 
+def floor_of(dtype: torch.dtype) -> float:
+    """The probability that an impossible outcome scores."""
+    return torch.finfo(dtype).tiny
+
+
 class Chain(ABC):
-    floor: float
+    step_size: int  # real numbers that a step of one sequence takes in plain torch
 
     @abstractmethod
     def advance(self, keys: Tensor, state: Tensor) -> Tensor:
@@ -35,16 +46,28 @@ class Chain(ABC):
     def rescale(self, state: Tensor, weight: Tensor) -> Tensor:
         return state / weight[:, None]
 
+    def noise(self, state: Tensor) -> Tensor:
+        """The weight up to which a state counts as zero."""
+        return (state.detach().abs().amax(-1) / NOISE_RATIO).clamp(min=floor_of(state.dtype))
+
     def scan(self, keys: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The weights of keys (batch, time), and the final states."""
+        """The log-weights of keys (batch, time), and the final states."""
+        weights, state = self.signed_scan(keys, state)
+        return weights.abs().log(), state
+
+    def signed_scan(self, keys: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The weights, negative for impossible outcomes, and the final states."""
+        held = keys.shape[1] if torch.is_grad_enabled() else 1
+        require_numbers(self.step_size * keys.shape[0] * held, state, "the steps of the sequences")
         weights = []
         for key in keys.unbind(1):
             moved = self.advance(key.clamp(min=0), state)
             weight = self.weight(moved)
-            skipped = (key < 0) | (weight <= self.floor)
+            noise = self.noise(moved)
+            skipped = (key < 0) | (weight <= noise)
             moved = self.rescale(moved, weight.masked_fill(skipped, 1))
             state = torch.where(skipped[:, None], state, moved)
-            weights.append(weight.masked_fill(skipped, self.floor).masked_fill(key < 0, 1))
+            weights.append(torch.where(skipped, -noise, weight).masked_fill(key < 0, 1))
         return torch.stack(weights, 1), state
 
     def branching(self, n_outcomes: int) -> Branching:
@@ -73,8 +96,7 @@ class Chain(ABC):
         branch, outcomes = self.branching(n_outcomes), []
         for token, padding in zip(inputs.clamp(min=0).T, (inputs < 0).T[..., None], strict=True):
             branches = branch(token, state)
-            chances = nn.functional.threshold(self.weight(branches), self.floor, 0)
-            drawn, moved = self.choose(branches, chances, generator)
+            drawn, moved = self.choose(branches, self.weight(branches), generator)
             state = torch.where(padding, state, moved)
             outcomes.append(drawn)
         return torch.stack(outcomes, 1), state
@@ -83,9 +105,10 @@ class Chain(ABC):
 class Vectors(Chain):
     """state <- state @ table[key]. The weight is state @ trace, or else the squared norm."""
 
-    def __init__(self, table: Tensor, trace: Tensor | None = None, floor: float = 0.0) -> None:
-        self.table, self.trace = table, trace
-        self.floor = floor or (8 * torch.finfo(table.dtype).eps) ** 2
+    def __init__(self, table: Tensor, trace: Tensor | None = None) -> None:
+        self.table = table
+        self.trace = trace
+        self.step_size = table.shape[1] ** 2
 
     def advance(self, keys: Tensor, state: Tensor) -> Tensor:
         return (state[:, None] @ self.table.index_select(0, keys)).squeeze(1)
@@ -96,9 +119,14 @@ class Vectors(Chain):
     def rescale(self, state: Tensor, weight: Tensor) -> Tensor:
         return super().rescale(state, weight.sqrt() if self.trace is None else weight)
 
-    def scan(self, keys: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def noise(self, state: Tensor) -> Tensor:
+        if self.trace is None:  # a sum of squares cannot cancel
+            return state.new_full(state.shape[:-1], floor_of(state.dtype))
+        return super().noise(state)
+
+    def signed_scan(self, keys: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         trace = self.table.new_empty(0) if self.trace is None else self.trace
-        return fused.run("chain", [keys, trace, self.table, state], self.floor)
+        return fused.run("chain", [keys, trace, self.table, state], floor_of(state.dtype))
 
     def branching(self, n_outcomes: int) -> Branching:
         """An embedding bag weighs a matrix's rows where they lie, with no copy for each state."""
@@ -118,19 +146,27 @@ class Vectors(Chain):
 
 def amplitudes(operators: Tensor) -> Vectors:
     """psi <- operators[key] @ psi, on states that hold the real parts, then the imaginary ones."""
-    real, imaginary = operators.mT.real, operators.mT.imag
-    rows = torch.cat([real, imaginary], -1), torch.cat([-imaginary, real], -1)
-    return Vectors(torch.cat(rows, -2))
+    n_keys, dim, _ = operators.shape
+    images = torch.view_as_real(torch.stack([operators, 1j * operators], 1))  # of e_k and of i e_k
+    return Vectors(images.permute(0, 1, 3, 4, 2).reshape(n_keys, 2 * dim, 2 * dim))
 
 
 class Densities(Chain):
     """rho <- channel(keys, rho), which must be linear and keep matrices Hermitian."""
 
     def __init__(
-        self, channel: Callable[[Tensor, Tensor], Tensor], n_keys: int, dim: int, dtype: torch.dtype
+        self,
+        channel: Callable[[Tensor, Tensor], Tensor],
+        n_keys: int,
+        dim: int,
+        dtype: torch.dtype,
+        n_operators: int = 1,
     ) -> None:
-        self.channel, self.n_keys, self.dim, self.dtype = channel, n_keys, dim, dtype
-        self.floor = 8 * torch.finfo(dtype).eps  # a trace is as noisy as the entries it sums
+        self.channel = channel
+        self.n_keys = n_keys
+        self.dim = dim
+        self.dtype = dtype
+        self.step_size = (4 + 8 * n_operators) * dim**2
 
     def advance(self, keys: Tensor, state: Tensor) -> Tensor:
         return from_hermitian(self.channel(keys, to_hermitian(state, self.dim)))
@@ -146,7 +182,7 @@ class Densities(Chain):
         basis = torch.eye(size, dtype=self.dtype, device=keys.device)
         every_key = torch.arange(self.n_keys, device=keys.device).repeat_interleave(size)
         table = self.advance(every_key, basis.repeat(self.n_keys, 1)).unflatten(0, (-1, size))
-        return Vectors(table, self.weight(basis), self.floor)
+        return Vectors(table, self.weight(basis))
 
 
 def from_hermitian(matrix: Tensor) -> Tensor:
@@ -161,7 +197,7 @@ def to_hermitian(state: Tensor, dim: int) -> Tensor:
 
 def _plain(inputs: list[Tensor], floor: float) -> tuple[Tensor, Tensor]:
     keys, trace, table, state = inputs
-    return Chain.scan(Vectors(table, trace if len(trace) else None, floor), keys, state)
+    return Chain.signed_scan(Vectors(table, trace if len(trace) else None), keys, state)
 
 
 def _shapes(inputs: list[Tensor], keep: bool) -> tuple[Any, Any]:
@@ -170,15 +206,15 @@ def _shapes(inputs: list[Tensor], keep: bool) -> tuple[Any, Any]:
     return (batch, steps), (batch, steps + 1 if keep else 2, size + -size % LANES)
 
 
-def check_sizes(inputs: list[Tensor]) -> None:
-    """The last guard before kernels that check no bounds."""
+def check_shapes(inputs: list[Tensor]) -> None:
+    """The last guard before the kernels, which see to the keys' values themselves."""
     keys, trace, table, state = inputs
     size = state.shape[1]
     if (
         table.shape[1:] != (size, size)
+        or not len(table)
         or len(trace) not in (0, size)
         or len(keys) != len(state)
-        or keys.max() >= len(table)
     ):
         raise ValueError("the keys or the state do not match the table of operators")
 

@@ -1,6 +1,7 @@
 """Autograd and `torch.compile` support for fused scans.
 
-A scan maps tensors, the last of which is the initial state, to an output and the final state.
+A scan maps tensors, the last of which is the initial state, to an output and the final state. Its
+operators take only tensors and plain data, so an exported graph depends on no live object.
 """
 
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from qtorch.engine.adjoint import runner_for
 from qtorch.engine.memory import require_bytes
@@ -28,25 +30,38 @@ class Scan(NamedTuple):
     shapes: Callable[[list[Tensor], bool], tuple[Any, Any]]  # of the output and the history
     n_constants: int  # leading inputs, for which the kernels give no gradient
     kernels: dict[str, str]
+    fits_card: Callable[[list[Tensor]], bool] = lambda inputs: True  # the Triton kernels' limits
 
 
 SCANS: dict[str, Scan] = {}
 
 
 def run(name: str, inputs: list[Tensor], option: float) -> tuple[Tensor, Tensor]:
-    scan, state = SCANS[name], inputs[-1]
+    scan = SCANS[name]
     if (
-        state.device.type not in scan.kernels
-        or not _has_kernels(state.device.type)
-        or state.dtype not in (torch.float32, torch.float64)
-        or state.shape[0] == 0
+        not is_fused(name, inputs[-1])
+        or not _fits(name, inputs)
         or any(tensor.requires_grad for tensor in inputs[: scan.n_constants])
-        or under_transform()
     ):
         return scan.plain(inputs, option)
     keep = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
     output, state, _ = torch.ops.qtorch.scan(name, inputs, option, keep)
     return output, state
+
+
+def is_fused(name: str, state: Tensor) -> bool:
+    """Whether the scan has kernels for states of this device and dtype that can run now."""
+    return (
+        state.device.type in SCANS[name].kernels
+        and _has_kernels(state.device.type)
+        and state.dtype in (torch.float32, torch.float64)
+        and state.shape[0] > 0
+        and not under_transform()
+    )
+
+
+def _fits(name: str, inputs: list[Tensor]) -> bool:
+    return inputs[-1].is_cpu or SCANS[name].fits_card(inputs)
 
 
 @torch.compiler.assume_constant_result
@@ -76,12 +91,21 @@ def _forward(name: str, inputs: list[Tensor], option: float, keep: bool) -> tupl
     state = inputs[-1]
     if any(t.device != state.device or t.dtype not in (state.dtype, torch.int64) for t in inputs):
         raise ValueError("the weights, the input and the state must share one dtype and device")
+    if forward_ad._current_level >= 0:  # only a traced graph gets here: `run` takes the plain path
+        raise NotImplementedError(
+            "a traced or exported sequence layer has no forward-mode derivative; "
+            "call the layer itself"
+        )
     history = prod(SCANS[name].shapes(inputs, keep)[1]) * state.dtype.itemsize
     require_bytes(
         history, state.device, "the states of all steps", "use fewer or shorter sequences"
     )
     results = _allocate(name, inputs, option, keep)
-    _kernels(name, state.device).forward(_dense(inputs), option, *results)
+    if is_fused(name, state) and _fits(name, inputs):
+        _kernels(name, state.device).forward(_dense(inputs), option, *results)
+    else:  # a graph that was traced on another machine
+        for result, value in zip(results, SCANS[name].plain(inputs, option), strict=False):
+            result.copy_(value)
     return results
 
 
@@ -92,7 +116,7 @@ def _backward(name: str, inputs: list[Tensor], option: float, given: list[Tensor
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.name, tensors, ctx.option, _ = inputs
+    ctx.name, tensors, ctx.option, ctx.kept = inputs
     ctx.set_materialize_grads(False)  # the history's would be large
     ctx.save_for_backward(output[0], output[2], *tensors)
 
@@ -105,7 +129,9 @@ def _differentiate(ctx: Any, d_output: Any, d_state: Any, _: Any) -> tuple[Any, 
         for given, like in ((d_output, output), (d_state, inputs[-1]))
     ]
     batched = any(map(torch._C._functorch.is_legacy_batchedtensor, cotangents))
-    if not (higher_order or batched or under_transform()):
+    # A graph that was traced without gradients has kept no history.
+    usable = ctx.kept and is_fused(ctx.name, inputs[-1]) and _fits(ctx.name, inputs)
+    if usable and not (higher_order or batched):
         given = [output, history, *cotangents]
         gradients = torch.ops.qtorch.scan_backward(ctx.name, inputs, ctx.option, given)
         return None, [None] * scan.n_constants + gradients, None, None

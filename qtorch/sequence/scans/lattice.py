@@ -18,6 +18,8 @@ from torch import Tensor
 from qtorch.sequence.recurrent import last_steps
 from qtorch.sequence.scans import fused
 
+LARGEST_FUSED = 32  # modes, on a card
+
 
 class Inputs(NamedTuple):
     lengths: Tensor  # (batch,)
@@ -68,4 +70,28 @@ def _shapes(inputs: list[Tensor], keep: bool) -> tuple[Any, Any]:
     return (batch, steps, given.readout.shape[0]), history
 
 
-fused.SCANS["lattice"] = fused.Scan(_plain, _shapes, 3, {"cpu": "lattice_cpu"})
+def check_shapes(given: Inputs) -> None:
+    """The last guard before kernels that check no bounds."""
+    batch, steps, d = given.features.shape
+    n = given.blocks.shape[1]
+    w = {1: 1, 2: n + 1}[len(given.maps)]
+    expected = [
+        (batch,),
+        (len(given.maps), n * n, d),
+        (len(given.readout), n * w),
+        (4, n, n),
+        (batch, steps, d),
+        (batch, steps, 2 * n),
+        (batch, n * n + n * w),
+    ]
+    if [tensor.shape for tensor in given] != expected:
+        raise ValueError("the weights, the input and the state do not match")
+
+
+fused.SCANS["lattice"] = fused.Scan(
+    _plain,
+    _shapes,
+    n_constants=3,
+    kernels={"cpu": "lattice_cpu", "cuda": "lattice_gpu"},
+    fits_card=lambda inputs: Inputs(*inputs).blocks.shape[1] <= LARGEST_FUSED,
+)

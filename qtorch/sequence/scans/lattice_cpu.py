@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from qtorch.engine.cpu.compiling import Array
 from qtorch.engine.cpu.lanes import LANES
 from qtorch.sequence.scans import workers
-from qtorch.sequence.scans.lattice import Inputs
+from qtorch.sequence.scans.lattice import Inputs, check_shapes
 from qtorch.sequence.scans.matrices_cpu import (
     Matrix,
     add,
@@ -233,24 +233,6 @@ def _backward(job: Job, worker: int) -> None:
                     job.end[job.rows[group, lane], k] = scratch[d_state[1] + k, lane]
 
 
-def _check_sizes(given: Inputs) -> None:
-    """The last guard before kernels that check no bounds."""
-    (batch, steps, d), n = given.features.shape, given.blocks.shape[1]
-    w = {1: 1, 2: n + 1}[len(given.maps)]
-    expected = [
-        (batch,),
-        (len(given.maps), n * n, d),
-        (len(given.readout), n * w),
-        (4, n, n),
-        (batch, steps, d),
-        (batch, steps, 2 * n),
-        (batch, n * n + n * w),
-    ]
-    fits = [tensor.shape for tensor in given] == expected
-    if not (fits and given.lengths.min() > 0 and given.lengths.max() <= steps):
-        raise ValueError("the weights, the input and the state do not match")
-
-
 def _job(given: Inputs, epsilon: float, *tensors: Tensor) -> Job:
     """`tensors` are the fields from `start` to `d_drives`."""
     n, d = given.blocks.shape[1], given.features.shape[2]
@@ -267,7 +249,10 @@ def _job(given: Inputs, epsilon: float, *tensors: Tensor) -> Job:
 def forward(
     inputs: list[Tensor], epsilon: float, output: Tensor, state: Tensor, history: Tensor
 ) -> None:
-    _check_sizes(given := Inputs(*inputs))
+    given = Inputs(*inputs)
+    check_shapes(given)
+    if given.lengths.min() < 1 or given.lengths.max() > output.shape[1]:
+        raise ValueError("the lengths do not match the input")
     job = _job(given, epsilon, given.state, output, state, history, output, output)
     workers.launch(_forward, job)
 
