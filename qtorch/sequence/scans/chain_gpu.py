@@ -170,7 +170,9 @@ def _table_gradient(
         own = d_moved + at[:, None] * size + columns
         total += tiles.product(old, tl.load(own, wanted[:, None] & (columns < size), 0.0))
         first += BLOCK
-    tl.store(d_table + (key * size + rows) * size + columns, total, (rows < size) & (columns < size))
+    tl.store(
+        d_table + (key * size + rows) * size + columns, total, (rows < size) & (columns < size)
+    )
 
 
 def _launch(kernel: Any, inputs: list[Tensor], width: int, *arguments: Any, **options: Any) -> None:

@@ -4,8 +4,6 @@ The gradient for A is the derivative of exp at A^H = -A in the direction of the 
 backward runs the same recurrences on -A, and carries the derivative of E along.
 """
 
-from typing import Any
-
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -57,8 +55,8 @@ def _advance(
     left: tl.tensor,
     old: tl.tensor,
     new: tl.tensor,
-    weight: Any,
-    divisor: Any,
+    weight: tl.tensor,
+    divisor: tl.tensor,
     BACKWARD: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:

@@ -18,14 +18,16 @@ from qtorch.sequence.scans.tiles_gpu import product
 
 
 @triton.jit
-def _load_vector(vector: tl.tensor, stride: Any, N: tl.constexpr, BLOCK: tl.constexpr) -> tl.tensor:
+def _load_vector(
+    vector: tl.tensor, stride: tl.tensor, N: tl.constexpr, BLOCK: tl.constexpr
+) -> tl.tensor:
     index = tl.arange(0, BLOCK)
     return tl.load(vector + index * stride, index < N, 0.0)
 
 
 @triton.jit
 def _store_vector(
-    vector: tl.tensor, values: tl.tensor, stride: Any, N: tl.constexpr, BLOCK: tl.constexpr
+    vector: tl.tensor, values: tl.tensor, stride: tl.tensor, N: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
     index = tl.arange(0, BLOCK)
     tl.store(vector + index * stride, values, index < N)

@@ -27,7 +27,11 @@ def block_for(size: int) -> int:
 
 @triton.jit
 def load(
-    matrix: tl.tensor, size: Any, row_stride: Any, column_stride: Any, BLOCK: tl.constexpr
+    matrix: tl.tensor,
+    size: tl.tensor,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> tl.tensor:
     rows = tl.arange(0, BLOCK)[:, None]
     columns = tl.arange(0, BLOCK)[None, :]
@@ -39,9 +43,9 @@ def load(
 def store(
     matrix: tl.tensor,
     tile: tl.tensor,
-    size: Any,
-    row_stride: Any,
-    column_stride: Any,
+    size: tl.tensor,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     rows = tl.arange(0, BLOCK)[:, None]
