@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from qtorch.circuits.parts import check_positive
 from qtorch.engine.memory import require_bytes
 from qtorch.engine.precision import full_precision
+from qtorch.sequence import elimination
 from qtorch.sequence.batches import check_range
 from qtorch.sequence.distributions import draw, logits_of, near_identity, offsets_of, unit_vectors
-from qtorch.sequence.elimination import Factor, log_magnitude
+from qtorch.sequence.elimination import Factor, factor_of, factor_of_logs, log_magnitude
 from qtorch.sequence.unitaries import exp_unitary
 
 
@@ -74,6 +75,16 @@ class Network(nn.Module):
     def _log_marginal(self, seen: dict[int, Tensor], batch: int) -> Tensor:
         raise NotImplementedError
 
+    def _draw_nodes(
+        self, tables: list[Tensor], count: int, generator: torch.Generator | None
+    ) -> dict[int, Tensor]:
+        """Values of all nodes, parents first, from their conditional probabilities."""
+        drawn: dict[int, Tensor] = {}
+        for node in self.order:
+            rows = tables[node][tuple(drawn[parent] for parent in self.parents[node])]
+            drawn[node] = draw(rows.expand(count, -1), generator)
+        return drawn
+
     def extra_repr(self) -> str:
         return f"{len(self.parents)} nodes, {sum(map(len, self.parents))} edges"
 
@@ -107,24 +118,17 @@ class BayesNet(Network):
         factors: list[Factor] = []
         total = self.logits[0].new_zeros(batch)
         for family, logits in zip(self.families, self.logits, strict=True):
-            known = [axis for axis, node in enumerate(family) if node in seen]
-            table = logits.log_softmax(-1).movedim(known, list(range(-len(known), 0)))
-            table = (
-                table[..., *(seen[family[axis]] for axis in known)] if known else table[..., None]
-            )
-            if len(known) == len(family):
-                total = total + table
+            logs, unseen = _given(logits.log_softmax(-1), family, seen)
+            if unseen:
+                factors.append(factor_of_logs(logs, unseen))
             else:
-                factors.append((table.exp(), tuple(node for node in family if node not in seen)))
+                total = total + logs
         return total + log_magnitude(factors, batch) if factors else total
 
     @torch.no_grad()
     def sample(self, count: int, *, generator: torch.Generator | None = None) -> Tensor:
         """(count, visible nodes)."""
-        tables, drawn = self.probabilities(), dict[int, Tensor]()
-        for node in self.order:
-            rows = tables[node][tuple(drawn[parent] for parent in self.parents[node])]
-            drawn[node] = draw(rows.expand(count, -1), generator)
+        drawn = self._draw_nodes(self.probabilities(), count, generator)
         return torch.stack([drawn[node] for node in self.visible], 1)
 
 
@@ -160,35 +164,68 @@ class BasisEnhancedBayesNet(Network):
         return model
 
     def _log_marginal(self, seen: dict[int, Tensor], batch: int) -> Tensor:
-        return self._contract(*self._amplitudes(), seen, batch)
-
-    def _amplitudes(self) -> tuple[list[Factor], dict[int, Tensor]]:
-        """The factors psi_i, and the V_i of the visible nodes."""
-        tables = [table[..., None] for table in _map_by_shape(unit_vectors, self.conditionals)]
-        bases = zip(self.visible, _map_by_shape(exp_unitary, self.bases), strict=True)
-        return list(zip(tables, self.families, strict=True)), dict(bases)
-
-    def _contract(
-        self, factors: list[Factor], bases: dict[int, Tensor], seen: dict[int, Tensor], batch: int
-    ) -> Tensor:
-        factors = factors + [(bases[node].T[:, own], (node,)) for node, own in seen.items()]
-        if len(seen) == len(self.parents):
+        conditionals, bases = self._amplitudes()
+        factors = [
+            factor_of(table[..., None], family)
+            for table, family in zip(conditionals, self.families, strict=True)
+        ]
+        factors += [factor_of(bases[node].T[:, own], (node,)) for node, own in seen.items()]
+        if not self.hidden:
             return 2 * log_magnitude(factors, batch)
         # The amplitude times its conjugate, whose seen nodes have variables of their own.
-        mirrored = [(t.conj(), tuple(~v if v in seen else v for v in own)) for t, own in factors]
+        mirrored = [
+            Factor(mantissas.conj(), exponents, tuple([~v if v in seen else v for v in variables]))
+            for mantissas, exponents, variables in factors
+        ]
         return log_magnitude(factors + mirrored, batch)
+
+    def _amplitudes(self) -> tuple[list[Tensor], dict[int, Tensor]]:
+        """The tables psi_i, and the V_i of the visible nodes."""
+        bases = zip(self.visible, _map_by_shape(exp_unitary, self.bases), strict=True)
+        return _map_by_shape(unit_vectors, self.conditionals), dict(bases)
 
     @torch.no_grad()
     def sample(self, count: int, *, generator: torch.Generator | None = None) -> Tensor:
-        """(count, visible nodes), drawn node by node from exact marginals."""
-        (factors, bases), drawn = self._amplitudes(), dict[int, Tensor]()
-        for node in (node for node in self.order if node in bases):
-            size = self.n_values[node]
-            tried = {other: own.repeat_interleave(size) for other, own in drawn.items()}
-            tried[node] = torch.arange(size, device=bases[node].device).repeat(count)
-            log_p = self._contract(factors, bases, tried, count * size).reshape(count, size)
-            drawn[node] = draw(log_p.softmax(1), generator)
+        """(count, visible nodes), drawn exactly, at the cost of one likelihood.
+
+        It samples gate by gate (Bravyi, Gosset and Liu, arXiv:2112.08499): first the network
+        without any V, and then, as each V_i is applied, node i again given all other nodes.
+        """
+        conditionals, bases = self._amplitudes()
+        drawn = self._draw_nodes([table.abs().square() for table in conditionals], count, generator)
+        hidden = {node: drawn[node] for node in self.hidden}
+        factors = [
+            factor_of(*_given(table, family, hidden))
+            for table, family in zip(conditionals, self.families, strict=True)
+        ]
+        samples = torch.arange(count, device=conditionals[0].device)
+
+        def redraw(product: Factor) -> Factor:
+            """Nodes that were summed over are final, and the others have had no V yet."""
+            node, *others = product.variables
+            place = (slice(None), *(drawn[other] for other in others), samples)
+            shape = (*product.mantissas.shape[:-1], count)
+            mantissas = product.mantissas.expand(shape)[place]
+            exponents = product.exponents.expand(shape)[place]
+            amplitudes, _ = elimination.on_one_scale(Factor(mantissas, exponents, (node,)))
+            drawn[node] = draw((bases[node] @ amplitudes).abs().square().T, generator)
+            return elimination.times(product, factor_of(bases[node].T[:, drawn[node]], (node,)))
+
+        with full_precision(samples.device):
+            elimination.eliminate(factors, count, redraw)
         return torch.stack([drawn[node] for node in self.visible], 1)
+
+
+def _given(
+    table: Tensor, family: tuple[int, ...], values: dict[int, Tensor]
+) -> tuple[Tensor, tuple[int, ...]]:
+    """The table at the known values, as (*sizes of the other nodes, batch or 1), and those."""
+    known = [axis for axis, node in enumerate(family) if node in values]
+    if not known:
+        return table[..., None], family
+    table = table.movedim(known, list(range(-len(known), 0)))
+    table = table[..., *(values[family[axis]] for axis in known)]
+    return table, tuple([node for node in family if node not in values])
 
 
 def _map_by_shape(function: Callable[[Tensor], Tensor], weights: Iterable[Tensor]) -> list[Tensor]:

@@ -1,6 +1,7 @@
 """The unitaries of a circuit, with the interface of the free ones in unitaries.py."""
 
 import threading
+from contextlib import nullcontext
 from math import prod
 from typing import Any
 
@@ -9,7 +10,6 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from qtorch.circuits.parts import Device
-from qtorch.engine import opaque
 from qtorch.engine.driver import takes_input
 from qtorch.layer import QuantumLayer
 
@@ -23,6 +23,8 @@ class _Steps(nn.Module):
 
     Angles are the circuit's input if it takes one, and otherwise stand in for its weights.
     """
+
+    has_fixed_states = False  # whether the states are constants, as shift gradients require
 
     def __init__(self, circuit: nn.Module, n_wires: int, n_features: int | None) -> None:
         super().__init__()
@@ -38,16 +40,18 @@ class _Steps(nn.Module):
 
     def forward(self, qdev: Device, x: Tensor) -> None:
         parts = x[:, : 2 * self.dim].clone(memory_format=torch.contiguous_format)
+        if self.has_fixed_states:
+            parts = parts.detach()
         qdev.set_states(torch.view_as_complex(parts.view(-1, self.dim, 2)))
         tape = getattr(qdev, "tape", None)  # TorchQuantum's own device has none
-        loaded = tape and tape.start
+        loaded = None if tape is None else tape.start
         for start in range(2 * self.dim, x.shape[1], self.n_angles):
             angles = x[:, start : start + self.n_angles]
             if self.shapes:
                 functional_call(self.inner, self._as_weights(angles), (qdev,))
             else:
                 self.inner(qdev, angles)
-        if tape and tape.start is not loaded:
+        if tape is not None and tape.start is not loaded:
             raise ValueError(
                 "the circuit sets, resets or reads the state, so it is no unitary on the memory; "
                 "leave out reset_states, amplitude encoders and measurements"
@@ -60,31 +64,29 @@ class _Steps(nn.Module):
 
 
 class _Evolution(nn.Module):
-    """The rows of `_Steps` -> the new states. Angles that stand in for weights are offsets."""
+    """The rows of `_Steps` -> the new states, or else the `measure` among the options.
+
+    Angles that stand in for weights are offsets to them.
+    """
 
     def __init__(self, steps: _Steps, n_wires: int, options: dict[str, Any]) -> None:
         super().__init__()
-        self.layer: Any = QuantumLayer(steps, n_wires, "state", **options)
-        self._handle = opaque.register(self)
+        steps.has_fixed_states = "measure" in options
+        self.layer: Any = QuantumLayer(steps, n_wires, **({"measure": "state"} | options))
 
     def forward(self, x: Tensor) -> Tensor:
         steps = self.layer.circuit
-        if torch.compiler.is_compiling():
-            dtype = torch.complex128 if x.dtype == torch.float64 else torch.complex64
-            return opaque.call(self, self._handle, x, [x.shape[0], steps.dim], dtype)
         if not steps.shapes:
             return self.layer(x)
-        with _swapping:
+        with nullcontext() if torch.compiler.is_dynamo_compiling() else _swapping:
             own = dict(steps.inner.named_parameters())
             weights = torch.cat([own[name].flatten() for name in steps.shapes])
             weights = weights.repeat((x.shape[1] - 2 * steps.dim) // steps.n_angles)
             x = x + nn.functional.pad(weights, (2 * steps.dim, 0))
+            if not x.shape[0]:
+                return self.layer(x)
             # Given the module itself, `vmap` would spend longer on its repr than on the call.
-            return torch.vmap(self.layer.__call__)(x) if len(x) else self.layer(x)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._handle = opaque.register(self)
+            return torch.vmap(lambda row: self.layer(row))(x)
 
 
 class CircuitUnitary(nn.Module):
@@ -110,18 +112,18 @@ class CircuitUnitary(nn.Module):
         self.evolution, self.dim = _Evolution(steps, n_wires, options), 1 << n_wires
         self.angles = (nn.Embedding if tokens else nn.Linear)(input_size, steps.n_angles)
 
-    def _run(self, psi: Tensor, angles: Tensor) -> Tensor:
+    def run(self, psi: Tensor, angles: Tensor) -> Tensor:
         """States (..., 2**n) after the steps of their angles (..., steps * n_angles)."""
         rows = torch.cat([torch.view_as_real(psi).flatten(-2), angles], -1)
-        return self.evolution(rows.flatten(0, -2)).reshape(psi.shape)
+        return self.evolution(rows.flatten(0, -2)).unflatten(0, psi.shape[:-1])
 
     def columns(self, x: Tensor | None, count: int) -> Tensor:
         """Without x, for every token."""
         angles = self.angles.weight if x is None else self.angles(x)
-        basis = torch.eye(count, self.dim, dtype=angles.dtype.to_complex(), device=angles.device)
-        return self._run(
-            basis.expand(angles.shape[0], -1, -1), angles[:, None].expand(-1, count, -1)
-        ).mT
+        dtype = torch.complex128 if angles.dtype == torch.float64 else torch.complex64
+        basis = torch.eye(count, self.dim, dtype=dtype, device=angles.device)
+        basis = basis.expand(angles.shape[0], -1, -1)
+        return self.run(basis, angles[:, None].expand(-1, count, -1)).mT
 
     def steps(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return self.columns(x.flatten(0, 1), self.dim).mT, x.new_empty(*x.shape[:2], 0)
@@ -131,7 +133,7 @@ class CircuitUnitary(nn.Module):
         steps to a call, and then take the single steps of all strides side by side."""
         batch, steps, stride = *x.shape[:2], 1
         while (
-            batch * self.dim <= MAX_STRIDED_AMPLITUDES
+            (torch.compiler.is_exporting() or batch * self.dim <= MAX_STRIDED_AMPLITUDES)
             and 2 * stride <= MAX_STRIDE
             and 2 * stride**2 < steps
         ):
@@ -139,10 +141,10 @@ class CircuitUnitary(nn.Module):
         angles = self.angles(nn.functional.pad(x, (0, 0, 0, -steps % stride)))
         strides, states = angles.unflatten(1, (-1, stride)), [psi]
         for own in strides.flatten(2).unbind(1)[: None if stride == 1 else -1]:
-            states.append(self._run(states[-1], own))
+            states.append(self.run(states[-1], own))
         if stride == 1:
             return torch.stack(states[1:], 1)
         states = [torch.stack(states, 1)]
         for own in strides.unbind(2):
-            states.append(self._run(states[-1], own))
+            states.append(self.run(states[-1], own))
         return torch.stack(states[1:], 2).flatten(1, 2)[:, :steps]

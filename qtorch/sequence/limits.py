@@ -9,9 +9,9 @@ ADVICE = "use fewer qubits or states, or fewer or shorter sequences"
 
 
 def require_numbers(count: int, like: Tensor, what: str, advice: str = ADVICE) -> None:
-    """Raise if `count` real numbers of that tensor's precision do not fit on its device.
+    """Raise if `count` real numbers of that tensor's dtype do not fit on its device.
 
     A compiled graph cannot ask for the free memory, so it goes unchecked.
     """
     if not torch.compiler.is_compiling():
-        require_bytes(count * like.dtype.to_real().itemsize, like.device, what, advice)
+        require_bytes(count * like.dtype.itemsize, like.device, what, advice)

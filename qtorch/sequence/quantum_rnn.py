@@ -1,18 +1,27 @@
 """`QuantumRNN`: a recurrent layer whose memory is a few qubits."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import check_choice, check_positive
+from qtorch.engine.hardware.noise import Noise
 from qtorch.engine.precision import full_precision
 from qtorch.sequence.batches import Layout, Lengths, Sequences
 from qtorch.sequence.circuit_unitary import CircuitUnitary
+from qtorch.sequence.noisy_cells import CircuitChannel, NoisyExpectationCell, NoisyMeasuredCell
 from qtorch.sequence.qubit_cells import ExpectationCell, MeasuredCell, QubitCell
 from qtorch.sequence.recurrent import Recurrent
 from qtorch.sequence.unitaries import FreePhases, FreeTable
+
+REFUSED_OPTIONS = {
+    "measure": "mode and cell say what is measured",
+    "estimator": "an estimator cannot carry the memory from one step to the next",
+    "pass_manager": "it takes no estimator",
+}
 
 
 class QuantumRNN(Recurrent):
@@ -36,7 +45,9 @@ class QuantumRNN(Recurrent):
             `forward(qdev)` one, are learned for each token or as an affine map of x. Layers after
             the first get copies. It must be the same unitary on every call: no dropout or resets.
         n_features: by default the circuit's attribute of that name, else its number of wires.
-        layer_options: passed on to the circuit's `QuantumLayer`.
+        layer_options: those of the circuit's `QuantumLayer`. With `shots`, each step's X, Y and Z
+            are estimated from that many runs each. With `noise` or `gradient="shift"`, the memory
+            is a density matrix and a step costs O(16**n_wires). There is no `estimator`.
     """
 
     def __init__(
@@ -68,21 +79,36 @@ class QuantumRNN(Recurrent):
             raise ValueError(f"n_measured={n_measured} exceeds n_wires={n_wires}; use ancillas")
         if circuit is None and layer_options:
             raise TypeError(f"{min(layer_options)} is not an argument of a cell without a circuit")
-        width = n_wires + (cell != "projective") * n_measured + (cell == "mixed") * n_discarded
-        made: list[nn.Module] = []
+        circuit_options, sampling = _split_options(layer_options, tokens)
+        as_on_device = "noise" in circuit_options or circuit_options.get("gradient") == "shift"
+        n_read = 0 if cell == "projective" else n_measured
+        width = n_wires + n_read + (n_discarded if cell == "mixed" else 0)
+        n_outcomes = 1 << n_measured
+        circuits: list[nn.Module] = []
 
         def make_cell(size: int) -> QubitCell:
+            unitary: nn.Module
             if circuit is None:
-                made.append((FreeTable if tokens else FreePhases)(size, width))
+                unitary = (FreeTable if tokens else FreePhases)(size, width)
             else:
-                own = copy.deepcopy(circuit) if made else circuit
-                made.append(CircuitUnitary(size, width, tokens, own, n_features, layer_options))
+                circuits.append(copy.deepcopy(circuit) if circuits else circuit)
+                arguments = (size, width, tokens, circuits[-1], n_features, circuit_options)
+                if as_on_device and tokens:
+                    channel = CircuitChannel(*arguments, n_wires, n_read)
+                    return NoisyMeasuredCell(channel, n_wires, cell, size, n_outcomes)
+                if as_on_device:
+                    channel = CircuitChannel(*arguments, n_wires, n_read=0)
+                    return NoisyExpectationCell(channel, n_wires, sampling)
+                unitary = CircuitUnitary(*arguments)
             if tokens:
-                return MeasuredCell(made[-1], n_wires, cell, size, 1 << n_measured)
-            return ExpectationCell(made[-1], n_wires, cell)
+                return MeasuredCell(unitary, n_wires, cell, size, n_outcomes, cell != "mixed")
+            return ExpectationCell(unitary, n_wires, cell == "projective", sampling)
 
         super().__init__(make_cell, input_size, num_layers, batch_first, dropout)
-        self.n_wires, self.mode, self.cell, self.n_outcomes = n_wires, mode, cell, 1 << n_measured
+        self.n_wires = n_wires
+        self.mode = mode
+        self.cell = cell
+        self.n_outcomes = n_outcomes
 
     def forward(
         self,
@@ -166,3 +192,29 @@ class QuantumRNN(Recurrent):
             f"{self.input_size}, n_wires={self.n_wires}, mode={self.mode!r}, cell={self.cell!r}, "
             f"batch_first={self.batch_first}"
         )
+
+
+def _split_options(given: dict[str, Any], tokens: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options of the circuit's layer, and those that sample the output."""
+    options = {name: value for name, value in given.items() if value is not None}
+    for name, reason in REFUSED_OPTIONS.items():
+        if name in options:
+            raise ValueError(f"a QuantumRNN takes no {name}, since {reason}")
+    if "shots" in options and tokens:
+        raise ValueError(
+            "mode='measure' takes no shots: log_prob is exact, and each sample() is one shot"
+        )
+    if "shots" in options and options.get("gradient") == "shift":
+        raise ValueError(
+            "a QuantumRNN cannot take shots together with gradient='shift'; drop one of them"
+        )
+    if "generator" in options and tokens:
+        raise ValueError("in mode='measure', pass the generator to sample() or generate()")
+    if isinstance(options.get("noise"), Mapping):
+        options["noise"] = Noise(**options["noise"])
+    if "noise" in options and not isinstance(options["noise"], Noise):
+        raise TypeError(
+            f"noise must be a qtorch.Noise or None, got {type(options['noise']).__name__}"
+        )
+    sampling = {name: options.pop(name) for name in ("shots", "generator") if name in options}
+    return options, sampling

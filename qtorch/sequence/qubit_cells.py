@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import Device
+from qtorch.engine.constants import on_device
 from qtorch.layer import QuantumLayer
 from qtorch.sequence.distributions import unit_vectors
 from qtorch.sequence.limits import require_numbers
@@ -14,6 +15,17 @@ from qtorch.sequence.scans import chains, channels, evolution, fused
 from qtorch.sequence.unitaries import FreePhases
 
 MAX_STEP_MATRICES = 1 << 25  # entries of a circuit's unitaries for all steps, on a card
+
+
+PAULIS = (((1, 0), (0, 1)), ((0, 1), (1, 0)), ((0, -1j), (1j, 0)), ((1, 0), (0, -1)))
+
+
+def tensor_power(single: Tensor, count: int) -> Tensor:
+    """The Kronecker product of `count` copies, along every axis."""
+    power = single
+    for _ in range(count - 1):
+        power = torch.kron(power, single)
+    return power
 
 
 class QubitCell(Cell):
@@ -40,10 +52,19 @@ class MeasuredCell(QubitCell):
     """Tokens in, outcomes out."""
 
     def __init__(
-        self, unitary: nn.Module, n_wires: int, kind: str, n_tokens: int, n_outcomes: int
+        self,
+        unitary: nn.Module,
+        n_wires: int,
+        kind: str,
+        n_tokens: int,
+        n_outcomes: int,
+        is_pure: bool,
     ) -> None:
-        super().__init__(unitary, n_wires, is_pure=kind != "mixed")
-        self.kind, self.n_tokens, self.n_outcomes, self.hidden_size = kind, n_tokens, n_outcomes, 1
+        super().__init__(unitary, n_wires, is_pure)
+        self.kind = kind
+        self.n_tokens = n_tokens
+        self.n_outcomes = n_outcomes
+        self.hidden_size = 1
 
     def kraus(self, tokens: Tensor | None = None) -> Tensor:
         """(tokens, outcomes, discarded outcomes, D, D), by default for all tokens."""
@@ -62,12 +83,15 @@ class MeasuredCell(QubitCell):
         Fewer steps than there are tokens, as in decoding, get just their own operators.
         """
         wanted = None
-        if 0 < tokens.numel() < self.n_tokens:
+        if not torch.compiler.is_exporting() and 0 < tokens.numel() < self.n_tokens:
             wanted = tokens.flatten()
             tokens = torch.arange(tokens.numel(), device=tokens.device).view(tokens.shape)
+        return self._chain_for(wanted, tokens), tokens
+
+    def _chain_for(self, wanted: Tensor | None, tokens: Tensor) -> chains.Chain:
         table = self.kraus(wanted).flatten(0, 1)
         if self.is_pure:
-            return chains.amplitudes(table.squeeze(1)), tokens
+            return chains.amplitudes(table.squeeze(1))
         chain = chains.Densities(
             lambda keys, rho: channels.apply_kraus(table.index_select(0, keys), rho),
             table.shape[0],
@@ -75,7 +99,7 @@ class MeasuredCell(QubitCell):
             self.start.dtype,
             n_operators=table.shape[1],
         )
-        return chain.lifted(tokens), tokens
+        return chain.lifted(tokens)
 
 
 class _Load(nn.Module):
@@ -84,30 +108,64 @@ class _Load(nn.Module):
 
 
 class ExpectationCell(QubitCell):
-    """Real features in, the Bloch vector of each memory qubit out."""
+    """Real features in, the Bloch vector of each memory qubit out.
 
-    def __init__(self, unitary: nn.Module, n_wires: int, kind: str) -> None:
-        super().__init__(unitary, n_wires, is_pure=kind == "projective")
+    `sampling` holds the `shots` and `generator` of the readout, if it is not exact.
+    """
+
+    def __init__(
+        self, unitary: nn.Module, n_wires: int, is_pure: bool, sampling: dict[str, Any]
+    ) -> None:
+        super().__init__(unitary, n_wires, is_pure)
         self.hidden_size = 3 * n_wires
-        self.bloch = QuantumLayer(_Load(), n_wires, "bloch")
+        self.bloch = QuantumLayer(_Load(), n_wires, "bloch" if is_pure else "z", **sampling)
 
     def forward(self, x: Tensor, lengths: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
         if self.is_pure:
             return self._pure(x, lengths, state)
+        states = self._densities(x, state)
+        # Rounding moves the trace a little at each step.
+        states = states / states[..., :: self.dim + 1].sum(-1, keepdim=True)
+        output = states @ self._paulis(states).T
+        error = self._readout_error()
+        if isinstance(error, Tensor) or error > 0:
+            output = output * (1 - 2 * error)
+        if self.bloch.shots is not None:
+            output = self._sampled(states, error) + (output - output.detach())
+        return output, last_steps(states, lengths)
+
+    def _densities(self, x: Tensor, state: Tensor) -> Tensor:
+        """The state after each step."""
         n_steps = x.shape[0] * x.shape[1]
         needed = 16 * n_steps * self.dim * self.unitary.dim + 8 * self.n_wires * self.dim**2
         require_numbers(needed, x, "the operators of all steps")
         columns = self.unitary.columns(x.flatten(0, 1), self.dim)
-        kraus = columns.unflatten(1, (-1, self.dim)).unflatten(0, x.shape[:2])
-        states = channels.run(kraus, state)
-        # Rounding moves the trace a little at each step.
-        states = states / states[..., :: self.dim + 1].sum(-1, keepdim=True)
-        return states @ self._paulis(states).T, last_steps(states, lengths)
+        return channels.run(columns.unflatten(1, (-1, self.dim)).unflatten(0, x.shape[:2]), state)
+
+    def _readout_error(self) -> float | Tensor:
+        return 0.0
+
+    @torch.no_grad()
+    def _sampled(self, states: Tensor, error: float | Tensor) -> Tensor:
+        """Shots of all wires in X, in Y and in Z. They are drawn as shots in Z of the pure state
+        that has the same probabilities."""
+        require_numbers(16 * self.dim**3, states, "the projectors of the readout")
+        dtype = torch.complex128 if states.dtype == torch.float64 else torch.complex64
+        identity, *paulis = on_device(PAULIS, dtype, states.device).unbind()
+        probabilities = []
+        for pauli in paulis:
+            blurred = (1 - 2 * error) * pauli
+            effects = torch.stack([identity + blurred, identity - blurred]) / 2
+            effects = chains.from_hermitian(tensor_power(effects, self.n_wires))
+            probabilities.append(states @ effects.T)
+        amplitudes = torch.stack(probabilities, 2).clamp(min=0).sqrt().to(dtype)
+        return self.bloch(amplitudes).mT.flatten(2)
 
     def _pure(self, x: Tensor, lengths: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
         n_steps = x.shape[0] * x.shape[1]
         if (
             fused.is_fused("evolution", state)
+            and self.bloch.shots is None
             and self.dim <= evolution.LARGEST_FUSED
             and (isinstance(self.unitary, FreePhases) or n_steps * self.dim**2 <= MAX_STEP_MATRICES)
         ):
@@ -116,7 +174,9 @@ class ExpectationCell(QubitCell):
             return evolution.run(evolution.Inputs(full_lengths(lengths, x), pairs, angles, state))
         require_numbers(24 * n_steps * self.dim, x, "the states of all steps")
         states = self.unitary.evolve(x, evolution.unit_state(state))
-        return evolution.without_drift(states, self.bloch(states).flatten(2), lengths)
+        bloch = self.bloch(states).flatten(2)
+        output, final = evolution.without_drift(states, bloch, lengths)
+        return output if self.bloch.shots is None else bloch, final  # shots see only ratios
 
     def _paulis(self, like: Tensor) -> Tensor:
         """X, Y and Z of each wire, stored as states are: Tr(rho P) is then a dot product."""

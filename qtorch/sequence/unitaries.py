@@ -72,12 +72,19 @@ def _generators(count: int, n_wires: int) -> nn.Parameter:
     return nn.Parameter(torch.randn(count, 1 << n_wires, 1 << n_wires) * 2 ** (-n_wires / 2 - 1))
 
 
-class FreeTable(nn.Module):
+class _Free(nn.Module):
+    generator: nn.Parameter
+
+    @property
+    def dim(self) -> int:
+        return self.generator.shape[1]
+
+
+class FreeTable(_Free):
     """An unconstrained unitary for each token."""
 
     def __init__(self, n_tokens: int, n_wires: int) -> None:
         super().__init__()
-        self.dim = 1 << n_wires
         self.generator = _generators(n_tokens, n_wires)
 
     def columns(self, x: Tensor | None, count: int) -> Tensor:
@@ -86,12 +93,11 @@ class FreeTable(nn.Module):
         return unitaries if count == unitaries.shape[2] else unitaries[..., :count]
 
 
-class FreePhases(nn.Module):
+class FreePhases(_Free):
     """U(x) = V diag(exp(i (W x + b))) V', with unconstrained unitaries V and V'."""
 
     def __init__(self, input_size: int, n_wires: int) -> None:
         super().__init__()
-        self.dim = 1 << n_wires
         self.generator = _generators(2, n_wires)
         self.angles = nn.Linear(input_size, 1 << n_wires)
 

@@ -16,7 +16,7 @@ def triton_on_cpu():
     with ExitStack() as stack:
         for scan in fused.SCANS.values():
             stack.enter_context(mock.patch.dict(scan.kernels, cpu=scan.kernels["cuda"]))
-        stack.enter_context(mock.patch.object(unitaries, "_suits_matrix_exp", lambda _: False))
+        stack.enter_context(mock.patch.object(unitaries, "_suits_matrix_exp", return_value=False))
         yield
 
 

@@ -177,6 +177,8 @@ class Densities(Chain):
     def lifted(self, keys: Tensor) -> Chain:
         """The channels as matrices for the fused scan, if that pays for keys (batch, time)."""
         size, (batch, steps) = self.dim**2, keys.shape
+        if torch.compiler.is_exporting():  # the graph must serve every batch size
+            batch = 1
         if self.dim > MAX_LIFTED or self.n_keys * size > steps * (batch + STEP_OVERHEAD):
             return self
         basis = torch.eye(size, dtype=self.dtype, device=keys.device)

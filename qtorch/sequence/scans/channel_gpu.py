@@ -6,17 +6,17 @@ from torch import Tensor
 
 from qtorch.sequence.scans import tiles_gpu as tiles
 
-Complex = tuple[tl.tensor, tl.tensor]
-
 
 @triton.jit
-def _hermitian(stored: tl.tensor) -> Complex:
+def _hermitian(stored: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     mirrored = tl.trans(stored)
     return (stored + mirrored) * 0.5, (stored - mirrored) * 0.5
 
 
 @triton.jit
-def _operator(pairs: tl.tensor, DIM: tl.constexpr, BLOCK: tl.constexpr) -> Complex:
+def _operator(
+    pairs: tl.tensor, DIM: tl.constexpr, BLOCK: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
     return tiles.load(pairs, DIM, 2 * DIM, 2, BLOCK), tiles.load(pairs + 1, DIM, 2 * DIM, 2, BLOCK)
 
 

@@ -12,22 +12,26 @@ from torch import Tensor
 from qtorch.sequence.scans import tiles_gpu as tiles
 from qtorch.sequence.scans.evolution import Inputs
 
-Complex = tuple[tl.tensor, tl.tensor]
-
 
 @triton.jit
-def _times(a_re: tl.tensor, a_im: tl.tensor, b_re: tl.tensor, b_im: tl.tensor) -> Complex:
+def _times(
+    a_re: tl.tensor, a_im: tl.tensor, b_re: tl.tensor, b_im: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
     return a_re * b_re - a_im * b_im, a_re * b_im + a_im * b_re
 
 
 @triton.jit
-def _row_times(re: tl.tensor, im: tl.tensor, tile_re: tl.tensor, tile_im: tl.tensor) -> Complex:
+def _row_times(
+    re: tl.tensor, im: tl.tensor, tile_re: tl.tensor, tile_im: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
     terms_re, terms_im = _times(re[:, None], im[:, None], tile_re, tile_im)
     return tl.sum(terms_re, 0), tl.sum(terms_im, 0)
 
 
 @triton.jit
-def _times_column(tile_re: tl.tensor, tile_im: tl.tensor, re: tl.tensor, im: tl.tensor) -> Complex:
+def _times_column(
+    tile_re: tl.tensor, tile_im: tl.tensor, re: tl.tensor, im: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
     terms_re, terms_im = _times(tile_re, tile_im, re[None, :], im[None, :])
     return tl.sum(terms_re, 1), tl.sum(terms_im, 1)
 
@@ -41,7 +45,9 @@ def _pairs(matrix: tl.tensor, TRANSPOSED: tl.constexpr, DIM: tl.constexpr) -> tl
 
 
 @triton.jit
-def _load_matrix(matrix: tl.tensor, TRANSPOSED: tl.constexpr, DIM: tl.constexpr) -> Complex:
+def _load_matrix(
+    matrix: tl.tensor, TRANSPOSED: tl.constexpr, DIM: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
     pointers = _pairs(matrix, TRANSPOSED, DIM)
     return tl.load(pointers), tl.load(pointers + 1)
 
@@ -56,7 +62,7 @@ def _store_matrix(
 
 
 @triton.jit
-def _load_state(state: tl.tensor, DIM: tl.constexpr) -> Complex:
+def _load_state(state: tl.tensor, DIM: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     index = tl.arange(0, DIM)
     return tl.load(state + index), tl.load(state + DIM + index)
 
@@ -69,7 +75,7 @@ def _store_state(state: tl.tensor, re: tl.tensor, im: tl.tensor, DIM: tl.constex
 
 
 @triton.jit
-def _normalised(re: tl.tensor, im: tl.tensor) -> Complex:
+def _normalised(re: tl.tensor, im: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     norm = tl.sqrt(tl.sum(re * re + im * im))
     return re / norm, im / norm
 
@@ -141,7 +147,7 @@ def _from_bloch(
     DIM: tl.constexpr,
     N_WIRES: tl.constexpr,
     WIRES: tl.constexpr,
-) -> Complex:
+) -> tuple[tl.tensor, tl.tensor]:
     """The gradient of <psi|P|psi> is 2 P psi."""
     wires = tl.arange(0, WIRES)[:, None]
     d_x = tl.load(d_bloch + 3 * wires, wires < N_WIRES, 0.0)
@@ -234,7 +240,8 @@ def _options(given: Inputs) -> dict[str, int]:
     batch, steps, n_angles = given.angles.shape
     dim = given.matrices.shape[1]
     if (
-        n_angles not in (0, dim)
+        dim != triton.next_power_of_2(dim)
+        or n_angles not in (0, dim)
         or given.matrices.shape != (2 if n_angles else batch * steps, dim, dim, 2)
         or given.lengths.shape != (batch,)
         or given.state.shape != (batch, 2 * dim)

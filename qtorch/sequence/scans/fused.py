@@ -1,7 +1,8 @@
 """Autograd and `torch.compile` support for fused scans.
 
 A scan maps tensors, the last of which is the initial state, to an output and the final state. Its
-operators take only tensors and plain data, so an exported graph depends on no live object.
+operators take only tensors and plain data. An exported graph names the scan in qtorch's portable
+operator instead, which any process can load, and picks the kernels where it runs.
 """
 
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from qtorch.engine.adjoint import runner_for
+from qtorch.engine.compiled import portable
 from qtorch.engine.memory import require_bytes
 from qtorch.engine.transforms import under_transform
 
@@ -38,6 +40,8 @@ SCANS: dict[str, Scan] = {}
 
 def run(name: str, inputs: list[Tensor], option: float) -> tuple[Tensor, Tensor]:
     scan = SCANS[name]
+    if torch.compiler.is_exporting():
+        return _exported(name, inputs, option)
     if (
         not is_fused(name, inputs[-1])
         or not _fits(name, inputs)
@@ -47,6 +51,30 @@ def run(name: str, inputs: list[Tensor], option: float) -> tuple[Tensor, Tensor]
     keep = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
     output, state, _ = torch.ops.qtorch.scan(name, inputs, option, keep)
     return output, state
+
+
+def _exported(name: str, inputs: list[Tensor], option: float) -> tuple[Tensor, Tensor]:
+    """The portable operator has one result, so each row holds the output and then the state."""
+    state = inputs[-1]
+    shape = SCANS[name].shapes(inputs, False)[0]
+    widths = [prod(shape[1:]), prod(state.shape[1:])]
+    data = {"name": name, "option": option}
+    rows = portable.call("sequence.scan", data, inputs, (shape[0], sum(widths)), state.dtype)
+    output, final = rows.split(widths, 1)
+    return output.reshape(shape), final.reshape(state.shape)
+
+
+@portable.register("sequence.scan")
+def _build_exported(data: dict[str, Any]) -> Callable[..., Tensor]:
+    name = data["name"]
+    option = float(data["option"])
+    if name not in SCANS:
+        raise ValueError(f"there is no scan {name!r}")
+
+    def scan(*inputs: Tensor) -> Tensor:
+        return torch.cat([result.flatten(1) for result in run(name, list(inputs), option)], 1)
+
+    return scan
 
 
 def is_fused(name: str, state: Tensor) -> bool:
@@ -93,19 +121,14 @@ def _forward(name: str, inputs: list[Tensor], option: float, keep: bool) -> tupl
         raise ValueError("the weights, the input and the state must share one dtype and device")
     if forward_ad._current_level >= 0:  # only a traced graph gets here: `run` takes the plain path
         raise NotImplementedError(
-            "a traced or exported sequence layer has no forward-mode derivative; "
-            "call the layer itself"
+            "a traced sequence layer has no forward-mode derivative; call the layer itself"
         )
     history = prod(SCANS[name].shapes(inputs, keep)[1]) * state.dtype.itemsize
     require_bytes(
         history, state.device, "the states of all steps", "use fewer or shorter sequences"
     )
     results = _allocate(name, inputs, option, keep)
-    if is_fused(name, state) and _fits(name, inputs):
-        _kernels(name, state.device).forward(_dense(inputs), option, *results)
-    else:  # a graph that was traced on another machine
-        for result, value in zip(results, SCANS[name].plain(inputs, option), strict=False):
-            result.copy_(value)
+    _kernels(name, state.device).forward(_dense(inputs), option, *results)
     return results
 
 
@@ -130,8 +153,7 @@ def _differentiate(ctx: Any, d_output: Any, d_state: Any, _: Any) -> tuple[Any, 
     ]
     batched = any(map(torch._C._functorch.is_legacy_batchedtensor, cotangents))
     # A graph that was traced without gradients has kept no history.
-    usable = ctx.kept and is_fused(ctx.name, inputs[-1]) and _fits(ctx.name, inputs)
-    if usable and not (higher_order or batched):
+    if ctx.kept and not (higher_order or batched or under_transform()):
         given = [output, history, *cotangents]
         gradients = torch.ops.qtorch.scan_backward(ctx.name, inputs, ctx.option, given)
         return None, [None] * scan.n_constants + gradients, None, None
