@@ -1,11 +1,12 @@
 from math import log
+from unittest import mock
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 from qtorch import BasisEnhancedBayesNet
-from qtorch.sequence import BayesNet
+from qtorch.sequence import BayesNet, elimination
 from qtorch.sequence.distributions import unit_vectors
 from qtorch.sequence.unitaries import exp_unitary
 from tests.sequence.references import all_strings, assert_drawn_from, generator_of
@@ -61,6 +62,31 @@ def test_impossible_values_have_finite_gradients():
     log_p.sum().backward()
     assert (log_p[1:] < -20).all()
     assert all(weight.grad.isfinite().all() for weight in model.parameters())
+
+
+def grid(width, height):
+    """Each node has the ones above it and to its left as parents."""
+    return [
+        [node - width] * (node >= width) + [node - 1] * (node % width > 0)
+        for node in range(width * height)
+    ]
+
+
+def test_a_wide_graph_is_refused_before_any_table_is_multiplied():
+    model = BasisEnhancedBayesNet(grid(30, 30))
+    with mock.patch.object(elimination, "_multiplied") as multiplied:
+        for call in lambda: model(torch.zeros(4, 900, dtype=torch.int64)), lambda: model.sample(4):
+            with pytest.raises(MemoryError, match="graph needs"):
+                call()
+    multiplied.assert_not_called()
+
+
+def test_sampling_sums_over_each_node_once():
+    model = BasisEnhancedBayesNet(grid(3, 20))
+    with mock.patch.object(elimination, "times", wraps=elimination.times) as times:
+        model.sample(2)
+    assert times.call_count == 60
+    assert max(call.args[0].mantissas.dim() for call in times.call_args_list) <= 6
 
 
 def test_bad_input():

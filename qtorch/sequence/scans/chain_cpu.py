@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from qtorch.engine.cpu.compiling import Array
 from qtorch.engine.cpu.lanes import LANES, load, peek, store, zeros
 from qtorch.sequence.scans import workers
-from qtorch.sequence.scans.chains import NOISE_RATIO, check_shapes
+from qtorch.sequence.scans.chains import NOISE_RATIO, RARE, check_shapes, gradient_limit
 
 TOGETHER = 128  # sequences
 
@@ -31,6 +31,7 @@ class Job(NamedTuple):
     heads: Array  # (workers, keys): the last sequence that waits for each key, or -1
     links: Array  # (workers, 2, TOGETHER): the one that waits before it; then one key's sequences
     floor: float
+    limit: float  # of a cotangent
     backward: bool
     workers: int
 
@@ -97,7 +98,9 @@ def _forward(job: Job, step: int, key: int, rows: Array, old: Array, new: Array)
             store(new[row], block, _times_columns(old[row], matrix, block))
     for row in rows:
         weight = _dot(new[row], new[row] if squared else job.trace)
-        noise = job.floor if squared else max(job.floor, _largest(new[row]) / NOISE_RATIO)
+        noise = job.floor
+        if weight <= RARE and not squared:
+            noise = min(max(noise, _largest(new[row]) / NOISE_RATIO), RARE)
         if weight <= noise:
             job.weights[row, step] = -noise
             _copy(new[row], old[row], 1.0)
@@ -120,9 +123,12 @@ def _backward(job: Job, worker: int, step: int, key: int, rows: Array) -> None:
         along = (1 + squared) * weight * job.d_weights[row, step] - _dot(new[row], cotangent)
         direction = new[row] if squared else job.trace
         scale = 1.0 / (np.sqrt(weight) if squared else weight)
+        is_rare = weight <= RARE
         for block in range(blocks):
             own = load(cotangent, block) + load(direction, block) * along
-            store(d_moved[place], block, own * scale)
+            store(d_moved[place], block, own * (1.0 if is_rare else scale))
+        if is_rare:
+            _copy(d_moved[place], d_moved[place], min(scale, job.limit / _largest(d_moved[place])))
     for block in range(blocks):
         for place, row in enumerate(rows):
             store(job.d_state[row], block, _times_columns(d_moved[place], matrix, block))
@@ -184,7 +190,8 @@ def _launch(
         np.full((count, len(table) + 16), -1),  # the workers' heads are a cache line apart
         np.empty((count, 2, TOGETHER), np.int64),
     ]
-    workers.launch(_scan, Job._make([*arrays, floor, cotangents is not None, count]))
+    bounds = floor, gradient_limit(floor)
+    workers.launch(_scan, Job._make([*arrays, *bounds, cotangents is not None, count]))
     return d_table
 
 

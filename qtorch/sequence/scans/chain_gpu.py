@@ -10,9 +10,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from qtorch.sequence.scans import chains
 from qtorch.sequence.scans import tiles_gpu as tiles
-from qtorch.sequence.scans.chains import NOISE_RATIO, check_shapes
+from qtorch.sequence.scans.chains import check_shapes, gradient_limit
 
+NOISE_RATIO = tl.constexpr(chains.NOISE_RATIO)
+RARE = tl.constexpr(chains.RARE)
 TILE = 4096  # entries of a matrix that a program holds at once
 GRADIENT_BLOCK = 32  # the side of a tile of the table's gradient, and the steps added at once
 
@@ -53,7 +56,6 @@ def _forward(
     size: tl.tensor,
     width: tl.tensor,
     FLOOR: tl.constexpr,
-    NOISE_RATIO: tl.constexpr,
     SQUARED: tl.constexpr,
     BLOCK: tl.constexpr,
     STRIP: tl.constexpr,
@@ -76,7 +78,7 @@ def _forward(
             noise = floor
         else:
             weight = tl.sum(moved * tl.load(trace + index, inside, 0.0))
-            noise = tl.maximum(tl.max(tl.abs(moved)) / NOISE_RATIO, floor)
+            noise = tl.minimum(tl.maximum(tl.max(tl.abs(moved)) / NOISE_RATIO, floor), RARE)
         weight = tl.where(key < n_keys, weight, float("nan"))
         skipped = (key < 0) | (weight <= noise)
         recorded = tl.where(key < 0, 1, tl.where(skipped, -noise, weight))
@@ -103,6 +105,7 @@ def _backward(
     steps: tl.tensor,
     size: tl.tensor,
     width: tl.tensor,
+    LIMIT: tl.constexpr,
     SQUARED: tl.constexpr,
     BLOCK: tl.constexpr,
     STRIP: tl.constexpr,
@@ -121,7 +124,11 @@ def _backward(
         new = tl.load(history + (at + row + 1) * width + index, inside, 0.0)
         along = (2 if SQUARED else 1) * weight * tl.load(d_weights + at) - tl.sum(new * cotangent)
         direction = new if SQUARED else tl.load(trace + index, inside, 0.0)
-        own = (cotangent + along * direction) / (tl.sqrt(weight) if SQUARED else weight)
+        own = cotangent + along * direction
+        divisor = tl.sqrt(weight) if SQUARED else weight
+        if weight <= RARE:
+            divisor = tl.maximum(divisor, tl.max(tl.abs(own)) / tl.full([], LIMIT, own.dtype))
+        own /= divisor
         tl.store(d_moved + at * size + index, tl.where(skipped, 0, own), inside)
         matrix = table + tl.minimum(tl.maximum(key, 0), n_keys - 1) * size * size
         earlier = _multiply(d_moved + at * size, matrix, size, True, BLOCK, STRIP)
@@ -168,7 +175,7 @@ def _table_gradient(
         slots = (at + at // steps)[None, :]
         old = tl.load(history + slots * width + rows, wanted[None, :] & (rows < size), 0.0)
         own = d_moved + at[:, None] * size + columns
-        total += tiles.product(old, tl.load(own, wanted[:, None] & (columns < size), 0.0))
+        total += tiles.dot(old, tl.load(own, wanted[:, None] & (columns < size), 0.0))
         first += BLOCK
     tl.store(
         d_table + (key * size + rows) * size + columns, total, (rows < size) & (columns < size)
@@ -206,7 +213,7 @@ def forward(
     check_shapes(inputs)
     _, slots, width = history.shape
     arguments = (inputs[-1], weights, state, history, slots)
-    _launch(_forward, inputs, width, *arguments, FLOOR=floor, NOISE_RATIO=NOISE_RATIO)
+    _launch(_forward, inputs, width, *arguments, FLOOR=floor)
 
 
 def backward(
@@ -223,7 +230,8 @@ def backward(
     count = weights.numel()
     width = history.shape[2]
     d_moved = weights.new_empty(count, size)
-    _launch(_backward, inputs, width, weights, history, d_weights, d_state, d_moved, d_start)
+    arguments = (weights, history, d_weights, d_state, d_moved, d_start)
+    _launch(_backward, inputs, width, *arguments, LIMIT=gradient_limit(floor))
     sorted_keys, order = inputs[0].flatten().sort(stable=True)
     across = triton.cdiv(size, GRADIENT_BLOCK)
     tensors = (sorted_keys, order, history, d_moved, d_table)

@@ -8,6 +8,9 @@ Every weight that the dtype can hold counts as it is. An outcome is impossible i
 smaller still, or if it is a trace that has cancelled to less than half of an entry of its matrix,
 which in a density matrix only rounding can do. Such a step has no gradient and leaves the state as
 it was. It scores the bound that it missed, which the kernels mark by a minus sign.
+
+Rounding can also leave an impossible outcome a tiny weight, and a run of those multiplies gradients
+without end. So at a rare step the kernels limit the cotangent to `gradient_limit`.
 """
 
 from abc import ABC, abstractmethod
@@ -22,6 +25,7 @@ from qtorch.sequence.limits import require_numbers
 from qtorch.sequence.scans import fused
 
 LANES = 8
+RARE = 2.0**-12  # rounding alone gives no larger weight
 NOISE_RATIO = 2.0  # no entry of a state is this many times its trace
 MAX_LIFTED = 16  # larger density matrices multiply faster than their superoperators do
 STEP_OVERHEAD = 64  # a step in plain torch costs as much as this many more sequences in it
@@ -31,6 +35,11 @@ Branching = Callable[[Tensor, Tensor], Tensor]
 def floor_of(dtype: torch.dtype) -> float:
     """The probability that an impossible outcome scores."""
     return torch.finfo(dtype).tiny
+
+
+def gradient_limit(floor: float) -> float:
+    """A million cotangents of this size still have a finite sum."""
+    return 2.0**-18 / floor
 
 
 class Chain(ABC):
@@ -48,7 +57,8 @@ class Chain(ABC):
 
     def noise(self, state: Tensor) -> Tensor:
         """The weight up to which a state counts as zero."""
-        return (state.detach().abs().amax(-1) / NOISE_RATIO).clamp(min=floor_of(state.dtype))
+        largest = state.detach().abs().amax(-1)
+        return (largest / NOISE_RATIO).clamp(floor_of(state.dtype), RARE)
 
     def scan(self, keys: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """The log-weights of keys (batch, time), and the final states."""

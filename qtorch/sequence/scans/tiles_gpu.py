@@ -55,9 +55,34 @@ def store(
 
 
 @triton.jit
-def product(left: tl.tensor, right: tl.tensor) -> tl.tensor:
+def dot(left: tl.tensor, right: tl.tensor) -> tl.tensor:
     """In full precision; by default Triton would round float32 to 10 bits."""
     return tl.dot(left, right, input_precision="ieee", out_dtype=left.dtype)
+
+
+@triton.jit
+def product(left: tl.tensor, right: tl.tensor) -> tl.tensor:
+    """`dot` for kernels with many products in a row.
+
+    A thread holds whole rows and columns of both factors, and the compiler keeps those of several
+    products at once, which spills kilobytes. A loop over the even and the odd terms prevents that.
+    """
+    ROWS: tl.constexpr = left.shape[0]
+    TERMS: tl.constexpr = left.shape[1]
+    COLUMNS: tl.constexpr = right.shape[1]
+    if TERMS < 32:
+        total = dot(left, right)
+    else:
+        left_even, left_odd = tl.split(tl.reshape(left, (ROWS, TERMS // 2, 2)))
+        right_even, right_odd = tl.split(tl.reshape(tl.trans(right), (COLUMNS, TERMS // 2, 2)))
+        total = tl.zeros((ROWS, COLUMNS), left.dtype)
+        half = 0
+        while half < 2:
+            own_left = tl.where(half == 0, left_even, left_odd)
+            own_right = tl.where(half == 0, right_even, right_odd)
+            total += dot(own_left, tl.trans(own_right))
+            half += 1
+    return total
 
 
 @triton.jit
