@@ -44,14 +44,14 @@ class _Steps(nn.Module):
             parts = parts.detach()
         qdev.set_states(torch.view_as_complex(parts.view(-1, self.dim, 2)))
         tape = getattr(qdev, "tape", None)  # TorchQuantum's own device has none
-        loaded = None if tape is None else tape.start
+        gates = None if tape is None else tape.entries  # a new state starts a new list
         for start in range(2 * self.dim, x.shape[1], self.n_angles):
             angles = x[:, start : start + self.n_angles]
             if self.shapes:
                 functional_call(self.inner, self._as_weights(angles), (qdev,))
             else:
                 self.inner(qdev, angles)
-        if tape is not None and tape.start is not loaded:
+        if tape is not None and (tape.entries is not gates or tape.was_read):
             raise ValueError(
                 "the circuit sets, resets or reads the state, so it is no unitary on the memory; "
                 "leave out reset_states, amplitude encoders and measurements"

@@ -45,6 +45,20 @@ def test_measured_cells(device, p, dtype, cell):
     assert gradient.item() == pytest.approx(1 / tan(angle / 2), rel=1e-4)
 
 
+@pytest.mark.parametrize("n_wires", [1, 2, 5])
+def test_two_answers_to_one_question_are_impossible_whatever_the_weights(device, n_wires):
+    """The second answer adds no gradient, although rounding leaves it a little weight."""
+    rnn = QuantumRNN(30, n_wires, mode="measure").to(device)
+    tokens = torch.arange(30, device=device)
+    x = torch.stack([tokens, tokens, tokens.flip(0)])
+    y = torch.tensor([0, 1, 1]).to(device)[:, None].expand(3, 30)
+    log_p = rnn(x, outcomes=y)[0]
+    assert (log_p[1] < -20).all()
+    totals = log_p.sum(), rnn.log_prob(y[::2], x[::2]).sum()
+    gradients = [torch.autograd.grad(total, list(rnn.parameters())) for total in totals]
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
 @pytest.mark.parametrize(("p", "dtype"), RARE)
 @pytest.mark.parametrize("hidden", [[], [0]])
 def test_networks(device, p, dtype, hidden):

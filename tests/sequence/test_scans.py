@@ -37,12 +37,13 @@ def test_chain_kernels(kernels, squared, size):
         state = torch.rand(2, size, dtype=torch.float64).to(device).requires_grad_()
         table[1] *= 1e-100  # a rare outcome
         table[2] = 0  # an impossible one
-        table[3] -= table[3].mean(1, keepdim=True)  # one whose trace cancels
+        own = state[1].detach() / state[1].detach().norm()
+        table[3] -= own[:, None] * (own @ table[3])  # one that cancels on this state
         trace = None if squared else torch.ones_like(table[0, 0])
         chain = chains.Vectors(table.requires_grad_(), trace)
-        keys = torch.tensor([[0, 1, 2, 0, 1], [1, 3, 1, -1, -1]], device=device)
+        keys = torch.tensor([[0, 1, 2, 0, 1], [3, 1, 1, -1, -1]], device=device)
         expected = results(lambda: chains.Chain.signed_scan(chain, keys, state), table, state)
-        assert (expected[0] < 0).sum() == (1 if squared else 2)
+        assert (expected[0] < 0).sum() == 2
         assert_close(results(lambda: chain.signed_scan(keys, state), table, state), expected)
         with torch.no_grad():
             assert_close(chain.scan(keys, state), expected[1:3])

@@ -13,7 +13,13 @@ from torch.nn.functional import pad
 from qtorch.engine.cpu.compiling import Array
 from qtorch.engine.cpu.lanes import LANES, load, peek, store, zeros
 from qtorch.sequence.scans import workers
-from qtorch.sequence.scans.chains import NOISE_RATIO, RARE, check_shapes, gradient_limit
+from qtorch.sequence.scans.chains import (
+    NOISE_RATIO,
+    RARE,
+    check_shapes,
+    gradient_limit,
+    rounding_of,
+)
 
 TOGETHER = 128  # sequences
 
@@ -31,6 +37,7 @@ class Job(NamedTuple):
     heads: Array  # (workers, keys): the last sequence that waits for each key, or -1
     links: Array  # (workers, 2, TOGETHER): the one that waits before it; then one key's sequences
     floor: float
+    rounding: float
     limit: float  # of a cotangent
     backward: bool
     workers: int
@@ -90,6 +97,23 @@ def _add_outer_products(d_matrix: Array, old: Array, rows: Array, d_moved: Array
                 store(d_matrix, at + offset, total)
 
 
+@workers.helper()
+def _noise(job: Job, matrix: Array, old: Array, new: Array) -> float:
+    """`Vectors.noise`, within its bounds. Only rare steps need it."""
+    total = 0.0
+    for block in range(len(old) // LANES):
+        for lane in range(LANES):
+            unsigned = abs(old[0] * matrix[block, 0, lane])
+            for index in range(1, len(old)):
+                unsigned += abs(old[index] * matrix[block, index, lane])
+            factor = abs(job.trace[block * LANES + lane]) if len(job.trace) else unsigned
+            total += unsigned * factor
+    noise = job.rounding * total
+    if len(job.trace):
+        noise = max(noise, _largest(new) / NOISE_RATIO)
+    return min(max(noise, job.floor), RARE)
+
+
 @workers.inline()
 def _forward(job: Job, step: int, key: int, rows: Array, old: Array, new: Array) -> None:
     squared, matrix = len(job.trace) == 0, job.table[key]
@@ -98,9 +122,7 @@ def _forward(job: Job, step: int, key: int, rows: Array, old: Array, new: Array)
             store(new[row], block, _times_columns(old[row], matrix, block))
     for row in rows:
         weight = _dot(new[row], new[row] if squared else job.trace)
-        noise = job.floor
-        if weight <= RARE and not squared:
-            noise = min(max(noise, _largest(new[row]) / NOISE_RATIO), RARE)
+        noise = _noise(job, matrix, old[row], new[row]) if weight <= RARE else job.floor
         if weight <= noise:
             job.weights[row, step] = -noise
             _copy(new[row], old[row], 1.0)
@@ -190,7 +212,7 @@ def _launch(
         np.full((count, len(table) + 16), -1),  # the workers' heads are a cache line apart
         np.empty((count, 2, TOGETHER), np.int64),
     ]
-    bounds = floor, gradient_limit(floor)
+    bounds = floor, rounding_of(state.dtype, squared=not len(trace)), gradient_limit(floor)
     workers.launch(_scan, Job._make([*arrays, *bounds, cotangents is not None, count]))
     return d_table
 

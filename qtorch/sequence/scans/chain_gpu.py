@@ -12,7 +12,7 @@ from torch import Tensor
 
 from qtorch.sequence.scans import chains
 from qtorch.sequence.scans import tiles_gpu as tiles
-from qtorch.sequence.scans.chains import check_shapes, gradient_limit
+from qtorch.sequence.scans.chains import check_shapes, gradient_limit, rounding_of
 
 NOISE_RATIO = tl.constexpr(chains.NOISE_RATIO)
 RARE = tl.constexpr(chains.RARE)
@@ -26,6 +26,7 @@ def _multiply(
     matrix: tl.tensor,
     size: tl.tensor,
     TRANSPOSED: tl.constexpr,
+    UNSIGNED: tl.constexpr,  # add the magnitudes of the terms
     BLOCK: tl.constexpr,
     STRIP: tl.constexpr,
 ) -> tl.tensor:
@@ -37,7 +38,8 @@ def _multiply(
         inner = first + tl.arange(0, STRIP)[:, None]
         offsets = outer * size + inner if TRANSPOSED else inner * size + outer
         tile = tl.load(matrix + offsets, (inner < size) & (outer < size), 0.0)
-        total += tl.sum(tile * tl.load(vector + inner, inner < size, 0.0), 0)
+        terms = tile * tl.load(vector + inner, inner < size, 0.0)
+        total += tl.sum(tl.abs(terms) if UNSIGNED else terms, 0)
     return total
 
 
@@ -56,6 +58,7 @@ def _forward(
     size: tl.tensor,
     width: tl.tensor,
     FLOOR: tl.constexpr,
+    ROUNDING: tl.constexpr,
     SQUARED: tl.constexpr,
     BLOCK: tl.constexpr,
     STRIP: tl.constexpr,
@@ -72,13 +75,17 @@ def _forward(
     while step < steps:
         key = tl.load(keys + row * steps + step)
         matrix = table + tl.minimum(tl.maximum(key, 0), n_keys - 1) * size * size
-        moved = _multiply(history + step % slots * width, matrix, size, False, BLOCK, STRIP)
-        if SQUARED:
-            weight = tl.sum(moved * moved)
-            noise = floor
-        else:
-            weight = tl.sum(moved * tl.load(trace + index, inside, 0.0))
-            noise = tl.minimum(tl.maximum(tl.max(tl.abs(moved)) / NOISE_RATIO, floor), RARE)
+        old = history + step % slots * width
+        moved = _multiply(old, matrix, size, False, False, BLOCK, STRIP)
+        direction = moved if SQUARED else tl.load(trace + index, inside, 0.0)
+        weight = tl.sum(moved * direction)
+        noise = floor
+        if weight <= RARE:
+            unsigned = _multiply(old, matrix, size, False, True, BLOCK, STRIP)
+            noise = tl.sum(unsigned * (unsigned if SQUARED else tl.abs(direction))) * ROUNDING
+            if not SQUARED:
+                noise = tl.maximum(noise, tl.max(tl.abs(moved)) / NOISE_RATIO)
+            noise = tl.minimum(tl.maximum(noise, floor), RARE)
         weight = tl.where(key < n_keys, weight, float("nan"))
         skipped = (key < 0) | (weight <= noise)
         recorded = tl.where(key < 0, 1, tl.where(skipped, -noise, weight))
@@ -131,7 +138,7 @@ def _backward(
         own /= divisor
         tl.store(d_moved + at * size + index, tl.where(skipped, 0, own), inside)
         matrix = table + tl.minimum(tl.maximum(key, 0), n_keys - 1) * size * size
-        earlier = _multiply(d_moved + at * size, matrix, size, True, BLOCK, STRIP)
+        earlier = _multiply(d_moved + at * size, matrix, size, True, False, BLOCK, STRIP)
         cotangent = tl.where(skipped, cotangent, earlier)
     tl.store(d_start + row * size + index, cotangent, inside)
 
@@ -213,7 +220,8 @@ def forward(
     check_shapes(inputs)
     _, slots, width = history.shape
     arguments = (inputs[-1], weights, state, history, slots)
-    _launch(_forward, inputs, width, *arguments, FLOOR=floor)
+    rounding = rounding_of(state.dtype, squared=not len(inputs[1]))
+    _launch(_forward, inputs, width, *arguments, FLOOR=floor, ROUNDING=rounding)
 
 
 def backward(

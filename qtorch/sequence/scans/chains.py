@@ -4,13 +4,17 @@ Every token model is one: a key stands for an input and an outcome, and the weig
 out of the state is that outcome's probability. States are rows of real numbers. A key of -1 is
 padding and has weight 1.
 
-Every weight that the dtype can hold counts as it is. An outcome is impossible if its weight is
-smaller still, or if it is a trace that has cancelled to less than half of an entry of its matrix,
-which in a density matrix only rounding can do. Such a step has no gradient and leaves the state as
-it was. It scores the bound that it missed, which the kernels mark by a minus sign.
+Every weight that the dtype can hold counts as it is, unless it is zero to within rounding:
 
-Rounding can also leave an impossible outcome a tiny weight, and a run of those multiplies gradients
-without end. So at a rare step the kernels limit the cotangent to `gradient_limit`.
+- its terms have cancelled to less than their rounding error, as when a projective cell is asked
+  the same question twice and given two answers, or
+- it is a trace below half of an entry of its matrix, which no density matrix has.
+
+Such an outcome is impossible. Its step has no gradient and leaves the state as it was. It scores
+the bound that it missed, which `signed_scan` marks by a minus sign.
+
+Rounding can still leave an impossible outcome a tiny weight, and a run of those multiplies
+gradients without end. So at a rare step the kernels limit the cotangent to `gradient_limit`.
 """
 
 from abc import ABC, abstractmethod
@@ -37,6 +41,12 @@ def floor_of(dtype: torch.dtype) -> float:
     return torch.finfo(dtype).tiny
 
 
+def rounding_of(dtype: torch.dtype, squared: bool) -> float:
+    """The weight that rounding may leave, relative to that of the same terms without signs."""
+    eps = torch.finfo(dtype).eps
+    return (32 * eps) ** 2 if squared else 8 * eps
+
+
 def gradient_limit(floor: float) -> float:
     """A million cotangents of this size still have a finite sum."""
     return 2.0**-18 / floor
@@ -55,10 +65,9 @@ class Chain(ABC):
     def rescale(self, state: Tensor, weight: Tensor) -> Tensor:
         return state / weight[:, None]
 
-    def noise(self, state: Tensor) -> Tensor:
-        """The weight up to which a state counts as zero."""
-        largest = state.detach().abs().amax(-1)
-        return (largest / NOISE_RATIO).clamp(floor_of(state.dtype), RARE)
+    def noise(self, keys: Tensor, state: Tensor, moved: Tensor) -> Tensor:
+        """The weight up to which the result of `advance` counts as zero."""
+        return moved.abs().amax(-1) / NOISE_RATIO
 
     def scan(self, keys: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """The log-weights of keys (batch, time), and the final states."""
@@ -73,7 +82,8 @@ class Chain(ABC):
         for key in keys.unbind(1):
             moved = self.advance(key.clamp(min=0), state)
             weight = self.weight(moved)
-            noise = self.noise(moved)
+            noise = self.noise(key.clamp(min=0), state.detach(), moved.detach())
+            noise = noise.clamp(floor_of(state.dtype), RARE)
             skipped = (key < 0) | (weight <= noise)
             moved = self.rescale(moved, weight.masked_fill(skipped, 1))
             state = torch.where(skipped[:, None], state, moved)
@@ -129,10 +139,14 @@ class Vectors(Chain):
     def rescale(self, state: Tensor, weight: Tensor) -> Tensor:
         return super().rescale(state, weight.sqrt() if self.trace is None else weight)
 
-    def noise(self, state: Tensor) -> Tensor:
-        if self.trace is None:  # a sum of squares cannot cancel
-            return state.new_full(state.shape[:-1], floor_of(state.dtype))
-        return super().noise(state)
+    def noise(self, keys: Tensor, state: Tensor, moved: Tensor) -> Tensor:
+        matrices = self.table.detach().index_select(0, keys)
+        unsigned = (state.abs()[:, None] @ matrices.abs()).squeeze(1)
+        rounding = rounding_of(state.dtype, squared=self.trace is None)
+        if self.trace is None:
+            return rounding * unsigned.square().sum(-1)
+        cancelled = rounding * (unsigned @ self.trace.detach().abs())
+        return torch.maximum(cancelled, super().noise(keys, state, moved))
 
     def signed_scan(self, keys: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         trace = self.table.new_empty(0) if self.trace is None else self.trace
