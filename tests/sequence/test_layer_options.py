@@ -116,7 +116,7 @@ def test_noisy_samples_follow_the_likelihood():
 def test_shifts_give_the_exact_gradient(mode, cell, takes_input):
     found, weights = [], None
     x = torch.randn(3, 2, 2).double()
-    tokens = torch.randint(2, (2, 3, 2))
+    tokens = torch.randint(2, (3, 2)), torch.tensor([[0, 1], [1, 0], [0, 1]])
     for gradient in "adjoint", "shift":
         circuit = Cell() if takes_input else circuits.HardwareEfficient(2 + (cell == "ancilla"), 1)
         rnn = QuantumRNN(2, 2, mode=mode, cell=cell, circuit=circuit, gradient=gradient).double()
