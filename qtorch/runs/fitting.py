@@ -36,7 +36,7 @@ def fit(
         checkpoints.read(run.best_checkpoint)  # if it is damaged, say so before training on
     together = callbacks.ResumeTogether(run, resume is not None)
     with _quiet():
-        trainer = _make_trainer(config, run, logger, [together, history, best])
+        trainer = _make_trainer(task, config, run, logger, [together, history, best])
         with _exit_on_sigterm(trainer):
             trainer.fit(task, datamodule=data, ckpt_path=resume, weights_only=True)
             if best.judged_step != trainer.global_step:  # the last steps came after any validation
@@ -94,10 +94,16 @@ def placement(settings: Mapping[str, Any]) -> Trainer:
         return _build_trainer(options | {"logger": False, "enable_checkpointing": False})
 
 
-def _make_trainer(config: Config, run: RunFolder, logger: Any, records: list[Callback]) -> Trainer:
+def _make_trainer(
+    task: LightningModule, config: Config, run: RunFolder, logger: Any, records: list[Callback]
+) -> Trainer:
     options = {"profiler": _NoProfiler()} | config["trainer"]
     if options.pop("fast_dev_run"):
         options |= _QUICK
+    if options.get("precision") in ("16-true", "bf16-true") and _needs_float32_weights(task):
+        mixed = options["precision"].replace("true", "mixed")
+        print(f"sequence models keep float32 weights, so {options['precision']} runs as {mixed}")
+        options["precision"] = mixed
     own = [callbacks.SeedEachEpoch(config["seed"]), callbacks.StopOnNaN(), *records]
     own.append(callbacks.KeepLast(run, config["checkpoint_seconds"]))  # it stores those before it
     if options["enable_progress_bar"]:
@@ -106,6 +112,14 @@ def _make_trainer(config: Config, run: RunFolder, logger: Any, records: list[Cal
     options |= {"callbacks": own, "logger": logger, "default_root_dir": run.path}
     options["plugins"] = [checkpoints.CheckpointIO(config), *options.get("plugins", ())]
     return _build_trainer(options)
+
+
+def _needs_float32_weights(task: LightningModule) -> bool:
+    """Complex products and matrix solves have no half precision in torch.
+
+    The classical rivals of the sequence models are included, so that a comparison stays even.
+    """
+    return any(kind.__module__.startswith("qtorch.tasks.sequence.") for kind in type(task).__mro__)
 
 
 def _build_trainer(options: Config) -> Trainer:
@@ -148,6 +162,7 @@ def _quiet() -> Iterator[None]:
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", "Checkpoint directory .* exists")
         warnings.filterwarnings("ignore", ".*LeafSpec.*")
+        warnings.filterwarnings("ignore", "You have overridden `on_before_batch_transfer` in `Li")
         for logger in loggers:
             logger.setLevel(logging.WARNING)
         try:

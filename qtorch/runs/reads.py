@@ -9,6 +9,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import qtorch
 from qtorch.runs import origins
 
 Listener = Callable[[Path, bool], None]  # the file, and whether it is opened for writing
@@ -22,6 +23,8 @@ _READERS = (
     "lightning.pytorch.core",
     "torch.serialization",
 )
+# qtorch reads its own source to label its compiled kernels, and the system's files for its limits.
+_NO_INPUTS = (Path(qtorch.__file__).parent, Path("/proc"), Path("/sys"))
 _listeners: list[Listener] = []
 
 
@@ -49,7 +52,7 @@ def _on_event(event: str, details: tuple[Any, ...]) -> None:
     if isinstance(name, int) or not _is_asked_for(sys._getframe().f_back):
         return
     path = Path(os.fsdecode(name))
-    if not (origins.is_installed(path) or path.parts[:2] in (("/", "proc"), ("/", "sys"))):
+    if not (origins.is_installed(path) or any(map(path.is_relative_to, _NO_INPUTS))):
         _listeners[-1](path, bool(flags & (os.O_WRONLY | os.O_RDWR)))
 
 

@@ -155,6 +155,13 @@ def test_a_file_that_the_model_writes_is_no_input(project):
     assert set(record["code"]) == {name for name in sys.modules if name.startswith("my_")}
 
 
+def test_qtorchs_own_files_are_no_inputs_so_that_an_upgrade_can_resume(project):
+    own_file = str(Path(fingerprints.__file__))
+    append("my_helpers/constants.py", f"with open({own_file!r}): pass\n")
+    train(RUN, *MINE)
+    assert own_file not in json.loads((RUN / "inputs.json").read_text())["files"]
+
+
 def test_a_folder_of_samples_is_an_input(project):
     inputs = fingerprints.Fingerprints()
     inputs.add_config({"data": {"root": "my_helpers", "target": "conf", "dir": "."}}, ["data"], RUN)
