@@ -24,7 +24,7 @@ _READERS = (
     "torch.serialization",
 )
 # qtorch reads its own source to label its compiled kernels, and the system's files for its limits.
-_NO_INPUTS = (Path(qtorch.__file__).parent, Path("/proc"), Path("/sys"))
+_NO_INPUTS = (Path(qtorch.__file__).resolve().parent, Path("/proc"), Path("/sys"))
 _listeners: list[Listener] = []
 
 
@@ -52,7 +52,7 @@ def _on_event(event: str, details: tuple[Any, ...]) -> None:
     if isinstance(name, int) or not _is_asked_for(sys._getframe().f_back):
         return
     path = Path(os.fsdecode(name))
-    if not (origins.is_installed(path) or any(map(path.is_relative_to, _NO_INPUTS))):
+    if not (origins.is_installed(path) or any(map(path.resolve().is_relative_to, _NO_INPUTS))):
         _listeners[-1](path, bool(flags & (os.O_WRONLY | os.O_RDWR)))
 
 
