@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Iterator
-from importlib.util import find_spec
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from qtorch.engine import memory, plain
+from qtorch.engine.gpu import selfcheck
 from qtorch.engine.initial import normalised
 from qtorch.engine.segment import Segment
 from qtorch.engine.transforms import fold_vmap, under_transform, under_vmap_only
@@ -30,13 +30,14 @@ class Runner(Protocol):
 
 
 @functools.cache
-def runner_for(device_type: str) -> Runner | None:
-    """The fused kernels for a kind of device, if there are any."""
-    if device_type == "cpu":
+def runner_for(device: torch.device | str, n_wires: int = 1) -> Runner | None:
+    """The fused kernels for a state of this width on a device, if there are any that work."""
+    device = torch.device(device)
+    if device.type == "cpu":
         from qtorch.engine.cpu.runner import CpuRun
 
         return CpuRun
-    if device_type == "cuda" and torch.version.hip is None and find_spec("triton"):
+    if device.type == "cuda" and selfcheck.kernels_work(device, n_wires):
         from qtorch.engine.gpu.runner import GpuRun
 
         return GpuRun
@@ -54,7 +55,7 @@ def run(
 ) -> Tensor:
     """Run a segment on angles (batch, p) and (s,), from `initial` (batch, 2**n) if given."""
     batch, device, transformed = per_sample.shape[0], shared.device, under_transform()
-    runner = runner_for(device.type) if fused and batch and not transformed else None
+    runner = runner_for(device, segment.n_wires) if fused and batch and not transformed else None
     if initial is not None and normalise and not (runner and runner.normalises):
         initial, normalise = normalised(initial), False
     _check_sizes(segment, per_sample, shared, initial, normalise)
@@ -75,7 +76,8 @@ def run(
 
 def repeatable_job(segment: Segment, per_sample: Tensor, shared: Tensor) -> "Job | None":
     """What `run` does by default for all angles like these, if free memory has no say in it."""
-    runner, trains = runner_for(shared.device.type), _trains(per_sample, shared, None)
+    runner = runner_for(shared.device, segment.n_wires)
+    trains = _trains(per_sample, shared, None)
     batch = per_sample.shape[0]
     if runner and 0 < batch * _bytes_per_sample(segment, trains, shared.dtype) <= memory.SMALL:
         return Job(runner, segment, batch, trains, False)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from qtorch.engine.operations import Angle, Cnot, Operation, Rotation, Z
@@ -70,6 +70,25 @@ class Block:
     def flips(self, other: Block) -> bool:
         """Whether this block changes a value that the other reads."""
         return any(parity(self.pair & mask) for mask in (other.sign, *other.controls))
+
+    def factors(self) -> tuple[Block, Block, Block] | None:
+        """The block as opening Z rotations, rotations about one other axis, and closing Z ones.
+
+        The middle factor needs half the arithmetic of a general block, and the outer ones are
+        diagonal, so those of many blocks can be applied together. None if it has no such form.
+        """
+        tilts = [k for k, (axis, _) in enumerate(self.rotations) if axis != Z]
+        if self.controls or not tilts:
+            return None
+        cuts = pairwise((0, tilts[0], tilts[-1] + 1, None))
+        before, middle, after = (self.rotations[start:end] for start, end in cuts)
+        if len({axis for axis, _ in middle}) > 1:
+            return None
+        return (
+            Block(0, self.sign, (), before),
+            Block(self.pair, self.sign, (), middle),
+            Block(0, self.sign, (), after),
+        )
 
     def absorb(self, later: Block) -> bool:
         """Append the later block's rotations if both act on the same two levels."""

@@ -32,7 +32,7 @@ def _growing_late(blocks: list[Block], n_wires: int) -> list[Block]:
     waiting, ordered, support = blocks[::-1], [], Span()
     while waiting:
         support.extend([waiting[-1].pair])
-        ordered += _take(waiting, lambda pair: not support.reduce(pair)[0], n_wires, LOOK_AHEAD)
+        ordered += take(waiting, lambda block: block.pair in support, n_wires)
     return ordered
 
 
@@ -50,21 +50,24 @@ def _filling_passes(
 ) -> tuple[list[Block], int]:
     """The order in which each pass takes every block that it can, and the number of passes."""
 
-    def fits(pair: int) -> bool:
-        return tile.admit(shear.pair(pair))
+    def fits(block: Block) -> bool:
+        return tile.admit(shear.pair(block.pair))
 
     waiting, ordered, count = blocks[::-1], [], 0
     while waiting:
         tile = TileSpan(*sizes)
-        ordered += _take(waiting, fits, n_wires, look_ahead)
+        ordered += take(waiting, fits, n_wires, look_ahead)
         count += 1
     return ordered, count
 
 
-def _take(
-    waiting: list[Block], fits: Callable[[int], bool], n_wires: int, look_ahead: int
+def take(
+    waiting: list[Block], fits: Callable[[Block], bool], n_wires: int, look_ahead: int = LOOK_AHEAD
 ) -> list[Block]:
-    """Pop the blocks whose pair mask fits and which commute with all that they overtake."""
+    """Pop the blocks that fit and that commute with all that they overtake.
+
+    `waiting` is a stack: its last block is the next to act.
+    """
     taken, flipped, read = [], Span(), Span()
     left: list[Block] = []
     while waiting and len(left) < look_ahead and len(flipped.basis) < n_wires:
@@ -73,7 +76,7 @@ def _take(
         blocked = any(parity(block.pair & mask) for mask in read.basis) or any(
             parity(pair & mask) for pair in flipped.basis for mask in masks
         )
-        if not blocked and fits(block.pair):
+        if not blocked and fits(block):
             taken.append(block)
         else:
             left.append(block)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qtorch.engine.frame import Frame, parity
+from qtorch.engine.frame import Frame
 from qtorch.engine.segment import Segment
-from qtorch.engine.spans import Shear, Span, TileSpan
+from qtorch.engine.spans import Shear, Span, TileSpan, combinations, parities
 
 Table = NDArray[np.int64]
 MIN_BLOCKS_PER_PASS = 8  # fewer cost less than loading and storing their tiles
@@ -38,27 +38,26 @@ class Plan(NamedTuple):
     columns: Table  # per angle, as in `Angle`; 0 for a constant
     affine: NDArray[np.float64]  # per angle: scale, offset
     lane_bits: int
-    # Basis state k lies at table[0, k >> h] ^ table[1, k % 2**h], with 2**h the table's width.
-    first_addresses: Table
+    first_addresses: Table  # as from `address_table`
     last_addresses: Table
 
 
-class _Pass(NamedTuple):
-    first: int
-    tile: list[int]
-    bases: list[int]
-    local_pairs: list[int]
-    rows_in_use: list[int]
+class Pass(NamedTuple):
+    first: int  # the number of its first block
+    tile: list[int]  # a basis of the addresses within one tile
+    bases: list[int]  # a basis of the tiles that are not zero
+    local_pairs: list[int]  # per block, in the coordinates of `tile`
+    rows_in_use: list[int]  # per block: later rows of a tile are still zero
 
 
-def make_plan(segment: Segment, tile_bits: int, *, lane_bits: int = 0, run_bits: int = 0) -> Plan:
+def make_plan(segment: Segment, tile_bits: int, *, lane_bits: int = 0) -> Plan:
     """Plan the blocks in their order, for tiles as in `TileSpan`."""
     n_wires = segment.n_wires
     shear = Shear({block.pair for block in segment.blocks}, n_wires, lane_bits)
     lane_bits = len(shear.shifts)
     tile_bits = min(tile_bits, n_wires - lane_bits)
     pairs = [shear.pair(block.pair) for block in segment.blocks]
-    passes = _cut(pairs, n_wires, tile_bits, lane_bits, min(run_bits, tile_bits), segment.from_zero)
+    passes = into_passes(pairs, n_wires, segment.from_zero, tile_bits, lane_bits=lane_bits)
 
     angle_index = {angle: index for index, angle in enumerate(segment.angles)}
     blocks: list[tuple[int, ...]] = []
@@ -79,7 +78,7 @@ def make_plan(segment: Segment, tile_bits: int, *, lane_bits: int = 0, run_bits:
     )
     tables = Tables(
         as_table([(p.first, p.first + len(p.local_pairs), len(p.bases)) for p in passes], 3),
-        np.stack([_combinations(p.tile) for p in passes]),
+        np.stack([combinations(p.tile) for p in passes]),
         as_table([p.bases + [0] * (n_wires - len(p.bases)) for p in passes], n_wires),
         as_table(blocks, 8),
         as_table(controls, 2),
@@ -91,18 +90,25 @@ def make_plan(segment: Segment, tile_bits: int, *, lane_bits: int = 0, run_bits:
         np.array([angle.column or 0 for angle in segment.angles], np.int64),
         np.array([(angle.scale, angle.offset) for angle in segment.angles], float).reshape(-1, 2),
         lane_bits,
-        _addresses(Frame(n_wires), shear),
-        _addresses(segment.frame, shear),
+        address_table(list(map(shear.pair, Frame(n_wires).pair))),
+        address_table(list(map(shear.pair, segment.frame.pair))),
     )
 
 
-def _cut(
-    pairs: list[int], n_wires: int, tile_bits: int, lane_bits: int, run_bits: int, from_zero: bool
-) -> list[_Pass]:
+def into_passes(
+    pairs: list[int],
+    n_wires: int,
+    from_zero: bool,
+    tile_bits: int,
+    *,
+    lane_bits: int = 0,
+    run_bits: int = 0,
+) -> list[Pass]:
+    """Cut the blocks with these pair masks into passes, for tiles as in `TileSpan`."""
     units = [1 << bit for bit in range(n_wires)]
     support = Span([] if from_zero else units)
     limit = lane_bits + tile_bits
-    passes: list[_Pass] = []
+    passes: list[Pass] = []
     last = 0
     while last < len(pairs) or not passes:
         first, span = last, TileSpan(tile_bits, lane_bits, run_bits)
@@ -123,27 +129,24 @@ def _cut(
         n_old = len(support.basis)
         rows = [1 << int(top).bit_length() for top in np.maximum.accumulate(local)[n_old:]]
         tile, bases = span.basis[lane_bits:limit], span.basis[limit:]
-        passes.append(_Pass(first, tile, bases, local[n_old:], rows))
+        passes.append(Pass(first, tile, bases, local[n_old:], rows))
         support.extend(pairs[first:last], n_wires)
     return passes
 
 
 def _localise(mask: int, tile: list[int]) -> tuple[int, int]:
-    return sum(parity(mask & vector) << bit for bit, vector in enumerate(tile)), mask
+    return parities(mask, tile), mask
 
 
-def _combinations(basis: Sequence[int]) -> Table:
-    masks = np.zeros(1, np.int64)
-    for vector in basis:
-        masks = np.concatenate([masks, masks ^ vector])
-    return masks
+def address_table(pairs: Sequence[int]) -> Table:
+    """Where the basis states lie in a frame whose wires have these pair masks.
 
-
-def _addresses(frame: Frame, shear: Shear) -> Table:
-    by_bit = [shear.pair(mask) for mask in reversed(frame.pair)]
+    State k is at table[0, k >> h] ^ table[1, k % 2**h], with 2**h the table's width.
+    """
+    by_bit = list(reversed(pairs))
     half = (len(by_bit) + 1) // 2
     high = by_bit[half:] + [0] * (2 * half - len(by_bit))
-    return np.stack([_combinations(high), _combinations(by_bit[:half])])
+    return np.stack([combinations(high), combinations(by_bit[:half])])
 
 
 def as_table(rows: Sequence[Sequence[int]], width: int) -> Table:

@@ -40,6 +40,11 @@ class Segment:
         self.shared_width = -min(columns, default=0)
         self.plans: dict[Hashable, Any] = {}  # each back end's tables, made on first use
 
+    @property
+    def reads_phases(self) -> bool:
+        """Whether diagonal blocks at the end can change the output."""
+        return self.readout == "state" or any(term.flip for term in self.terms)
+
     def with_blocks(self, blocks: Iterable[Block]) -> "Segment":
         twin = copy.copy(self)
         twin.blocks = list(blocks)

@@ -1,9 +1,25 @@
 """Linear algebra on bit masks, with XOR for addition."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
 
 from qtorch.engine.frame import parity
+
+
+def combinations(basis: Sequence[int]) -> NDArray[np.int64]:
+    """Entry k is the XOR of the vectors that the bits of k pick."""
+    masks = np.zeros(1, np.int64)
+    for vector in basis:
+        masks = np.concatenate([masks, masks ^ vector])
+    return masks
+
+
+def parities(mask: int, vectors: Sequence[int]) -> int:
+    """Bit k of the result is the parity of `mask & vectors[k]`."""
+    return sum(parity(mask & vector) << bit for bit, vector in enumerate(vectors))
 
 
 class Span:
@@ -21,6 +37,9 @@ class Span:
             if vector ^ row < vector:
                 vector, coordinates = vector ^ row, coordinates ^ row_coordinates
         return vector, coordinates
+
+    def __contains__(self, vector: int) -> bool:
+        return not self.reduce(vector)[0]
 
     def extend(self, vectors: Iterable[int], limit: int = 64) -> None:
         for vector in vectors:
@@ -59,7 +78,7 @@ class Shear:
         return mask
 
     def sign(self, mask: int) -> int:
-        return mask ^ sum(parity(mask & shift) << bit for bit, shift in enumerate(self.shifts))
+        return mask ^ parities(mask, self.shifts)
 
 
 class TileSpan(Span):

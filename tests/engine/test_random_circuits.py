@@ -1,6 +1,3 @@
-import random
-
-import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -11,51 +8,9 @@ from qtorch.engine.cpu import runner as cpu_runner
 from qtorch.engine.cpu import threads
 from tests import oracle
 from tests.backends import ENGINES, engine
+from tests.engine.random_circuits import check_against_qiskit, layers
 
-N_INPUTS, N_WEIGHTS, STEP = 3, 4, 1e-5
 WORKING_IN_TORCHQUANTUM = "h s t sx rx ry rz u3 rot r cnot cz crx cry crz rxx ryy rzz swap".split()
-
-
-def random_measure(rng, n_wires):
-    def string():
-        return "".join(rng.choices("IXYZ", k=n_wires))
-
-    return rng.choice(["z", "bloch", "probs", "state", [string(), {string(): 0.5, string(): -2.0}]])
-
-
-def check_against_qiskit(
-    name, seed, n_wires, batch, n_gates, dtype, draw=oracle.random_gates, **gate_options
-):
-    """Values, and a random directional derivative by central differences of Qiskit's values."""
-    rng = random.Random(seed)
-    torch.manual_seed(seed)
-    gates = draw(rng, n_wires, n_gates, N_INPUTS + N_WEIGHTS, **gate_options)
-    measure = random_measure(rng, n_wires)
-    with engine(name) as (backend, device):
-        circuit = oracle.GateList(gates, N_WEIGHTS)
-        layer = QuantumLayer(circuit, n_wires, measure, backend).to(device, dtype)
-        x = torch.randn(batch, N_INPUTS, dtype=dtype).to(device).requires_grad_()
-        layer(torch.rand_like(x).requires_grad_())  # the call under test replays a trace
-        output = layer(x)
-        cotangent = torch.randn_like(output)
-        cotangent[1:-1] = 0  # Qiskit checks the first and the last sample
-        loss = (output * cotangent.conj()).real.sum() + 0 * (x.sum() + circuit.weight.sum())
-        dx, dw = (g.cpu().numpy() for g in torch.autograd.grad(loss, (x, circuit.weight)))
-
-    def expected(angles):
-        return oracle.read(oracle.final_state(n_wires, gates, angles), measure)
-
-    tolerance = 1e-12 if dtype == torch.float64 else 2e-5
-    directions = np.random.default_rng(seed).normal(size=N_INPUTS + N_WEIGHTS)
-    slope, claimed = 0.0, dw @ directions[N_INPUTS:]
-    for row in {0, batch - 1}:
-        angles = np.array(x[row].tolist() + circuit.weight.tolist())
-        np.testing.assert_allclose(output[row].numpy(force=True), expected(angles), atol=tolerance)
-        change = expected(angles + STEP * directions) - expected(angles - STEP * directions)
-        slope += (change * cotangent[row].numpy(force=True).conj()).real.sum() / (2 * STEP)
-        claimed += dx[row] @ directions[:N_INPUTS]
-    assert claimed == pytest.approx(slope, abs=max(1e-6, 20 * tolerance))
-    assert not dx[1:-1].any()
 
 
 seeds = st.integers(0, 10_000)
@@ -69,12 +24,6 @@ dtypes = st.sampled_from([torch.float32, torch.float64])
 )
 def test_small_circuits(name, seed, n_wires, batch, n_gates, dtype):
     check_against_qiskit(name, seed, n_wires, batch, n_gates, dtype)
-
-
-@settings(max_examples=15)
-@given(seeds, st.integers(1, 6), st.integers(1, 3), st.integers(0, 10), dtypes)
-def test_small_circuits_on_triton(seed, n_wires, batch, n_gates, dtype):
-    check_against_qiskit("triton", seed, n_wires, batch, n_gates, dtype)
 
 
 @settings(max_examples=15)
@@ -118,37 +67,10 @@ def test_layers_of_turns_and_phases(seed, monkeypatch):
     monkeypatch.setattr(cpu_runner, "TILE_BITS", [3, 5, 12][seed % 3])
     monkeypatch.setattr(cpu_runner, "MIN_ROWS_FOR_THREADS", 1)
 
-    def layers(rng, n_wires, depth, n_angles):
-        gates = []
-        for _ in range(depth):
-            for wire in range(n_wires):
-                kinds = rng.choice(
-                    [["ry"], ["rx"], ["ry", "rz"], ["rz", "rx"], ["u3"], ["rx", "ry"]]
-                )
-                one_wire = [oracle.random_gates(rng, 1, 1, n_angles, names=[k])[0] for k in kinds]
-                gates += [(name, [wire], *rest) for name, _, *rest in one_wire]
-            gates += oracle.random_gates(
-                rng, n_wires, n_wires, n_angles, names=["cnot", "cnot", "cz"]
-            )
-        return gates
-
     batch = [1, 2, 8, 70][seed % 4]
     check_against_qiskit(
         "numba", 50_000 + seed, 10 + seed % 2, batch, 4, torch.float64, draw=layers
     )
-
-
-@pytest.mark.parametrize("deterministic", [False, True])
-@pytest.mark.parametrize("seed", range(4))
-def test_many_passes_on_triton(seed, deterministic, monkeypatch):
-    gpu_runner = pytest.importorskip("qtorch.engine.gpu.runner")
-    monkeypatch.setattr(gpu_runner, "TILE_BITS", 5)
-    monkeypatch.setattr(gpu_runner, "MAX_FLOAT32_ADDENDS", 1 + 8 * (seed % 2))
-    torch.use_deterministic_algorithms(deterministic)
-    try:
-        check_against_qiskit("triton", 30_000 + seed, 7, 2, 12, torch.float32)
-    finally:
-        torch.use_deterministic_algorithms(False)
 
 
 @pytest.mark.parametrize(("seed", "batch"), [(1, 1), (2, 8)])

@@ -1,7 +1,7 @@
 """Rewrite blocks into the two kinds that the CPU runs fastest: turns, and runs of phases."""
 
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from itertools import groupby
 from math import pi
 
 from qtorch.engine.frame import Block, without_controls
@@ -18,7 +18,7 @@ def rewritten(segment: Segment, lane_bits: int) -> Segment:
         # From |0...0> the first layer meets few rows, whereas its phases would meet all.
         layers = [first if segment.from_zero else _split(first), *map(_split, others)]
         blocks = list(_phases_without_controls([block for layer in layers for block in layer]))
-    if segment.readout != "state" and not any(term.flip for term in segment.terms):
+    if not segment.reads_phases:
         while blocks and not blocks[-1].pair:  # closing phases change no probability
             blocks.pop()
     return segment.with_blocks(blocks)
@@ -63,15 +63,12 @@ def _split(layer: list[Block]) -> list[Block]:
 
 
 def _as_turn(block: Block) -> tuple[Block, Block, Block] | None:
-    """None unless, between its opening and closing Z rotations, the block has a single axis."""
-    tilts = [k for k, (axis, _) in enumerate(block.rotations) if axis != Z]
-    if block.controls or not tilts:
+    """`Block.factors`, with the middle one about the Y axis."""
+    if (factors := block.factors()) is None:
         return None
-    first, last = tilts[0], tilts[-1] + 1
-    before, middle, after = (block.rotations[a:b] for a, b in pairwise((0, first, last, None)))
-    if len({axis for axis, _ in middle}) > 1:
-        return None
-    if middle[0][0] == X:  # RX = RZ(-pi / 2) RY RZ(pi / 2)
-        before, after = [*before, (Z, Angle(offset=pi / 2))], [(Z, Angle(offset=-pi / 2)), *after]
-    turn = Block(block.pair, block.sign, (), [(Y, angle) for _, angle in middle])
-    return Block(0, block.sign, (), before), turn, Block(0, block.sign, (), after)
+    before, turn, after = factors
+    if turn.rotations[0][0] == X:  # RX = RZ(-pi / 2) RY RZ(pi / 2)
+        before.rotations.append((Z, Angle(offset=pi / 2)))
+        after.rotations.insert(0, (Z, Angle(offset=-pi / 2)))
+        turn.rotations = [(Y, angle) for _, angle in turn.rotations]
+    return before, turn, after

@@ -1,51 +1,24 @@
 """Size the tensors for one batch and launch the Triton kernels."""
 
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from qtorch.engine.gpu import kernels
-from qtorch.engine.ordering import reordered
-from qtorch.engine.plan import make_plan
+from qtorch.engine.gpu.kernels import entry
+from qtorch.engine.gpu.schedule import WARP, Launch, Schedule
 from qtorch.engine.segment import Segment
 
-TILE_BITS = 10
-RUN_BITS = 3  # a tile is made of runs of 8 neighbouring amplitudes, one memory sector each
-AMPLITUDES_PER_WARP = 256
-SAMPLES_PER_PROGRAM = 64
-MAX_FLOAT32_ADDENDS = 1 << 10
-
-
-class DevicePlan:
-    """A plan's tables on the device."""
-
-    def __init__(self, segment: Segment, like: Tensor) -> None:
-        ordered = reordered(segment, TILE_BITS, run_bits=RUN_BITS)
-        plan = make_plan(ordered, TILE_BITS, run_bits=RUN_BITS)
-
-        def upload(table: Any) -> Tensor:
-            return torch.from_numpy(table).to(like.device)
-
-        self.passes, self.offsets, self.bases, self.blocks, self.controls, rotations, self.terms = (
-            map(upload, plan.tables)
-        )
-        columns = upload(plan.columns)
-        self.binding = columns, upload(plan.affine).to(like.dtype), self.blocks, rotations
-        self.rotation_columns = columns[rotations[:, 1]]
-        self.first_addresses = upload(plan.first_addresses)
-        self.last_addresses = upload(plan.last_addresses)
-        self.tiles_per_pass = [1 << int(bits) for bits in plan.tables.passes[:, 2]]
-        self.tile = self.offsets.shape[1]
-        self.tiles = (1 << segment.n_wires) // self.tile
-        self.options = {"TILE": self.tile, "num_warps": max(1, self.tile // AMPLITUDES_PER_WARP)}
+BINDING_GRID = {"BLOCKS": 16, "SAMPLES": 8}
+BACKWARD_REGISTERS = 128  # per thread, so that four programs fit on a multiprocessor
+TERMS_PER_LAUNCH = 512  # their partial sums then take at most a quarter of the state's memory
 
 
 class GpuRun:
     """One forward run, and the final state that one backward run may then unwind.
 
-    Tiles add their sums atomically. In deterministic mode each gets a slot of its own instead.
+    Forward is always deterministic. Backward adds atomically in any order, unless torch is in
+    deterministic mode: then no two warps of a launch add to the same number.
     """
 
     normalises = False
@@ -55,115 +28,181 @@ class GpuRun:
     ) -> None:
         key = "gpu", shared.device, shared.dtype
         if key not in segment.plans:
-            segment.plans[key] = DevicePlan(segment, shared)
-        self.segment, self.plan = segment, segment.plans[key]
-        self.inputs = [t.detach().resolve_neg().contiguous() for t in (per_sample, shared)]
-        self.batch, self.n_blocks = per_sample.shape[0], len(segment.blocks)
-        self.binding_sizes = self.batch, per_sample.numel() // self.batch, self.n_blocks
-        self.binding_grid = (-(-self.batch // SAMPLES_PER_PROGRAM) * self.n_blocks,)
-        self.deterministic = torch.are_deterministic_algorithms_enabled()
-        self.n_slots = self.plan.tiles if self.deterministic else 1
-        skips_tiles = segment.from_zero and self.plan.tiles > 1
+            segment.plans[key] = Schedule(segment, shared.dtype, shared.device)
+        self.segment = segment
+        self.schedule: Schedule = segment.plans[key]
+        self.angles = _dense(per_sample), _dense(shared)
+        self.batch = per_sample.shape[0]
+        self.sizes = self.batch, per_sample.numel() // self.batch, self.schedule.n_blocks
+        self.n_groups = -(-self.batch // self.schedule.shape.samples)
+        skips_tiles = segment.from_zero and self.schedule.n_tiles > 1
         allocate = shared.new_zeros if skips_tiles else shared.new_empty
-        self.psi = allocate(self.batch, 2, 1 << segment.n_wires)
-        self.quaternions = shared.new_empty(self.batch, self.n_blocks, 4)
+        self.state = allocate(self.batch, 1 << segment.n_wires, 2)
+        self.coefficients = shared.new_empty(self.batch, self.schedule.n_blocks, 4)
 
     def forward(self, initial: Tensor | None) -> Tensor:
-        plan, readout = self.plan, self.segment.readout
-        with self._on_device():
-            if self.n_blocks:
-                kernels.bind[self.binding_grid](
-                    *self.inputs, *plan.binding, self.quaternions, *self.binding_sizes,
-                    SAMPLES_PER_PROGRAM, num_warps=2,
-                )  # fmt: skip
-            if initial is not None:
-                self._write(self.psi, initial, plan.first_addresses)
-            for step in range(len(plan.tiles_per_pass)):
-                self._run_pass(step, self.psi, self.quaternions, backward=False)
-            if isinstance(readout, str):
-                return self._read(self.psi, plan.last_addresses, as_state=readout == "state")
-            readings = self._accumulators(len(readout))
-            self._read_terms(self.psi, readings, self.n_slots, backward=False)
-            return self._total(readings).to(self.psi.dtype)
+        source = self.state if initial is None else _dense(initial)
+        with torch.cuda.device(self.state.get_device()):  # Triton launches on the current device
+            if self.schedule.n_tiles == 1:
+                return self._one_tile_forward(source)
+            self._bind()
+            for step in self.schedule.passes:
+                self._run_pass(step, source, self.state, self.coefficients, backward=False)
+                source = self.state
+            return self._read_out()
 
     def backward(self, cotangent: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        plan, adjoint = self.plan, torch.empty_like(self.psi)
-        with self._on_device():
-            if self.segment.terms:
-                self._read_terms(adjoint, cotangent.resolve_neg().contiguous(), 1, backward=True)
+        cotangent = _dense(cotangent)
+        adjoint = torch.empty_like(self.state)
+        own, shared = map(torch.zeros_like, self.angles)
+        deterministic = torch.are_deterministic_algorithms_enabled()
+        with torch.cuda.device(self.state.get_device()):
+            if self.schedule.n_tiles == 1 and not deterministic:
+                self._one_tile_backward(adjoint, cotangent, own, shared)
             else:
-                self._write(adjoint, cotangent, plan.last_addresses)
-            torques = self._accumulators(3 * self.n_blocks)
-            for step in reversed(range(len(plan.tiles_per_pass))):
-                self._run_pass(step, adjoint, torques, backward=True)
-            per_sample, shared = self._unbind(self._total(torques))
-            if self.segment.from_zero:
-                return per_sample, shared, None
-            return per_sample, shared, self._read(adjoint, plan.first_addresses, as_state=True)
+                self._launch_readout(adjoint, cotangent, self.schedule.tables.readout, True)
+                torques = self._unwind(adjoint, deterministic)
+                self._unbind(torques, own, shared, deterministic)
+        return own, shared, None if self.segment.from_zero else torch.view_as_complex(adjoint)
 
-    def _on_device(self) -> AbstractContextManager[Any]:
-        """Triton launches on the current device, which need not be the tensors'."""
-        return torch.cuda.device(self.psi.get_device())
+    def _one_tile_forward(self, source: Tensor) -> Tensor:
+        output = self._empty_output()
+        tensors = source, self.state, self.coefficients, _as_real(output)
+        self._launch_one_tile(entry.one_tile_forward, tensors, backward=False)
+        return output
 
-    def _accumulators(self, width: int) -> Tensor:
-        dtype = torch.float64 if self.plan.tiles > MAX_FLOAT32_ADDENDS else self.psi.dtype
-        return self.psi.new_zeros(self.batch * self.n_slots, width, dtype=dtype)
-
-    def _total(self, sums: Tensor) -> Tensor:
-        return sums if self.n_slots == 1 else sums.unflatten(0, (self.batch, -1)).sum(1)
-
-    def _run_pass(self, step: int, adjoint: Tensor, torques: Tensor, backward: bool) -> None:
-        plan = self.plan
-        kernels.run_pass[self.batch * plan.tiles_per_pass[step],](
-            self.psi, adjoint, self.quaternions, torques,
-            plan.passes, plan.offsets, plan.bases, plan.blocks, plan.controls,
-            step, self.n_blocks, self.segment.n_wires, self.n_slots,
-            FROM_ZERO=self.segment.from_zero and step == 0,
-            CONTROLLED=plan.controls.numel() > 0, BACKWARD=backward, **plan.options,
-        )  # fmt: skip
-
-    def _read_terms(self, adjoint: Tensor, readings: Tensor, n_slots: int, backward: bool) -> None:
-        kernels.read_terms[self.batch * self.plan.tiles,](
-            self.psi, adjoint, self.plan.terms, readings, len(self.segment.terms),
-            self.segment.n_wires, n_slots, BACKWARD=backward, **self.plan.options,
-        )  # fmt: skip
-
-    def _unbind(self, torques: Tensor) -> tuple[Tensor, Tensor]:
-        per_sample, shared = map(torch.zeros_like, self.inputs)
-        if not self.n_blocks:
-            return per_sample, shared
-        columns = self.plan.rotation_columns
-        n_rotations = columns.shape[0]
-        own = shared.new_empty(self.batch, n_rotations) if self.deterministic else per_sample
-        kernels.unbind[self.binding_grid](
-            *self.inputs, *self.plan.binding, torques, own, shared, *self.binding_sizes,
-            n_rotations, SAMPLES_PER_PROGRAM, self.deterministic, num_warps=2,
-        )  # fmt: skip
-        if self.deterministic and per_sample.numel():
-            per_sample.view(self.batch, -1).index_add_(
-                1, columns.clamp(min=0), own * (columns >= 0)
-            )
-        if self.deterministic and shared.numel():
-            shared.view(-1).index_add_(0, (~columns).clamp(min=0), own.sum(0) * (columns < 0))
-        return per_sample, shared
-
-    def _move(
-        self, source: Tensor, target: Tensor, samples: Tensor, table: Tensor, mode: Any
+    def _one_tile_backward(
+        self, adjoint: Tensor, cotangent: Tensor, own: Tensor, shared: Tensor
     ) -> None:
-        kernels.move_amplitudes[self.batch * self.plan.tiles,](
-            source, target, torch.view_as_real(samples) if samples.is_complex() else samples,
-            table, table.shape[1], self.segment.n_wires, MODE=mode.value, **self.plan.options,
+        torques = self.state.new_zeros(self.batch, self.schedule.n_blocks, 3)
+        tensors = self.state, adjoint, self.coefficients, cotangent, torques, own, shared
+        self._launch_one_tile(entry.one_tile_backward, tensors, backward=True)
+
+    def _launch_one_tile(self, kernel: Any, tensors: tuple[Tensor, ...], backward: bool) -> None:
+        segment = self.segment
+        (step,) = self.schedule.passes
+        kernel[self.n_groups,](
+            *self.angles, *tensors, self.schedule.tables, *self.sizes,
+            segment.n_wires, len(segment.terms), step.end_round, int(segment.from_zero),
+            READOUT=self.schedule.readout, **self._pass_options(step, backward),
         )  # fmt: skip
 
-    def _read(self, state: Tensor, addresses: Tensor, as_state: bool) -> Tensor:
-        dtype = state.dtype.to_complex() if as_state else state.dtype
-        samples = state.new_empty(self.batch, state.shape[-1], dtype=dtype)
-        mode = kernels.READ_STATE if as_state else kernels.READ_PROBS
-        self._move(state, state, samples, addresses, mode)
-        return samples
+    def _pass_options(self, step: Launch, backward: bool) -> dict[str, Any]:
+        shape = self.schedule.shape
+        return {
+            "THREADS": shape.threads,
+            "SAMPLES": shape.samples,
+            "BITS": shape.register_bits,
+            "HAS_IRREGULAR": step.has_irregular,
+            "HAS_RUNS": self.schedule.has_runs,
+            "num_warps": shape.threads // WARP,
+            "num_stages": 1,
+            "maxnreg": BACKWARD_REGISTERS if backward else None,
+        }
 
-    def _write(self, target: Tensor, values: Tensor, addresses: Tensor) -> None:
-        """Write a state, or the adjoint that belongs to a cotangent of the probabilities."""
-        mode = kernels.WRITE_STATE if values.is_complex() else kernels.SEED_PROBS
-        samples = values.detach().resolve_conj().resolve_neg().contiguous()
-        self._move(self.psi, target, samples, addresses, mode)
+    def _run_pass(
+        self,
+        step: Launch,
+        source: Tensor,
+        adjoint: Tensor,
+        torques: Tensor,
+        backward: bool,
+        most_tiles: int | None = None,
+    ) -> None:
+        """Launch on all tiles that are not zero, `most_tiles` of each sample at a time."""
+        n_bases = step.bases.shape[0]
+        at_once = min(1 << n_bases, most_tiles or 1 << n_bases)
+        from_zero = self.segment.from_zero and step.first_round == 0
+        for first_tile in range(0, 1 << n_bases, at_once):
+            entry.run_pass[self.n_groups * at_once,](
+                source, self.state, adjoint, self.coefficients, torques, self.schedule.tables,
+                step.bases, n_bases, first_tile, at_once.bit_length() - 1,
+                step.first_round, step.end_round, int(from_zero),
+                self.batch, self.segment.n_wires, self.schedule.n_blocks, torques.shape[1],
+                BACKWARD=backward, **self._pass_options(step, backward),
+            )  # fmt: skip
+
+    def _unwind(self, adjoint: Tensor, deterministic: bool) -> Tensor:
+        """Run the passes backward, and return the torques (batch, blocks, 3)."""
+        schedule = self.schedule
+        warps_per_tile = schedule.shape.warps_per_tile
+        n_warps = schedule.n_tiles * warps_per_tile
+        if deterministic:  # a slot for each warp of a launch, in at most half a state's memory
+            fitting = (1 << self.segment.n_wires) // (3 * schedule.n_blocks * warps_per_tile + 1)
+            most_tiles = min(schedule.n_tiles, 1 << max(fitting.bit_length() - 1, 0))
+            n_slots = most_tiles * warps_per_tile
+        else:  # enough slots that warps seldom collide, and that no float32 sum grows long
+            most_tiles = None
+            n_slots = max(1, min(n_warps // 16, 32), n_warps // 256)
+        torques = self.state.new_zeros(self.batch, n_slots, schedule.n_blocks, 3)
+        for step in reversed(schedule.passes):
+            self._run_pass(step, self.state, adjoint, torques, True, most_tiles)
+        return torques.sum(1) if n_slots > 1 else torques
+
+    def _binding_programs(self) -> tuple[int]:
+        block_groups = -(-self.schedule.n_blocks // BINDING_GRID["BLOCKS"])
+        return (block_groups * -(-self.batch // BINDING_GRID["SAMPLES"]),)
+
+    def _bind(self) -> None:
+        entry.bind[self._binding_programs()](
+            *self.angles, self.coefficients, self.schedule.tables, *self.sizes, **BINDING_GRID
+        )
+
+    def _unbind(self, torques: Tensor, own: Tensor, shared: Tensor, deterministic: bool) -> None:
+        """Add the angles' gradients to `own` and `shared`."""
+        tables = self.schedule.tables
+        n_rotations = tables.rotations.shape[0]
+        target = own.new_empty(self.batch, n_rotations) if deterministic else own
+        entry.unbind[self._binding_programs()](
+            *self.angles, torques, target, shared, tables, *self.sizes, n_rotations,
+            BY_ROTATION=deterministic, **BINDING_GRID,
+        )  # fmt: skip
+        if not deterministic:
+            return
+        columns = tables.rotations[:, 1].long()
+        if own.numel():
+            own.view(self.batch, -1).index_add_(1, columns.clamp(min=0), target * (columns >= 0))
+        if shared.numel():
+            shared.view(-1).index_add_(0, (~columns).clamp(min=0), target.sum(0) * (columns < 0))
+
+    def _empty_output(self) -> Tensor:
+        dtype = self.state.dtype
+        return self.state.new_empty(
+            self.batch,
+            len(self.segment.terms) or self.state.shape[1],
+            dtype=dtype.to_complex() if self.segment.readout == "state" else dtype,
+        )
+
+    def _read_out(self) -> Tensor:
+        table = self.schedule.tables.readout
+        if not self.segment.terms:
+            output = self._empty_output()
+            self._launch_readout(self.state, _as_real(output), table, False)
+            return output
+        outputs = []
+        for terms in table.split(TERMS_PER_LAUNCH):
+            by_tile = self.state.new_empty(self.batch, self.schedule.n_tiles, terms.shape[0])
+            self._launch_readout(self.state, by_tile, terms, False)
+            outputs.append(by_tile.sum(1))
+        return torch.cat(outputs, dim=1) if len(outputs) > 1 else outputs[0]
+
+    def _launch_readout(
+        self, adjoint: Tensor, values: Tensor, table: Tensor, backward: bool
+    ) -> None:
+        schedule = self.schedule
+        entry.read_out[self.n_groups * schedule.n_tiles,](
+            self.state, adjoint, values, table,
+            self.batch, self.segment.n_wires, schedule.n_tiles, table.shape[0],
+            WIDTH=1 << schedule.shape.tile_bits, SAMPLES=schedule.shape.samples,
+            READOUT=schedule.readout, BACKWARD=backward,
+            num_warps=schedule.shape.threads // WARP,
+        )  # fmt: skip
+
+
+def _as_real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def _dense(tensor: Tensor) -> Tensor:
+    """The tensor as kernels read it: contiguous real numbers that need no sign changed."""
+    return _as_real(tensor.detach().resolve_conj().resolve_neg().contiguous())
