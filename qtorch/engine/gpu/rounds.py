@@ -6,25 +6,27 @@ amplitudes through shared memory. Diagonal blocks wait as long as they can, beca
 them costs little more than a short one.
 """
 
+import math
 from typing import NamedTuple
 
 from qtorch.engine.frame import Block, without_controls
+from qtorch.engine.gpu.tables import RUN_CHUNK
 from qtorch.engine.ordering import reordered, take
 from qtorch.engine.plan import into_passes
 from qtorch.engine.segment import Segment
 from qtorch.engine.spans import Span
 
 RUN_BITS = 3  # a tile is made of runs of 8 neighbouring amplitudes, so that loads are whole sectors
-MIN_PHASE_RUN = 4  # fewer diagonal blocks are cheaper one by one
+MIN_PHASE_RUN = 3  # fewer diagonal blocks are cheaper one by one
 LOOK_AHEAD = 96
 
 # Machine instructions per amplitude in a training step, rounded.
 EXCHANGE_COST = 18
-GENERAL_BLOCK_COST = 37
-ONE_AXIS_COST = 18
-PHASE_COST = 24
-PHASE_RUN_COST = 45
-PHASE_IN_RUN_COST = 2
+GENERAL_BLOCK_COST = 40
+ONE_AXIS_COST = 17
+PHASE_COST = 25
+PHASE_RUN_COST = 38
+RUN_CHUNK_COST = 30
 
 
 class Round(NamedTuple):
@@ -126,7 +128,7 @@ def _cost(passes: list[PassRounds]) -> int:
 def _round_cost(one: Round) -> int:
     cost = EXCHANGE_COST + PHASE_COST * len(one.phases)
     if one.phase_run:
-        cost += PHASE_RUN_COST + PHASE_IN_RUN_COST * len(one.phase_run)
+        cost += PHASE_RUN_COST + RUN_CHUNK_COST * math.ceil(len(one.phase_run) / RUN_CHUNK.value)
     for block in one.mixers:
         axes = {axis for axis, _ in block.rotations}
         cost += ONE_AXIS_COST if len(axes) == 1 else GENERAL_BLOCK_COST
