@@ -40,12 +40,13 @@ class Root(Enum):
 
 
 class Read(NamedTuple):
-    """`name.attributes[0].attributes[1]...`. With `assigns`, its last part is being written."""
+    """`name.attributes[0].attributes[1]...`"""
 
     root: Root
     name: str
     attributes: tuple[str, ...] = ()
-    assigns: bool = False
+    assigns: bool = False  # whether the last part is being written
+    may_be_absent: bool = False  # whether the last part is asked for by `getattr` or `hasattr`
 
 
 class _Instruction(NamedTuple):
@@ -146,8 +147,8 @@ def _getattr_call(instructions: list[_Instruction], start: int) -> tuple[Read | 
     if instructions[owner].op == "LOAD_GLOBAL" or instructions[owner].op in _LOCAL_LOADS:
         read, end = _dotted_name(instructions, owner)
         if end == name:
-            return read._replace(attributes=(*read.attributes, attribute)), end
-    return Read(Root.VALUE, "", (attribute,)), start + 1
+            return read._replace(attributes=(*read.attributes, attribute), may_be_absent=True), end
+    return Read(Root.VALUE, "", (attribute,), may_be_absent=True), start + 1
 
 
 def _argument_starts(instructions: list[_Instruction], callee: int) -> list[int] | None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from qtorch.engine.reads import Reads
-from qtorch.engine.understood import IMMUTABLE_TYPES, Untraceable
+from qtorch.engine.understood import IMMUTABLE_TYPES, Untraceable, is_pure
 
 # Operations by name. A selection only rearranges elements; a copy leaves even their order.
 COPIES = {"clone", "contiguous"}
@@ -208,6 +208,8 @@ class Graph(TorchFunctionMode):
             raise Untraceable("it slices by a tensor's value")
         if kind is np.ndarray:
             self._reads.array(argument)
+            return argument
+        if is_pure(argument):
             return argument
         raise Untraceable(f"it passes a {kind.__name__} to a tensor operation")
 

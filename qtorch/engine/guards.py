@@ -5,7 +5,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -32,13 +32,10 @@ class Guards:
 
     def __init__(self) -> None:
         self._namespaces: dict[int, _Namespace] = {}
-        self._sized: list[Collection[Any]] = []
-        self._lengths: list[int] = []
+        self._lengths: list[tuple[Collection[Any], int]] = []
         self._containers: list[Collection[Any]] = []
         self._items: list[Any] = []
-        self._holders: list[Any] = []
-        self._field_names: list[str] = []
-        self._field_values: list[Any] = []
+        self._fields: list[tuple[Any, str, Any]] = []
         self._tables: list[dict[str, Any]] = []
         self._table_copies: list[dict[str, Any]] = []
         self._summaries: list[tuple[Callable[[Any], Any], Any, Any]] = []
@@ -67,14 +64,11 @@ class Guards:
     def field(self, holder: Any, name: str) -> Any:
         """`getattr(holder, name)`, or MISSING, where it is stored outside any `__dict__`."""
         value = getattr(holder, name, MISSING)
-        self._holders.append(holder)
-        self._field_names.append(name)
-        self._field_values.append(value)
+        self._fields.append((holder, name, value))
         return value
 
     def length(self, container: Collection[Any]) -> None:
-        self._sized.append(container)
-        self._lengths.append(len(container))
+        self._lengths.append((container, len(container)))
 
     def items(self, container: Collection[Any]) -> list[Any]:
         """The very objects in a container, in order: of a dictionary, its keys and its values."""
@@ -120,19 +114,22 @@ class Guards:
         try:
             if not self._check_namespaces(self._groups):
                 return False
-            fields = map(getattr, self._holders, self._field_names, repeat(MISSING))
-            if not all(map(operator.is_, fields, self._field_values)):
-                return False
+            for holder, name, value in self._fields:
+                if getattr(holder, name, MISSING) is not value:
+                    return False
         except (KeyError, ValueError):  # a name or a closure's variable was deleted
             return False
+        for container, length in self._lengths:
+            if len(container) != length:
+                return False
         for summarise, array, summary in self._summaries:
             if summarise(array) != summary:
                 return False
-        return (
-            list(map(len, self._sized)) == self._lengths
-            and all(map(operator.is_, chain.from_iterable(self._containers), self._items))
-            and self._tables == self._table_copies
-        )
+        if self._items:
+            items = chain.from_iterable(self._containers)
+            if not all(map(operator.is_, items, self._items)):
+                return False
+        return self._tables == self._table_copies
 
     def _namespace(self, owner: Any, kind: type | None) -> _Namespace:
         if id(owner) not in self._namespaces:

@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
+from operator import itemgetter
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from qtorch.engine.program import Settings
+
+_CPU = torch.device("cpu")
 
 
 class Source(NamedTuple):
@@ -22,15 +25,17 @@ class Layout:
     """Sources of one shape are stacked in one call, so gathering does no work per source."""
 
     def __init__(self, sources: Sequence[Source]) -> None:
-        self._groups: dict[Source, list[int]] = defaultdict(list)
+        groups: dict[Source, list[int]] = defaultdict(list)
         for index, source in enumerate(sources):
-            self._groups[source].append(index)
+            groups[source].append(index)
         self._starts: dict[int, tuple[bool, int]] = {}
-        filled = [0, 0]
-        for (shape, per_sample), members in self._groups.items():
+        filled = [0, 0]  # shared angles, and columns per sample
+        for (shape, per_sample), members in groups.items():
             for index in members:
                 self._starts[index] = per_sample, filled[per_sample]
                 filled[per_sample] += prod(shape)
+        # A picker gives one tensor, or a tuple of several.
+        self._pickers = [(itemgetter(*members), s.per_sample) for s, members in groups.items()]
 
     def column(self, source: int, element: int) -> int:
         """The `Angle.column` of a source's element, counted in row-major order."""
@@ -44,16 +49,15 @@ class Layout:
 
         Unless `flat`, either may keep more axes, which spares autograd a view.
         """
-        dtype, device = settings[:2]
+        dtype = settings.dtype
+        device = settings.device
         pieces: tuple[list[Tensor], list[Tensor]] = [], []
-        for (_, per_sample), members in self._groups.items():
-            if len(members) == 1:
-                piece = tensors[members[0]]
-            else:
-                group = list(map(tensors.__getitem__, members))
-                if device.type != "cpu":  # constants made in a circuit start on the CPU
-                    group = [tensor.to(device, dtype) for tensor in group]
-                piece = torch.stack(group, dim=int(per_sample))
+        for pick, per_sample in self._pickers:
+            piece = pick(tensors)
+            if type(piece) is tuple:
+                if device != _CPU:  # constants made in a circuit start on the CPU
+                    piece = [t if t.device == device else t.to(device) for t in piece]
+                piece = torch.stack(piece, int(per_sample))
             if piece.dtype != dtype or piece.device != device:
                 piece = piece.to(device, dtype)
             pieces[per_sample].append(piece)
@@ -64,6 +68,7 @@ def _join(pieces: list[Tensor], axis: int, flat: bool, settings: Settings) -> Te
     if len(pieces) == 1 and not flat:
         return pieces[0]
     if not pieces:
-        return torch.empty((1, 0)[1 - axis :], dtype=settings.dtype, device=settings.device)
+        shape = (1, 0) if axis else (0,)
+        return torch.empty(shape, dtype=settings.dtype, device=settings.device)
     pieces = [p.flatten(axis) if p.dim() > axis else p.unsqueeze(-1) for p in pieces]
     return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=-1)

@@ -30,6 +30,8 @@ class Observer:
         self._by_line = sys.gettrace() is None
         if not self._by_line and sys.getprofile() is not None:
             raise Untraceable("a debugger and a profiler hold both hooks by which it is watched")
+        if not self._by_line:  # caught exceptions are not reported
+            reads.allow_any_absence()
         self._hook = self._on_call
         self._ignoring = False
         self._saw_a_call = False
@@ -79,9 +81,13 @@ class Observer:
         self._attempt(frame, self._start, frame)
         return self._on_line
 
-    def _on_line(self, frame: types.FrameType, event: str, _: Any) -> Any:
-        if event == "line" and not (self._ignoring or self._graph.failure):
+    def _on_line(self, frame: types.FrameType, event: str, detail: Any) -> Any:
+        if self._ignoring or self._graph.failure:
+            return None
+        if event == "line":
             self._attempt(frame, self._note_line, frame, frame.f_lineno)
+        elif event == "exception" and issubclass(detail[0], AttributeError | ImportError):
+            self._attempt(frame, self._reads.allow_any_absence)
         return self._on_line
 
     def _attempt(self, frame: types.FrameType, step: Callable[..., None], *args: Any) -> None:

@@ -61,6 +61,9 @@ class Reads:
         self._owners: list[Any] = []  # entered objects that have attributes
         self._loose_names: set[str] = set()  # attributes that may be read from any of them
         self._assigned: set[str] = set()
+        # Names whose absence the circuit may have noticed. Reading any other missing one raises.
+        self._optional = {ANY_NAME}
+        self._all_are_optional = False
         self._read_after: dict[str, set[str]] = defaultdict(set)  # `a.b.c` puts b and c after a
         self.enter(circuit)
 
@@ -100,6 +103,9 @@ class Reads:
         path = (read.name, *read.attributes)
         for name in read.attributes:
             understood.check_attribute_name(name)
+        if (read.assigns or read.may_be_absent) and path[-1] not in self._optional:
+            self._optional.add(path[-1])
+            self._read_again(self._loose_names & {path[-1]})
         if read.assigns:
             self._assigned.add(path[-1])
             self._loosen(self._read_after[path[-1]])
@@ -108,6 +114,16 @@ class Reads:
                 self._read_after[name].update(path[position + 1 :])
                 if name in self._assigned:
                     self._loosen(path[position + 1 :])
+
+    def allow_any_absence(self) -> None:
+        """The circuit may have caught the error for a missing attribute, of any name."""
+        if not self._all_are_optional:
+            self._all_are_optional = True
+            self._read_again(set(self._loose_names))
+
+    def _read_again(self, loose_names: set[str]) -> None:
+        self._loose_names -= loose_names
+        self._loosen(loose_names)
 
     def note_local(self, value: Any, attributes: Sequence[str]) -> None:
         """A read that starts at a variable with this value, or MISSING if it has none yet."""
@@ -171,7 +187,7 @@ class Reads:
             self._open_builtin(value)
         elif id(value) in understood.GATE_TABLES:
             self.guards.table(value)
-            self._enter_all(v for v in value.values() if not understood.is_library(v.__module__))
+            self._enter_all(gate for gate in value.values() if not understood.is_stock_gate(gate))
         elif kind in understood.CONTAINER_TYPES:
             self._open_container(value)
         else:
@@ -216,7 +232,7 @@ class Reads:
                 self.guards.items(vars(owner))
         self._owners.append(owner)
         for name in list(self._loose_names):
-            self._follow(owner, (name,))
+            self._read_loosely(owner, name)
 
     def _check_instance(self, instance: Any) -> None:
         kind = type(instance)
@@ -282,7 +298,11 @@ class Reads:
             if name not in self._loose_names:
                 self._loose_names.add(name)
                 for owner in list(self._owners):
-                    self._follow(owner, (name,))
+                    self._read_loosely(owner, name)
+
+    def _read_loosely(self, owner: Any, name: str) -> None:
+        if self._all_are_optional or name in self._optional or _may_have(owner, name):
+            self._follow(owner, (name,))
 
     def _attribute(self, owner: Any, name: str) -> Any:
         if owner is MISSING or understood.is_pure(owner):
@@ -295,6 +315,9 @@ class Reads:
 
     def _look_up(self, owner: Any, name: str) -> Any:
         kind = type(owner)
+        if understood.is_special(name):  # a label, or a method that enters with the class
+            self._open(owner)
+            return _COMPUTED
         if kind is np.ndarray and name in _ARRAY_LAYOUT:
             self.guards.array_layout(owner)
             return _COMPUTED
@@ -309,14 +332,16 @@ class Reads:
             self.enter(self.guards.binding(vars(owner), "__getattr__"))
             return _COMPUTED
         elif kind is types.FunctionType or issubclass(kind, Tensor):
-            if not (hasattr(kind, name) or understood.is_special(name)):
+            if not hasattr(kind, name):
                 self._open(self._own_attribute(owner, name))
         elif kind is types.MethodType:
             self._follow(self._keep(owner.__func__), (name,))
         elif kind not in _WITHOUT_ATTRIBUTES:
             self._check_instance(owner)
-            inherited = self._class_attribute(kind, name)
             value = self._own_attribute(owner, name)
+            if value is not MISSING and not _class_defines(kind, name):
+                return value  # a property that is added later changes the class's length
+            inherited = self._class_attribute(kind, name)
             if value is not MISSING and not hasattr(type(inherited), "__set__"):
                 return value
             self._open(value)
@@ -335,7 +360,7 @@ class Reads:
         if not kind.__dictoffset__:
             return MISSING
         value = self.guards.attribute(owner, name)
-        if value is MISSING and issubclass(kind, nn.Module) and not hasattr(kind, name):
+        if value is MISSING and issubclass(kind, nn.Module) and not _class_defines(kind, name):
             return self._registered(owner, name)
         return self._keep(value)
 
@@ -396,6 +421,27 @@ _WITHOUT_ATTRIBUTES = {
     *understood.CONTAINER_TYPES,
     *(np.ndarray, torch.Generator, types.BuiltinFunctionType),
 }
+
+
+def _class_defines(kind: type, name: str) -> bool:
+    return any(name in vars(base) for base in kind.__mro__)
+
+
+def _may_have(owner: Any, name: str) -> bool:
+    """False if reading the attribute is sure to raise an error."""
+    kind = type(owner)
+    namespaces = [vars(base) for base in kind.__mro__]
+    if issubclass(kind, type):
+        namespaces += map(vars, owner.__mro__)
+    elif kind.__dictoffset__:
+        namespaces.append(vars(owner))
+    if issubclass(kind, nn.Module):
+        namespaces += [vars(owner)[registry] for registry in _REGISTRIES]
+    known_fallback = nn.Module.__getattr__
+    return any(
+        name in namespace or namespace.get("__getattr__", known_fallback) is not known_fallback
+        for namespace in namespaces
+    )
 
 
 def _not_understood(value: Any) -> Untraceable:

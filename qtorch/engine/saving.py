@@ -15,9 +15,9 @@ from torch.autograd.graph import saved_tensors_hooks
 from qtorch.engine.program import Settings
 
 
-def hooks_are_set() -> bool:
-    """torch has no public way to ask."""
-    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+def current_hooks() -> object:
+    """The innermost pair of hooks, or None. torch has no public way to ask."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False)
 
 
 def without_hooks() -> saved_tensors_hooks:

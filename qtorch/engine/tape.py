@@ -78,9 +78,9 @@ class Tape:
         other._uncopied = list(self._uncopied)
         if not keep_graph:
             other._cut_graph()
-        elif self.start is not None:
-            with self.own_gradient_mode():
-                other.start = self.start.clone()
+        if other.start is not None:
+            with other.own_gradient_mode():
+                other.start = other.start.clone()
         return other
 
     def size(self) -> int:
@@ -171,7 +171,7 @@ class Tape:
         self._uncopied = []
         self.tensors = [tensor.detach().clone() for tensor in self.tensors]
         self.matrices = [matrix.detach().clone() for matrix in self.matrices]
-        if self.start is not None:
+        if self.start is not None and (self.start.requires_grad or self.start.is_inference()):
             self.start = self.start.detach().clone()
         self._has_graph = _builds_graph()
 
@@ -236,7 +236,8 @@ class Tape:
         repeated = self._last_read and not self.n_discarded
         if repeated and self.n_wires <= MAX_WIRES_TO_COLLAPSE:
             self.collapse(shared=False)  # later readouts start from the state
-        self._last_read, self.was_read = len(self.entries), True
+        self._last_read = len(self.entries)
+        self.was_read = True
         return self.run(readout)
 
     def run(self, readout: Readout) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from operator import attrgetter, getitem
 from typing import Any
 
@@ -20,7 +20,7 @@ from qtorch.engine.observer import Observer
 from qtorch.engine.operations import Angle
 from qtorch.engine.program import Inputs, Settings, compile_program
 from qtorch.engine.reads import Reads
-from qtorch.engine.saving import hooks_are_set, saves_states, without_hooks
+from qtorch.engine.saving import current_hooks, saves_states, without_hooks
 from qtorch.engine.segment import Readout
 from qtorch.engine.tape import Tape, execute, to_steps
 from qtorch.engine.transforms import under_transform
@@ -216,6 +216,7 @@ class TraceCache:
         self.reason: str | None = None  # why the circuit was last recorded without leaving a trace
         self._traces: list[tuple[tuple[Any, ...], Trace]] = []
         self._misses = 0
+        self._replay_failed = False
         self._depends_on_values = False
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -232,7 +233,7 @@ class TraceCache:
             weights = trace.current_weights()
             if weights is None:
                 continue
-            if not hooks_are_set():
+            if current_hooks() is None:
                 output = trace.run(weights, x, settings)
             elif saves_states(trace.matrices, settings):
                 return None
@@ -240,8 +241,7 @@ class TraceCache:
                 with without_hooks():
                     output = trace.run(weights, x, settings)
             if output is None:
-                self._depends_on_values = True
-                self._traces = []
+                self._replay_failed = True
             else:
                 self._misses = 0
                 self.reason = None
@@ -257,27 +257,34 @@ class TraceCache:
         settings: Settings,
     ) -> Tensor:
         """Run the circuit exactly once, and remember its trace if possible."""
-        is_hooked = hooks_are_set()
-        context: AbstractContextManager[Any] = without_hooks() if is_hooked else nullcontext()
-        with context:
+        is_hooked = current_hooks() is not None
+        with without_hooks() if is_hooked else nullcontext():
             x = None if x is None else x.view_as(x)  # distinct even if the circuit holds it too
-            tape = self._new_tape(circuit, x, n_wires, settings)
-            driver.record(circuit, x, tape)
+            tape = self._record_tape(circuit, x, n_wires, settings)
             if not (is_hooked and saves_states(tape.matrices, settings)):
-                trace = self._keep_trace(tape, _key(circuit, x, readout, settings), readout, x)
-                if trace is None or not isinstance(tape, _WatchedTape):
-                    return tape.run(readout)
-                return trace.finish(dict(enumerate(tape.graph.values)), x, settings)
+                return self._run_and_keep(tape, circuit, x, readout)
+        self.reason = "it saves states for backward, and a checkpoint or other hook must see them"
         return tape.run(readout)
+
+    def _record_tape(
+        self, circuit: nn.Module, x: Tensor | None, n_wires: int, settings: Settings
+    ) -> Tape:
+        replay_failed = self._replay_failed
+        self._replay_failed = False
+        tape = self._new_tape(circuit, x, n_wires, settings)
+        driver.record(circuit, x, tape)
+        if replay_failed:  # and the circuit itself did not, so no trace can stand for it
+            self._depends_on_values = True
+            self._traces = []
+        return tape
 
     def _new_tape(
         self, circuit: nn.Module, x: Tensor | None, n_wires: int, settings: Settings
     ) -> Tape:
         """Watching is slow, so a circuit that is never replayed is watched ever more rarely."""
         self._misses += 1
-        if self._depends_on_values:
-            self.reason = "a tensor's shape, or whether an operation fails, depends on values"
-        elif self._misses > FREE_ATTEMPTS and self._misses.bit_count() > 1:
+        is_due = self._misses <= FREE_ATTEMPTS or self._misses.bit_count() == 1
+        if self._depends_on_values or not is_due:
             self.reason = self.reason or "what it reads changes from call to call"
         else:
             try:
@@ -286,19 +293,22 @@ class TraceCache:
                 self.reason = str(reason)
         return Tape(n_wires, 1 if x is None else x.shape[0], settings)
 
-    def _keep_trace(
-        self, tape: Tape, key: tuple[Any, ...], readout: Readout, x: Tensor | None
-    ) -> Trace | None:
-        if not isinstance(tape, _WatchedTape):
-            return None
-        try:
-            trace = Trace(tape, readout, x)
-        except Untraceable as reason:
-            self.reason = str(reason)
-            return None
-        self.reason = None
-        self._traces = [(key, trace), *self._traces[: MAX_TRACES - 1]]
-        return trace
+    def _run_and_keep(
+        self, tape: Tape, circuit: nn.Module, x: Tensor | None, readout: Readout
+    ) -> Tensor:
+        if self._depends_on_values:
+            self.reason = "a tensor's shape, or whether an operation fails, depends on values"
+        elif isinstance(tape, _WatchedTape):
+            try:
+                trace = Trace(tape, readout, x)
+            except Untraceable as reason:
+                self.reason = str(reason)
+            else:
+                self.reason = None
+                key = _key(circuit, x, readout, tape.settings)
+                self._traces = [(key, trace), *self._traces[: MAX_TRACES - 1]]
+                return trace.finish(dict(enumerate(tape.graph.values)), x, tape.settings)
+        return tape.run(readout)
 
 
 def _key(

@@ -148,6 +148,12 @@ def is_library(module_name: object) -> bool:
     return f"{module_name}.".startswith(_LIBRARIES)
 
 
+def is_stock_gate(gate: Any) -> bool:
+    """Whether this entry of a gate table is one of TorchQuantum's functions or classes."""
+    is_code = isinstance(gate, type | types.FunctionType)
+    return is_code and gate.__module__.startswith("torchquantum.")
+
+
 def is_pure(value: Any) -> bool:
     """Whether the value cannot change, and calling it depends and acts on its arguments alone."""
     kind = type(value)

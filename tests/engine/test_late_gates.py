@@ -255,3 +255,18 @@ def test_checkpoint_on_a_first_call_and_a_short_batch(build, reentrant):
             y.sum().backward()
             results.append([y, x.grad, *(weight.grad for weight in module.parameters())])
         assert_close(*results, **CLOSE)
+
+
+@pytest.mark.parametrize("inner", [lambda model: model, accelerate], ids=["plain", "accelerated"])
+def test_checkpoint_inside_an_accelerated_model(inner):
+    class Outer(nn.Module):
+        def __init__(self, model):
+            super().__init__()
+            self.model = model
+
+        def forward(self, x):
+            return checkpoint(self.model, x, use_reentrant=False)
+
+    circuit = Circuit(lambda c, qdev: c.middle(qdev, wires=0))
+    fast = accelerate(Outer(inner(Model(circuit))))
+    assert_close(result(fast, circuit), result(Model(circuit), circuit), **CLOSE)

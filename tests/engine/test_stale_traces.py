@@ -232,6 +232,41 @@ def caught_attribute_error(patch):
 
 
 @watched
+def error_caught_for_a_computed_object(patch):
+    class Config:
+        @property
+        def gain(self):
+            return boxes[0].level
+
+    boxes, config = [Box()], Config()
+    return lambda: getattr(config, "gain", 1.0), setting(boxes[0], "level")
+
+
+@watched
+def import_of_a_missing_name(patch):
+    module = types.ModuleType("calibration")
+    patch.setitem(sys.modules, "calibration", module)
+
+    def gain():
+        try:
+            from calibration import level
+        except ImportError:
+            return 1.0
+        return level
+
+    return gain, setting(module, "level")
+
+
+@watched
+def property_added_to_the_class(patch):
+    class Config(Box):
+        pass
+
+    config = Config(gain=1.0)
+    return lambda: config.gain, setting(Config, "gain", property(lambda self: 2.0))
+
+
+@watched
 def caught_key_error(patch):
     settings = {}
 
@@ -717,6 +752,18 @@ def test_only_what_ran_and_was_read_counts():
     tracemalloc.stop()
     assert peak < data.nbytes / 4
     assert record.call_count == 1 or sys.gettrace()  # under coverage, lines are not told apart
+
+
+def test_an_error_in_one_call_does_not_end_tracing():
+    matrix = torch.ones(1, 1)
+    layer = QuantumLayer(Turn(lambda: torch.linalg.cholesky(matrix)[0]), 1)
+    layer(X)
+    matrix.neg_()
+    with pytest.raises(RuntimeError, match="positive-definite"):
+        layer(X)
+    matrix.fill_(4)
+    assert_close(layer(X), (2 * X[:, :1]).cos())
+    assert layer.untraced_because is None
 
 
 def test_custom_torchquantum_gate():

@@ -20,6 +20,7 @@ from qtorch.engine import understood
 from qtorch.engine.gates import GATES
 from qtorch.engine.program import Settings
 from qtorch.engine.recorder import Recorder
+from qtorch.engine.saving import current_hooks
 from qtorch.engine.tape import Tape
 from qtorch.engine.tq import measurements, swaps
 
@@ -68,7 +69,7 @@ class QuantumRecorder(Recorder, tq.QuantumDevice):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Recorder:
         """Between calls, as when its model is copied, the copy is cut off from the weights."""
-        is_in_call = is_capturing() or "bsz" not in vars(self)
+        is_in_call = _scope.get() is not None or "bsz" not in vars(self)
         return self._with_tape(self.tape.fork(keep_graph=is_in_call))
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
@@ -111,6 +112,7 @@ class _Scope:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.borrowed: list[Any] = []
+        self.saving_hooks = current_hooks()
 
     def new_tape(self, n_wires: int, batch: int, device: torch.device) -> Tape:
         tape = Tape(n_wires, batch, self.settings._replace(device=device))
@@ -146,12 +148,18 @@ class _Scope:
 _scope: ContextVar[_Scope | None] = ContextVar("scope", default=None)
 
 
+def _current_scope() -> _Scope | None:
+    """None inside a checkpoint that began in the call, as backward repeats it outside the call."""
+    scope = _scope.get()
+    return scope if scope is not None and scope.saving_hooks == current_hooks() else None
+
+
 def is_capturing() -> bool:
-    return _scope.get() is not None
+    return _current_scope() is not None
 
 
 def _is_recorded(device: Any) -> bool:
-    if type(device) is tq.QuantumDevice and (scope := _scope.get()):
+    if type(device) is tq.QuantumDevice and (scope := _current_scope()):
         scope.borrow(device)
     return isinstance(device, Recorder)
 
@@ -266,7 +274,7 @@ def _init_device(
     device: torch.device | str = "cpu",
     record_op: bool = False,
 ) -> None:
-    scope = _scope.get()
+    scope = _current_scope()
     if scope is None or type(self) is not tq.QuantumDevice:
         _native_init(self, n_wires, device_name, bsz, device, record_op)
         return
