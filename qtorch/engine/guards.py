@@ -72,8 +72,7 @@ class Guards:
 
     def items(self, container: Collection[Any]) -> list[Any]:
         """The very objects in a container, in order: of a dictionary, its keys and its values."""
-        if len(container) + len(self._items) > MAX_ITEMS:
-            raise Untraceable("it reads containers that are too large to compare on every call")
+        check_size(len(container) + len(self._items))
         self.length(container)
         views = [container, container.values()] if isinstance(container, dict) else [container]
         items = list(chain(*views))
@@ -111,6 +110,7 @@ class Guards:
         self._check_namespaces = _namespace_checker(tuple(groups))
 
     def hold(self) -> bool:
+        """Whether everything is as it was remembered."""
         try:
             if not self._check_namespaces(self._groups):
                 return False
@@ -137,12 +137,17 @@ class Guards:
         return self._namespaces[id(owner)]
 
 
+def check_size(n_items: int, limit: int = MAX_ITEMS) -> None:
+    if n_items > limit:
+        raise Untraceable("it reads containers that are too large to compare on every call")
+
+
 _layout = operator.attrgetter("shape", "dtype")
 
 
 @functools.lru_cache(maxsize=256)
 def _namespace_checker(groups: tuple[tuple[Any, ...], ...]) -> Callable[[list[Any]], bool]:
-    """A function with one loop per group, which is twice as fast as a loop over the names:
+    """A function with one loop per group, which costs one lookup per name and no more:
 
     for owner, kind, value0 in groups[0]:
         names = owner.__dict__

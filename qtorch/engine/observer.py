@@ -39,12 +39,11 @@ class Observer:
         self._noted: set[tuple[Any, ...]] = set()
 
     def __enter__(self) -> None:
+        gc.callbacks.append(self._after_collection)  # first, as a collection can start at any time
         gc.callbacks.insert(0, self._before_collection)
-        gc.callbacks.append(self._after_collection)
         (sys.settrace if self._by_line else sys.setprofile)(self._hook)
 
     def __exit__(self, *_: Any) -> None:
-        self._ignoring = True
         is_ours = (sys.gettrace() if self._by_line else sys.getprofile()) is self._hook
         if is_ours:
             (sys.settrace if self._by_line else sys.setprofile)(None)
@@ -52,11 +51,17 @@ class Observer:
         gc.callbacks.remove(self._after_collection)
         if not (is_ours and self._saw_a_call):  # hooks are off at a debugger's prompt
             self._graph.fail("it ran in a debugger")
+        self._stop_watching()
+
+    def _stop_watching(self) -> None:
+        if self._ignoring:
+            self._graph.fail("the end of a garbage collection went unseen")
+        self._ignoring = True
 
     # Finalisers and other libraries' callbacks run during a collection. They are not the circuit's.
     def _before_collection(self, phase: str, _: Any) -> None:
         if phase == "start" and threading.get_ident() == self._thread:
-            self._ignoring = True
+            self._stop_watching()
 
     def _after_collection(self, phase: str, _: Any) -> None:
         if phase == "stop" and threading.get_ident() == self._thread:

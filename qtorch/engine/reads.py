@@ -3,6 +3,9 @@
 An object that is older than the call can enter the circuit only as a global, a closure's variable,
 a default or an import, or as an attribute or item of one that has entered. Each such step gets a
 guard, and each object must be plain data, Python code or on the allow-list.
+
+In `config.scale` the object is known, so one attribute of it is guarded. In `layers[k].scale` it
+is not, so `scale` becomes a loose name, which is guarded on every object that has entered.
 """
 
 import functools
@@ -19,10 +22,10 @@ from torch import Tensor, nn
 
 from qtorch.engine import understood
 from qtorch.engine.bytecode import ANY_NAME, Read, Root
-from qtorch.engine.guards import MISSING, Guards
+from qtorch.engine.guards import MISSING, Guards, check_size
 from qtorch.engine.understood import Untraceable
 
-Place = tuple[Any, Any]  # a tensor is found at `place[0][place[1]]`
+Place = tuple[Any, Any]  # `holder[name]` is a tensor: a module's registry, or a tuple of one
 
 _COMPUTED = object()  # an attribute whose value is known only by running code
 _ARRAY_LAYOUT = ("shape", "ndim", "size", "dtype")
@@ -41,6 +44,12 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {  # immutable objects, and the objects
     types.MemberDescriptorType: (),
     _TUPLE_FIELD: (),
 }
+_WITHOUT_ATTRIBUTES = {
+    *_WRAPPERS,
+    *understood.CONTAINER_TYPES,
+    *(np.ndarray, torch.Generator, types.BuiltinFunctionType),
+}
+_HEAP_TYPE = 1 << 9  # the flag that every class statement sets
 
 
 class Reads:
@@ -209,6 +218,7 @@ class Reads:
     def _open_container(self, container: Any) -> None:
         if not isinstance(type(container).__iter__, types.WrapperDescriptorType):
             raise _not_understood(container)
+        check_size(len(container))
         is_fixed = isinstance(container, tuple | frozenset)
         self._enter_all(container if is_fixed else self.guards.items(container))
         if isinstance(container, defaultdict):
@@ -237,7 +247,7 @@ class Reads:
     def _check_instance(self, instance: Any) -> None:
         kind = type(instance)
         if kind.__module__.startswith("qtorch.engine."):
-            raise Untraceable("it keeps a device from an earlier call")
+            raise Untraceable("it uses a device from an earlier call, or another layer")
         try:
             self._open_class(kind)
         except Untraceable:
@@ -370,7 +380,7 @@ class Reads:
         if issubclass(kind, nn.Module):
             namespaces += [self.guards.attribute(owner, name) for name in _REGISTRIES]
         members = [member for base in kind.__mro__ for member in vars(base).items()]
-        names = [name for name, member in members if type(member) is _SLOT]
+        names = [name for name, member in members if type(member) is types.MemberDescriptorType]
         for namespace in namespaces:
             self.guards.length(namespace)
             names += namespace
@@ -412,15 +422,6 @@ class Reads:
             return [member for member in members.values() if type(member) is types.FunctionType]
         names = [n for n in members if not (understood.is_special(n) or n in _INTERNALS)]
         return [self.guards.binding(members, each) for each in names]
-
-
-_HEAP_TYPE = 1 << 9  # the flag that every class statement sets
-_SLOT = types.MemberDescriptorType
-_WITHOUT_ATTRIBUTES = {
-    *_WRAPPERS,
-    *understood.CONTAINER_TYPES,
-    *(np.ndarray, torch.Generator, types.BuiltinFunctionType),
-}
 
 
 def _class_defines(kind: type, name: str) -> bool:

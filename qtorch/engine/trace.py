@@ -15,6 +15,7 @@ from qtorch.engine.adjoint import Job
 from qtorch.engine.arguments import Entry
 from qtorch.engine.columns import Columns
 from qtorch.engine.graph import Graph, replay
+from qtorch.engine.guards import check_size
 from qtorch.engine.layout import Layout, Source
 from qtorch.engine.observer import Observer
 from qtorch.engine.operations import Angle
@@ -119,8 +120,7 @@ class Trace:
         )
         if not (is_in_place and self.guards.hold()):
             raise Untraceable("it changes attributes or outside state as it runs")
-        if self.guards.n_items > FREE_ITEMS + ITEMS_PER_GATE * len(tape.entries):
-            raise Untraceable("it reads containers that are too large to compare on every call")
+        check_size(self.guards.n_items, FREE_ITEMS + ITEMS_PER_GATE * len(tape.entries))
 
         # Weights are looked up by name at each call, so `functional_call` can swap them.
         used = [places[id(graph.values[slot])] for slot in graph.leaves]
@@ -132,7 +132,8 @@ class Trace:
         self._ties = [(found[0], other) for found in places.values() for other in found[1:]]
         # A weight that was only tested for None must still be there.
         used_ids = {id(graph.values[slot]) for slot in graph.leaves}
-        self._unused = [found[0] for key, found in places.items() if key not in used_ids]
+        unused = [found[0] for key, found in places.items() if key not in used_ids]
+        self._unused = [(holder, name) for holder, name in unused if type(holder) is not tuple]
 
     def _compile(
         self, tape: _WatchedTape, slots: list[int], sources: list[Source], readout: Readout

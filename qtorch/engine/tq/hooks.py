@@ -295,6 +295,7 @@ def _list_swaps() -> list[swaps.Swap]:
         (tq.expval_joint_analytical, 0, measurements.expval_joint),
         (tq.Operator.forward, 1, _operator),
         (tq.AmplitudeEncoder.forward, 1, _encode_amplitudes),
+        (tq.MeasureAll.forward, 1, measurements.measure_all),
         (tq.MeasureMultipleTimes.forward, 1, measurements.multiple_times),
         (tq.MeasureMultiPauliSum.forward, 1, measurements.one_wire_sums),
         (tq.MeasureMultiQubitPauliSum.forward, 1, measurements.string_sum),

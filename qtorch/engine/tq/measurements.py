@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torchquantum as tq
 from torch import Tensor
 
 from qtorch.engine.arguments import as_wires, check_wires
 from qtorch.engine.operations import Wires
 from qtorch.engine.paulis import PauliString, parse_string
 from qtorch.engine.recorder import Recorder
+from qtorch.engine.tq import swaps
 
 _SUMS: dict[str, Any] = {"Hadamard": (("X", 0.5**0.5), ("Z", 0.5**0.5))}
 _SUMS |= {f"Pauli{letter}": ((letter, 1.0),) for letter in "XYZ"} | {"I": (("I", 1.0),)}
@@ -41,6 +43,18 @@ def _one_wire_terms(measured: tuple[Wires, ...], names: tuple[str, ...], n_wires
             raise ValueError(f"cannot measure {name}; use one of {', '.join(_SUMS)}")
         terms += [(_string(wires, [letter]), weight, column) for letter, weight in _SUMS[name]]
     return list(zip(*terms, strict=True))
+
+
+_native_measure_all = swaps.clone(tq.MeasureAll.forward)
+_PAULIS = {kind: kind() for kind in (tq.PauliX, tq.PauliY, tq.PauliZ)}
+
+
+def measure_all(module: Any, qdev: Recorder) -> Tensor:
+    """The common case, without the operator that TorchQuantum builds on every call."""
+    is_plain = module.v_c_reg_mapping is None and module.noise_model_tq is None
+    if not (is_plain and module.obs in _PAULIS):
+        return _native_measure_all(module, qdev)
+    return expval(qdev, range(qdev.n_wires), [_PAULIS[module.obs]] * qdev.n_wires)
 
 
 def expval_joint(qdev: Recorder, observable: str) -> Tensor:
