@@ -174,7 +174,7 @@ class Trace:
             for holder, name in self._unused:
                 if holder[name] is None:
                     return None
-            weights = list(map(getitem, self._holders, self._names))
+            weights: list[Any] = list(map(getitem, self._holders, self._names))
             return weights if list(map(_describe, weights)) == self._descriptions else None
         except (KeyError, AttributeError):  # a weight was deleted or set to None
             return None

@@ -58,7 +58,7 @@ class QuantumRecorder(Recorder, tq.QuantumDevice):
     @bsz.setter
     def bsz(self, value: int) -> None:
         if "bsz" in vars(self):
-            vars(self)["bsz"] = value
+            self.__dict__["bsz"] = value
 
     def reset_states(self, bsz: int) -> None:
         state = self._own_state()
@@ -88,7 +88,7 @@ class QuantumRecorder(Recorder, tq.QuantumDevice):
 
     @state.setter
     def state(self, value: Tensor) -> None:
-        (self._buffers if "state" in self._buffers else vars(self))["state"] = value
+        (self._buffers if "state" in self._buffers else self.__dict__)["state"] = value
 
     def _own_state(self) -> Any:
         return self._buffers.get("state", vars(self).get("state"))
