@@ -232,7 +232,7 @@ class Reads:
         elif issubclass(kind, type):
             self._open_class(owner)
         elif issubclass(kind, Tensor):
-            if not understood.is_library(kind.__module__):
+            if not understood.is_plain_tensor(owner):
                 raise _not_understood(owner)
         elif kind is not types.ModuleType and kind is not torch.Generator:
             self._check_instance(owner)
@@ -344,6 +344,8 @@ class Reads:
         elif kind is types.FunctionType or issubclass(kind, Tensor):
             if not hasattr(kind, name):
                 self._open(self._own_attribute(owner, name))
+            elif issubclass(kind, Tensor) and not hasattr(Tensor, name):
+                raise _not_understood(owner)
         elif kind is types.MethodType:
             self._follow(self._keep(owner.__func__), (name,))
         elif kind not in _WITHOUT_ATTRIBUTES:

@@ -44,7 +44,7 @@ class _WatchedTape(Tape):
         self, circuit: nn.Module, x: Tensor | None, n_wires: int, settings: Settings
     ) -> None:
         super().__init__(n_wires, 1 if x is None else x.shape[0], settings)
-        if x is not None and not understood.is_library(type(x).__module__):
+        if x is not None and not understood.is_plain_tensor(x):
             raise Untraceable(f"its input is a {type(x).__name__}")
         self.reads = Reads(circuit)
         self.graph = Graph(x, self.reads)

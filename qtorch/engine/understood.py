@@ -148,6 +148,12 @@ def is_library(module_name: object) -> bool:
     return f"{module_name}.".startswith(_LIBRARIES)
 
 
+def is_plain_tensor(tensor: Tensor) -> bool:
+    """Whether torch's functions act on it as on any tensor. A subclass can redefine them."""
+    hook = type(tensor).__torch_function__
+    return type(tensor) is Tensor or hook is nn.Parameter.__torch_function__
+
+
 def is_stock_gate(gate: Any) -> bool:
     """Whether this entry of a gate table is one of TorchQuantum's functions or classes."""
     is_code = isinstance(gate, type | types.FunctionType)

@@ -545,6 +545,15 @@ def all_attributes(patch):
 
 
 @unwatched
+def tensor_subclass(patch):
+    class Scaled(torch.Tensor):
+        gain = 1.0
+
+    tensor = torch.ones(()).as_subclass(Scaled)
+    return lambda: tensor.gain, setting(Scaled)
+
+
+@unwatched
 def weak_reference(patch):
     box = Box(gain=1.0)
     proxy = weakref.proxy(box)
