@@ -276,6 +276,8 @@ def _map_tensors(function, value):
         return function(value)
     if type(value) in (tuple, list):
         return type(value)([_map_tensors(function, item) for item in value])
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return type(value)(*[_map_tensors(function, item) for item in value])
     if type(value) is dict:
         return {name: _map_tensors(function, item) for name, item in value.items()}
     return value

@@ -11,8 +11,10 @@ import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,6 +24,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
+from qtorch.sequence.scans import fused
 from tests.backends import engine
 from tests.contract.exemptions import EXEMPTIONS
 from tests.contract.processes import real, step
@@ -285,11 +288,24 @@ def test_agrees_with_cpu(case, sample, device):
     assert_close(actual, expected, check_device=False, **CLOSE)
 
 
+@contextmanager
+def gpu_kernels(device):
+    """The imitation then takes the paths that CUDA takes, with its kernels in the interpreter."""
+    with ExitStack() as stack:
+        stack.enter_context(engine("triton"))
+        if device.type != "cuda":
+            stack.enter_context(mock.patch.object(fused, "_has_kernels", return_value=True))
+            for scan in fused.SCANS.values():
+                as_on_cuda = {device.type: scan.kernels["cuda"]}
+                stack.enter_context(mock.patch.dict(scan.kernels, as_on_cuda))
+        yield
+
+
 @off_the_cpu
 def test_no_host_traffic(layer, sample, device):
     """A warm step on the GPU's kernels never waits for the device, so it can be captured."""
     x = sample(2)
-    with engine("triton"):
+    with gpu_kernels(device):
         for _ in range(2):
             gradients(layer, x)
         with host_traffic(device) as traffic:

@@ -105,7 +105,7 @@ LAYERS = {
     ),
     "rnn on tokens": (
         lambda: qtorch.QuantumRNN(2, 2, batch_first=True, mode="measure"),
-        lambda layer, x: layer.log_prob(_bits(x), _bits(x.flip(0))),
+        lambda layer, x: layer.log_prob(_bits(x), _bits(x.flip(0))).exp(),  # some are impossible
     ),
     "contextual": (lambda: qtorch.ContextualRNN(3, 2), _over_time),
     "hmm": (lambda: HMM(2, 3), lambda layer, x: layer(_bits(x))),

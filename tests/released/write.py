@@ -16,13 +16,14 @@ import numpy as np
 import stored
 import torch
 from lightning import LightningModule
+from PIL import Image
 
 import qtorch
 from qtorch import circuits
 from qtorch.runs import cli, fitting, load
 from qtorch.tasks import Supervised
 
-LEFT_OUT = {".png", ".html", ".log"}  # large or full of paths, and never read back
+LEFT_OUT = {".html", ".log"}  # large or full of paths, and never read back
 
 
 def train(folder, *overrides):
@@ -83,6 +84,8 @@ def write_folders():
     with stopping, contextlib.suppress(SystemExit):
         train("interrupted", *stored.RUN)
     train("comparison", *stored.COMPARISON)
+    for plot in Path().rglob("*.png"):
+        Image.new("L", (1, 1)).save(plot)  # to keep the archive small
 
 
 def main(archive):
