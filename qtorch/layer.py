@@ -3,6 +3,7 @@
 import operator
 import threading
 from collections.abc import Mapping
+from contextlib import nullcontext
 from math import prod
 from typing import Any
 
@@ -290,15 +291,13 @@ class QuantumLayer(nn.Module):
         return Settings(working, device, fused, self.memory_budget, evaluate)
 
     def _record(self, x: Tensor | None, tape: Any) -> None:
-        if torch.compiler.is_dynamo_compiling():  # it changes nothing outside, so needs no lock
-            from qtorch.engine.compiled import recording
-
-            return recording.record(self.circuit, x, tape)
-        with _recording:
-            if isinstance(tape, Tape):
+        if isinstance(tape, Tape):
+            with _recording:
                 return driver.record(self.circuit, x, tape)
-            from qtorch.engine.compiled import recording
+        from qtorch.engine.compiled import recording
 
+        # Dynamo only imitates the circuit's code, which therefore needs no lock.
+        with nullcontext() if torch.compiler.is_dynamo_compiling() else _recording:
             return recording.record(self.circuit, x, tape)
 
     def _graph_tape(self, batch: int, settings: Settings, models_a_device: bool) -> Any:

@@ -365,3 +365,18 @@ def test_a_damaged_recipe_is_refused(damage):
     data = json.loads(node.args[0])["data"] | damage
     with pytest.raises(ValueError, match=r"damaged|do not match"):
         portable.call("layer.circuit", data, [X, torch.zeros(0)], (3, 1), X.dtype)
+
+
+@portable.register("tests.power")
+def build_power(data):
+    return lambda x: x ** data["exponents"][0]
+
+
+def test_two_registered_calls_in_one_graph_keep_their_own_data():
+    def model(x):
+        square = portable.call("tests.power", {"exponents": [2]}, [x], x.shape, x.dtype)
+        return square + portable.call("tests.power", {"exponents": [3]}, [x], x.shape, x.dtype)
+
+    x = X.clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(compiled(model)(x).sum(), x)
+    assert_close(gradient, 2 * X + 3 * X**2)

@@ -187,7 +187,7 @@ def _build(data: Any) -> portable.Function:
         program, n_discarded = program_for(tuple(late_wires))
         matrices = [next(remaining) for _ in range(n_matrices)]
         initial = None if start == "zero" else next(remaining)
-        model = device and _device_model(device, remaining)
+        model: Any = None if device is None else _device_model(device, remaining)
         settings = Settings(shared.dtype, shared.device, fused, budget, model)
         batch = len(per_sample)
         if not per_sample.shape[1] and batch:  # equal samples are run once
