@@ -38,10 +38,10 @@ def test_every_kind_of_network_trains_all_its_weights(weights):
     assert all(weight.grad.any() for weight in net.parameters())
 
 
-@pytest.mark.parametrize("weights", ["born", "straight_through"])
-def test_fashion_on_digits(tmp_path, weights):
+@pytest.mark.parametrize(("weights", "lr"), [("born", 0.08), ("straight_through", 0.01)])
+def test_fashion_on_digits(tmp_path, weights, lr):
     overrides = "data=digits", f"model.net.weights={weights}", "model.net.hidden=[32]"
-    short = "data.batch_size=128", "trainer.max_epochs=8", "model.samples=8"
+    short = "data.batch_size=128", "trainer.max_epochs=8", "model.samples=8", f"model.lr={lr}"
     metrics = train(tmp_path, "experiment=born_fashion", *short, *overrides)
     # Guessing has an accuracy of 0.1 and an AUROC of 0.5.
     assert metrics["test/acc"] > 0.8
