@@ -71,7 +71,7 @@ def _check_models(models: list[Model], arguments: list[str], launcher: Launcher)
     lacking = {}  # by model: a key that it sets or tunes, and that its config does not have
     for model in models:
         model["skipped"] = []
-        point = model["chosen"] or next(iter(model["trials"].values()), {})
+        point: search.Point = model["chosen"] or next(iter(model["trials"].values()), {})
         while True:
             try:
                 launcher.check(launcher.compose(_overrides(model, point, arguments)))

@@ -35,7 +35,7 @@ def fit(
     if resume and run.best_checkpoint.exists():
         checkpoints.read(run.best_checkpoint)  # if it is damaged, say so before training on
     together = callbacks.ResumeTogether(run, resume is not None)
-    with _quiet():
+    with _quiet(), _portable_lstm(task, config):
         trainer = _make_trainer(task, config, run, logger, [together, history, best])
         with _exit_on_sigterm(trainer):
             trainer.fit(task, datamodule=data, ckpt_path=resume, weights_only=True)
@@ -120,6 +120,19 @@ def _needs_float32_weights(task: LightningModule) -> bool:
     The classical rivals of the sequence models are included, so that a comparison stays even.
     """
     return any(kind.__module__.startswith("qtorch.tasks.sequence.") for kind in type(task).__mro__)
+
+
+@contextmanager
+def _portable_lstm(task: LightningModule, config: Config) -> Iterator[None]:
+    """Under autocast torch hands an LSTM to oneDNN, which fails on a CPU without bfloat16."""
+    has_lstm = any(isinstance(module, torch.nn.LSTM) for module in task.modules())
+    is_half = "16" in str(config["trainer"].get("precision"))
+    was_enabled = torch.backends.mkldnn.enabled
+    torch.backends.mkldnn.enabled = was_enabled and not (has_lstm and is_half)  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = was_enabled
 
 
 def _build_trainer(options: Config) -> Trainer:

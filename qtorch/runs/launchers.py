@@ -172,7 +172,7 @@ class Submitit(Launcher):
         arrays: dict[processes.Needs, Jobs] = defaultdict(dict)
         for number, overrides in jobs.items():
             arrays[self._needs(self.compose(overrides))][number] = overrides
-        running = {}
+        running: dict[int, Any] = {}
         for wanted, array in arrays.items():
             running |= dict(zip(array, self._submit(array, wanted), strict=True))
         while running:
