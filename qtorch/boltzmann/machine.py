@@ -101,7 +101,7 @@ class QuantumBoltzmannMachine(nn.Module):
     def _in_graph(
         self, quantity: str, shape: Sequence[int], tensors: list[Tensor], options: dict[str, Any]
     ) -> Tensor:
-        if not torch.compiler.is_compiling():  # the compiler gave the call up
+        if self._problem is None or not torch.compiler.is_compiling():  # the compiler gave up
             return self._compute(quantity, shape, *tensors[1:], **options)
         return quantities.in_graph(self._problem, quantity, tensors, shape, options)
 

@@ -74,7 +74,7 @@ class MetaLearning(Task):
         self.tally("train", query_loss=(losses := meta_loss(self.net, batch, *settings)))
         return losses.mean()
 
-    def predict_step(self, batch: Tasks, batch_idx: int = 0) -> Tensor:
+    def predict_step(self, batch: Tasks, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         return self(*batch[:3])
 
     def on_train_start(self) -> None:
