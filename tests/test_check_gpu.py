@@ -8,7 +8,12 @@ from pathlib import Path
 import pytest
 import torch
 
+from qtorch.data import FashionMNIST
+from qtorch.data.retina import Retina
+from qtorch.data.sequences.pairs import SentencePairs
+from qtorch.data.sequences.symbols import SymbolSequences
 from scripts.benchmarks.harness import GRAPH, OURS, Case, table
+from scripts.check_gpu import made_up
 
 ROOT = Path(__file__).parents[1]
 TROUBLE = """
@@ -57,6 +62,14 @@ def test_a_graph_gets_a_row_and_is_no_peer():
         "| small | 2 | 8 | **4x** |",
         "| small, as a CUDA graph | 1 | 8 | **8x** |",
     ]
+
+
+def test_made_up_data_pass_for_the_public_sets(tmp_path, monkeypatch):
+    made_up.write_data_sets(tmp_path)
+    monkeypatch.setenv("QTORCH_DATA", str(tmp_path))
+    monkeypatch.setattr("pooch.retrieve", lambda *_, **__: pytest.fail("a download was started"))
+    for data in (FashionMNIST(), Retina(), SymbolSequences("spect"), SentencePairs(max_words=4)):
+        assert all(len(split[0]) for split in data.load().values())
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="with a card, run the command itself")

@@ -17,7 +17,7 @@ def cases(device: str) -> list[Case]:
         peers = {"nn.LSTM": partial(sequence.lstm, device)} if beside_lstm else {}
         return Case(name, ours(build, device) | peers, tolerance=None if peers else 1e-3)
 
-    recurrent = [
+    recurrent: list[tuple[str, Callable[..., Step], tuple[int, ...]]] = [
         ("QuantumRNN on tokens, {} qubits", sequence.measured, (2, 3, 4)),
         ("QuantumRNN on real inputs, {} qubits", sequence.expectation, (2, 4, 6)),
         ("ContextualRNN, width {}", sequence.contextual, (10, 26)),

@@ -16,7 +16,7 @@ NUMBERS = {"uno": "one", "dos": "two", "tres": "three", "cuatro": "four", "cinco
 
 def images(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """uint8 images (count, 28, 28) of noise, with a bright band at a height set by the label."""
-    labels = np.arange(count, dtype=np.uint8) % 10
+    labels = (np.arange(count) % 10).astype(np.uint8)
     pixels = np.random.default_rng(seed).integers(128, size=(count, 28, 28), dtype=np.uint8)
     pixels[np.arange(28) // 3 == labels[:, None]] += 127
     return pixels, labels

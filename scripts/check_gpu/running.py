@@ -87,7 +87,7 @@ def _work(part: Part, stem: Path) -> None:
     try:
         for text in part.work():
             write_atomically(stem.with_suffix(".md"), text)
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # the command line exits with its message
         traceback.print_exc()
         first_line = str(error).strip().partition("\n")[0]
         write_atomically(stem.with_suffix(".error"), f"{type(error).__name__}: {first_line[:300]}")
