@@ -11,10 +11,13 @@ from torch.func import functional_call
 
 from qtorch.circuits.parts import Device
 from qtorch.engine.driver import takes_input
+from qtorch.engine.transforms import under_transform
 from qtorch.layer import QuantumLayer
 
 MAX_STRIDE = 8  # steps in one call of the engine
 MAX_STRIDED_AMPLITUDES = 1 << 14  # in a batch; above it, a step's work outweighs the call
+TRIAL_ROWS = 1024  # of the input on which a circuit must repeat itself
+TRIALS = 4
 _swapping = threading.RLock()  # `functional_call` puts other weights into a module while it runs
 
 
@@ -69,6 +72,8 @@ class _Evolution(nn.Module):
     Angles that stand in for weights are offsets to them.
     """
 
+    _repeats_in: tuple[bool, ...] = ()  # the values of `training` for which it has been tried
+
     def __init__(self, steps: _Steps, n_wires: int, options: dict[str, Any]) -> None:
         super().__init__()
         steps.has_fixed_states = "measure" in options
@@ -76,6 +81,10 @@ class _Evolution(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         steps = self.layer.circuit
+        is_eager = not (torch.compiler.is_compiling() or under_transform())
+        if is_eager and steps.inner.training not in self._repeats_in:
+            self._refuse_if_random(x)
+            self._repeats_in += (steps.inner.training,)
         if not steps.shapes:
             return self.layer(x)
         with nullcontext() if torch.compiler.is_dynamo_compiling() else _swapping:
@@ -87,6 +96,26 @@ class _Evolution(nn.Module):
                 return self.layer(x)
             # Given the module itself, `vmap` would spend longer on its repr than on the call.
             return torch.vmap(lambda row: self.layer(row))(x)
+
+    @torch.no_grad()
+    def _refuse_if_random(self, like: Tensor) -> None:
+        """A step runs several times, on different states, and must be the same on all."""
+        steps = self.layer.circuit
+        x = None if steps.shapes else like.new_ones(TRIAL_ROWS, steps.n_angles)
+        layer = QuantumLayer(steps.inner, self.layer.n_wires)
+        with _swapping:
+            first, *others = (layer.tape(None if x is None else x.clone()) for _ in range(TRIALS))
+        for other in others:
+            pairs = zip(
+                first.tensors + first.matrices, other.tensors + other.matrices, strict=False
+            )
+            if (first.entries, first.numbers) != (other.entries, other.numbers) or not all(
+                torch.allclose(a, b, equal_nan=True) for a, b in pairs
+            ):
+                raise ValueError(
+                    "the circuit applies other gates on each call, so it is no fixed unitary; "
+                    "leave out dropout and random numbers, and use noise= or dropout= instead"
+                )
 
 
 class CircuitUnitary(nn.Module):

@@ -43,7 +43,7 @@ class QuantumRNN(Recurrent):
         circuit: gives U(x) on all wires, ancillas included; by default U is unconstrained. The
             `n_features` inputs of a `forward(qdev, x)` circuit, or offsets to the weights of a
             `forward(qdev)` one, are learned for each token or as an affine map of x. Layers after
-            the first get copies. It must be the same unitary on every call: no dropout or resets.
+            the first get copies. One that is random, or that resets wires, is refused.
         n_features: by default the circuit's attribute of that name, else its number of wires.
         layer_options: those of the circuit's `QuantumLayer`. With `shots`, each step's X, Y and Z
             are estimated from that many runs each. With `noise` or `gradient="shift"`, the memory

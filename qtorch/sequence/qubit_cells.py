@@ -70,7 +70,10 @@ class MeasuredCell(QubitCell):
         """(tokens, outcomes, discarded outcomes, D, D), by default for all tokens."""
         count = self.n_tokens if tokens is None else tokens.shape[0]
         per_token = self.n_outcomes * self.dim**2 + self.dim * self.unitary.dim
-        require_numbers(24 * count * per_token, self.start, "the operators of the tokens")
+        copies = 24
+        if self.start.is_cpu and not torch.compiler.is_compiling():
+            copies += 4 * torch.get_num_threads()  # each thread sums its own gradient
+        require_numbers(copies * count * per_token, self.start, "the operators of the tokens")
         columns = self.unitary.columns(tokens, self.dim)
         if self.kind != "projective":
             return columns.reshape(columns.shape[0], self.n_outcomes, -1, self.dim, self.dim)

@@ -30,7 +30,7 @@ class Tokens(nn.Module):
         self.rnn = rnn
 
     def forward(self, x):
-        tokens = torch.tensor([0, 1, 0], device=x.device).expand(*x.shape[:-1], 3)
+        tokens = (torch.arange(3, device=x.device) % 2).expand(*x.shape[:-1], 3)
         state = self.rnn.cells[0].initial()[: x.shape[-1]] + 0.02 * x.tanh()
         log_p, state = self.rnn(tokens, state[None], outcomes=0 * tokens)
         return torch.cat([log_p, state[0]], -1)

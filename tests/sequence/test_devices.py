@@ -59,8 +59,8 @@ def test_a_warm_step_matches_the_cpu_without_host_traffic_or_float64(second_devi
         training_step(name, *moved)
     with devices.host_traffic(second_device) as traffic:
         found = training_step(name, *moved)
-    assert traffic.reads + traffic.uploads == []
     assert_close(found, expected, atol=1e-4, rtol=1e-3, check_device=False)
+    assert traffic.reads + traffic.uploads == []
 
 
 @pytest.mark.parametrize("name", TOKEN_MODELS | NETWORKS)

@@ -134,6 +134,19 @@ def test_a_circuit_that_overwrites_the_memory_is_refused(circuit):
         measured(3, 2, circuit=circuit).kraus_operators()
 
 
+class Dropping(torch.nn.Dropout):
+    def forward(self, qdev, x):
+        qdev.ry(wires=0, params=super().forward(x[:, 0]))
+
+
+def test_a_random_circuit_is_refused_while_it_is_random():
+    rnn = measured(3, 1, circuit=Dropping(0.05))
+    projectors = rnn.eval().kraus_operators()
+    assert_close(projectors @ projectors, projectors)
+    with pytest.raises(ValueError, match="no fixed unitary"):
+        rnn.train().kraus_operators()
+
+
 @pytest.mark.parametrize("scale", [0.0, 1.0, 30.0])
 def test_gradient_of_the_exponential(scale):
     generator = (scale * torch.randn(2, 5, 5).double()).requires_grad_()

@@ -18,6 +18,7 @@ from torch.autograd import forward_ad
 from qtorch.engine.adjoint import runner_for
 from qtorch.engine.compiled import portable
 from qtorch.engine.memory import require_bytes
+from qtorch.engine.precision import full_precision
 from qtorch.engine.transforms import under_transform
 
 
@@ -49,7 +50,12 @@ def run(name: str, inputs: list[Tensor], option: float) -> tuple[Tensor, Tensor]
     ):
         return scan.plain(inputs, option)
     keep = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-    output, state, _ = torch.ops.qtorch.scan(name, inputs, option, keep)
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        output, state, _ = torch.ops.qtorch.scan(name, inputs, option, keep)
+    elif keep:
+        output, state = _Eager.apply(name, option, *inputs)
+    else:
+        output, state, _ = _forward(name, inputs, option, keep)
     return output, state
 
 
@@ -128,13 +134,16 @@ def _forward(name: str, inputs: list[Tensor], option: float, keep: bool) -> tupl
         history, state.device, "the states of all steps", "use fewer or shorter sequences"
     )
     results = _allocate(name, inputs, option, keep)
-    _kernels(name, state.device).forward(_dense(inputs), option, *results)
+    with full_precision(state.device):
+        _kernels(name, state.device).forward(_dense(inputs), option, *results)
     return results
 
 
 def _backward(name: str, inputs: list[Tensor], option: float, given: list[Tensor]) -> list[Tensor]:
     gradients = _allocate_gradients(name, inputs)
-    _kernels(name, inputs[-1].device).backward(_dense(inputs), option, *_dense(given), gradients)
+    device = inputs[-1].device
+    with full_precision(device):
+        _kernels(name, device).backward(_dense(inputs), option, *_dense(given), gradients)
     return gradients
 
 
@@ -145,6 +154,28 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 
 
 def _differentiate(ctx: Any, d_output: Any, d_state: Any, _: Any) -> tuple[Any, ...]:
+    return None, _gradients(ctx, d_output, d_state, torch.ops.qtorch.scan_backward), None, None
+
+
+class _Eager(torch.autograd.Function):
+    """The operator without its dispatch, which takes the host longer than the launches do."""
+
+    @staticmethod
+    def forward(ctx: Any, name: str, option: float, *inputs: Tensor) -> tuple[Tensor, ...]:
+        arguments = (name, list(inputs), option, True)
+        results = _forward(*arguments)
+        _save(ctx, arguments, results)
+        return results[:2]
+
+    @staticmethod
+    def backward(ctx: Any, d_output: Any, d_state: Any) -> tuple[Tensor | None, ...]:
+        return None, None, *_gradients(ctx, d_output, d_state, _backward)
+
+
+def _gradients(
+    ctx: Any, d_output: Any, d_state: Any, by_kernels: Callable[..., list[Tensor]]
+) -> list[Tensor | None]:
+    """One for each input. Those that must be differentiated or mapped come from the plain twin."""
     output, history, *inputs = ctx.saved_tensors
     scan, higher_order = SCANS[ctx.name], torch.is_grad_enabled()
     cotangents = [
@@ -155,8 +186,8 @@ def _differentiate(ctx: Any, d_output: Any, d_state: Any, _: Any) -> tuple[Any, 
     # A graph that was traced without gradients has kept no history.
     if ctx.kept and not (higher_order or batched or under_transform()):
         given = [output, history, *cotangents]
-        gradients = torch.ops.qtorch.scan_backward(ctx.name, inputs, ctx.option, given)
-        return None, [None] * scan.n_constants + gradients, None, None
+        gradients = by_kernels(ctx.name, inputs, ctx.option, given)
+        return [*[None] * scan.n_constants, *gradients]
     with torch.enable_grad():
         # Views keep the inputs apart even if one was computed from another.
         inputs = [tensor.view_as(tensor) for tensor in inputs]
@@ -171,7 +202,7 @@ def _differentiate(ctx: Any, d_output: Any, d_state: Any, _: Any) -> tuple[Any, 
             materialize_grads=True,
         )
     )
-    return None, [next(found) if t.requires_grad else None for t in inputs], None, None
+    return [next(found) if tensor.requires_grad else None for tensor in inputs]
 
 
 _library = torch.library.Library("qtorch", "FRAGMENT")
