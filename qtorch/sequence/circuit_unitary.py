@@ -54,7 +54,9 @@ class _Steps(nn.Module):
                 functional_call(self.inner, self._as_weights(angles), (qdev,))
             else:
                 self.inner(qdev, angles)
-        if tape is not None and (tape.entries is not gates or tape.was_read):
+        if tape is not None and (
+            tape.entries is not gates or tape.was_read or getattr(tape, "n_discarded", 0)
+        ):
             raise ValueError(
                 "the circuit sets, resets or reads the state, so it is no unitary on the memory; "
                 "leave out reset_states, amplitude encoders and measurements"

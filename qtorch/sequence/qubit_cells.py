@@ -106,8 +106,10 @@ class MeasuredCell(QubitCell):
 
 
 class _Load(nn.Module):
+    """Rows hold a state's real and imaginary parts in turn."""
+
     def forward(self, qdev: Device, x: Tensor) -> None:
-        qdev.set_states(x)
+        qdev.set_states(torch.view_as_complex(x.contiguous().view(x.shape[0], -1, 2)))
 
 
 class ExpectationCell(QubitCell):
@@ -137,6 +139,10 @@ class ExpectationCell(QubitCell):
             output = self._sampled(states, error) + (output - output.detach())
         return output, last_steps(states, lengths)
 
+    def read(self, states: Tensor) -> Tensor:
+        """The readout of pure states (..., D)."""
+        return self.bloch(torch.view_as_real(states).flatten(-2))
+
     def _densities(self, x: Tensor, state: Tensor) -> Tensor:
         """The state after each step."""
         n_steps = x.shape[0] * x.shape[1]
@@ -162,7 +168,7 @@ class ExpectationCell(QubitCell):
             effects = chains.from_hermitian(tensor_power(effects, self.n_wires))
             probabilities.append(states @ effects.T)
         amplitudes = torch.stack(probabilities, 2).clamp(min=0).sqrt().to(dtype)
-        return self.bloch(amplitudes).mT.flatten(2)
+        return self.read(amplitudes).mT.flatten(2)
 
     def _pure(self, x: Tensor, lengths: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
         n_steps = x.shape[0] * x.shape[1]
@@ -177,7 +183,7 @@ class ExpectationCell(QubitCell):
             return evolution.run(evolution.Inputs(full_lengths(lengths, x), pairs, angles, state))
         require_numbers(24 * n_steps * self.dim, x, "the states of all steps")
         states = self.unitary.evolve(x, evolution.unit_state(state))
-        bloch = self.bloch(states).flatten(2)
+        bloch = self.read(states).flatten(2)
         output, final = evolution.without_drift(states, bloch, lengths)
         return output if self.bloch.shots is None else bloch, final  # shots see only ratios
 

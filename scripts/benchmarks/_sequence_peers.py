@@ -61,4 +61,4 @@ def torchquantum_bloch(rnn: Any, circuit: Any, x: Tensor) -> Tensor:
     for angles in cell.unitary.angles(x).unbind(1):
         circuit(qdev, angles)
         states.append(qdev.get_states_1d())
-    return cell.bloch(torch.stack(states, 1)).flatten(2)
+    return cell.read(torch.stack(states, 1)).flatten(2)
