@@ -104,7 +104,7 @@ LAYERS = {
     "circuit": lambda: QuantumRNN(2, 2, circuit=circuits.Reuploading(2, 2)),
     "mixed": lambda: QuantumRNN(2, 2, cell="mixed"),
     "contextual-1": lambda: ContextualRNN(2, 1),
-    "contextual-5": lambda: ContextualRNN(2, 5, epsilon=0.3),
+    "contextual-17": lambda: ContextualRNN(2, 17, epsilon=0.3),
     "gaussian": lambda: ContextualRNN(2, 3, contextual=False),
 }
 
