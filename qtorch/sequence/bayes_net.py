@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 from math import prod
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -203,7 +203,7 @@ class BasisEnhancedBayesNet(Network):
         def redraw(product: Factor) -> Factor:
             """Nodes that were summed over are final, and the others have had no V yet."""
             node, *others = product.variables
-            place = (slice(None), *(drawn[other] for other in others), samples)
+            place: Any = (slice(None), *(drawn[other] for other in others), samples)
             shape = (*product.mantissas.shape[:-1], count)
             mantissas = product.mantissas.expand(shape)[place]
             exponents = product.exponents.expand(shape)[place]
@@ -224,8 +224,8 @@ def _given(
     if not known:
         return table[..., None], family
     table = table.movedim(known, list(range(-len(known), 0)))
-    table = table[..., *(values[family[axis]] for axis in known)]
-    return table, tuple([node for node in family if node not in values])
+    place: Any = (..., *[values[family[axis]] for axis in known])
+    return table[place], tuple([node for node in family if node not in values])
 
 
 def _map_by_shape(function: Callable[[Tensor], Tensor], weights: Iterable[Tensor]) -> list[Tensor]:

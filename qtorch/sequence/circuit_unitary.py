@@ -79,7 +79,8 @@ class _Evolution(nn.Module):
     def __init__(self, steps: _Steps, n_wires: int, options: dict[str, Any]) -> None:
         super().__init__()
         steps.has_fixed_states = "measure" in options
-        self.layer: Any = QuantumLayer(steps, n_wires, **({"measure": "state"} | options))
+        options = {"measure": "state", **options}
+        self.layer: Any = QuantumLayer(steps, n_wires, **options)
 
     def forward(self, x: Tensor) -> Tensor:
         steps = self.layer.circuit

@@ -37,7 +37,8 @@ class _GateNoise(Noise):
                 "a QuantumRNN keeps its memory as a density matrix, so its noise cannot have "
                 "method='trajectories'; use 'exact'"
             )
-        return Channels(*own.on_gates, 0.0, "exact", own.trajectories)
+        depolarizing, dephasing, damping = own.on_gates
+        return Channels(depolarizing, dephasing, damping, 0.0, "exact", own.trajectories)
 
     def extra_repr(self) -> str:
         return ""

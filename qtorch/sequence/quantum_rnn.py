@@ -216,5 +216,5 @@ def _split_options(given: dict[str, Any], tokens: bool) -> tuple[dict[str, Any],
         raise TypeError(
             f"noise must be a qtorch.Noise or None, got {type(options['noise']).__name__}"
         )
-    sampling = {name: options.pop(name) for name in ("shots", "generator") if name in options}
+    sampling = {name: options.pop(name) for name in list(options) if name in ("shots", "generator")}
     return options, sampling

@@ -1,5 +1,7 @@
 """Triton kernels for channels.py. A program takes one sequence through all of its steps."""
 
+from typing import Any
+
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -103,7 +105,7 @@ def _launch(kernel: triton.JITFunction, inputs: list[Tensor], *tensors: Tensor) 
     batch, steps, n_operators, dim = kraus.shape[:4]
     if kraus.shape[4:] != (dim, 2) or start.shape != (batch, dim * dim):
         raise ValueError("the operators and the state do not match")
-    arguments = (*inputs, *tensors, steps, n_operators)
+    arguments: tuple[Any, ...] = (*inputs, *tensors, steps, n_operators)
     tiles.launch(kernel, (batch,), *arguments, DIM=dim, BLOCK=tiles.block_for(dim), num_warps=8)
 
 

@@ -4,6 +4,8 @@ With phases, both matrices and their gradients stay in registers. The second is 
 that the two products of a step sum along different axes and no vector has to change its layout.
 """
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -235,7 +237,7 @@ def _backward(
     _store_state(d_start + row * 2 * DIM, d_re, d_im, DIM)
 
 
-def _options(given: Inputs) -> dict[str, int]:
+def _options(given: Inputs) -> dict[str, Any]:
     """This is also the last guard before kernels that check no bounds."""
     batch, steps, n_angles = given.angles.shape
     dim = given.matrices.shape[1]
@@ -259,7 +261,7 @@ def _options(given: Inputs) -> dict[str, int]:
 
 def forward(inputs: list[Tensor], _: float, output: Tensor, state: Tensor, history: Tensor) -> None:
     batch, steps = output.shape[:2]
-    arguments = (*inputs, output, state, history, steps, history.shape[1])
+    arguments: tuple[Any, ...] = (*inputs, output, state, history, steps, history.shape[1])
     tiles.launch(_forward, (batch,), *arguments, **_options(Inputs(*inputs)))
 
 
@@ -276,7 +278,16 @@ def backward(
     batch, steps = output.shape[:2]
     options = _options(Inputs(*inputs))
     parts = d_matrices.new_empty(batch, *d_matrices.shape) if options["PHASES"] else d_matrices
-    arguments = (*inputs, history, d_output, d_state, parts, d_angles, d_start, steps)
+    arguments: tuple[Any, ...] = (
+        *inputs,
+        history,
+        d_output,
+        d_state,
+        parts,
+        d_angles,
+        d_start,
+        steps,
+    )
     tiles.launch(_backward, (batch,), *arguments, **options)
     if options["PHASES"]:
         torch.sum(parts, 0, out=d_matrices)
