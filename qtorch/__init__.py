@@ -6,7 +6,7 @@ They are listed in `__init__.pyi`.
 
 import lazy_loader
 
-from qtorch.engine import startup
+from qtorch.support import startup
 
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
 # The packages for experiments are attributes too, but `import *` should not bind them.

@@ -13,7 +13,8 @@ from .boltzmann import QuantumBoltzmannMachine as QuantumBoltzmannMachine
 from .born import BornConv2d as BornConv2d
 from .born import BornLinear as BornLinear
 from .born import BornMachine as BornMachine
-from .engine.hardware.noise import Noise as Noise
+from .capture import CapturedStep as CapturedStep
+from .engine import Noise as Noise
 from .kernels import ProjectedFeatures as ProjectedFeatures
 from .layer import QuantumLayer as QuantumLayer
 from .sequence import BasisEnhancedBayesNet as BasisEnhancedBayesNet

@@ -9,13 +9,17 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from qtorch.engine import structure
-from qtorch.engine.leftovers import forgetting_devices
-from qtorch.engine.modules import first_weight
-from qtorch.engine.program import Settings
+from qtorch.engine import (
+    Settings,
+    check_operators,
+    describe_operators,
+    forgetting_devices,
+    is_drawn_at_random,
+)
+from qtorch.support.modules import first_weight
+from qtorch.support.stored_structure import StoresStructure
 
 Model = TypeVar("Model", bound=nn.Module)
-_STRUCTURE_KEY = "random_gates"
 _FRAMEWORKS = ("torch", "lightning", "pytorch_lightning", "lightning_fabric", "builtins")
 
 
@@ -41,15 +45,15 @@ def _blank(original: type) -> nn.Module:
 
 def _captured(method: Callable[..., Any]) -> Callable[..., Any]:
     def run(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        from qtorch.engine.tq import hooks
+        from qtorch.engine import is_capturing, rerouted
 
-        if hooks.is_capturing():
+        if is_capturing():
             return method(self, *args, **kwargs)
         weight = first_weight(self)
         weight = next(self.parameters(), None) if weight is None else weight
         is_double = weight is not None and weight.dtype in (torch.float64, torch.complex128)
         settings = Settings(torch.float64 if is_double else torch.float32, torch.device("cpu"))
-        with hooks.rerouted(settings), forgetting_devices(self, keep_own=True):
+        with rerouted(settings), forgetting_devices(self, keep_own=True):
             return method(self, *args, **kwargs)
 
     @functools.wraps(method)
@@ -61,7 +65,8 @@ def _captured(method: Callable[..., Any]) -> Callable[..., Any]:
     return outside_compiler
 
 
-class _Accelerated(nn.Module):
+class _Accelerated(StoresStructure):
+    _structure_key = "random_gates"
     _original_class: type
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
@@ -69,21 +74,22 @@ class _Accelerated(nn.Module):
 
     # The circuit's structure travels as metadata, so that the keys stay those of the original. A
     # copied dictionary loses metadata, so where the gates were drawn at random it gets a key too.
+    def _describe_structure(self) -> str | None:
+        return describe_operators(self) if is_drawn_at_random(self) else None
+
+    def _check_structure(self, saved: str) -> None:
+        check_operators(self, saved)
+
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        description = structure.describe(self)
         if hasattr(destination, "_metadata"):
-            destination._metadata[prefix[:-1]]["structure"] = description
-        if description and structure.is_drawn_at_random(self):
-            destination[prefix + _STRUCTURE_KEY] = structure.to_tensor(description)
+            destination._metadata[prefix[:-1]]["structure"] = describe_operators(self)
 
     def _load_from_state_dict(
         self, state_dict: Any, prefix: str, metadata: Any, *args: Any
     ) -> None:
-        entry = state_dict.pop(prefix + _STRUCTURE_KEY, None)
-        saved = metadata.get("structure") if entry is None else structure.from_tensor(entry)
-        if saved:
-            structure.check(self, saved)
+        if saved := metadata.get("structure"):
+            check_operators(self, saved)
         super()._load_from_state_dict(state_dict, prefix, metadata, *args)
 
 

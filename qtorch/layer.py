@@ -1,41 +1,43 @@
 """`QuantumLayer`: a circuit as an ordinary module."""
 
 import operator
-import threading
 from collections.abc import Mapping
-from contextlib import nullcontext
 from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine import driver, memory, structure
-from qtorch.engine.compiled import portable
-from qtorch.engine.compiled.circuit import DeviceOptions, Resources
-from qtorch.engine.hardware.device import Device
-from qtorch.engine.hardware.noise import Noise
-from qtorch.engine.measurement import Measure, Measurement
-from qtorch.engine.modules import first_weight
-from qtorch.engine.precision import full_precision
-from qtorch.engine.program import Inputs, Program, Settings
-from qtorch.engine.tape import Tape
-from qtorch.engine.trace import TraceCache
-from qtorch.engine.transforms import under_transform, under_vmap_only
+from qtorch.engine import (
+    Hardware,
+    Inputs,
+    Measure,
+    Measurement,
+    Noise,
+    Program,
+    Recording,
+    Resources,
+    Settings,
+    Tape,
+    TraceCache,
+    check_operators,
+    describe_operators,
+    record_on_torchquantum,
+    record_or_reuse,
+    record_tape,
+    resolve,
+)
+from qtorch.support import memory, portable
+from qtorch.support.modules import first_weight
+from qtorch.support.precision import complex_type, full_precision
+from qtorch.support.stored_structure import StoresStructure
 
 BACKENDS = ("auto", "torch", "torchquantum")
 GRADIENTS = ("adjoint", "backprop", "shift")
 _RESOURCES = ("generator", "estimator", "pass_manager")
-_STRUCTURE_KEY = "circuit_structure"
-# Circuits written for TorchQuantum keep the device in attributes, so one is recorded at a time.
-_recording = threading.RLock()
 
 
-class _Resolved(Exception):
-    """Carries a program and its inputs out of a call, in place of running them."""
-
-
-class QuantumLayer(nn.Module):
+class QuantumLayer(StoresStructure):
     """Run a circuit on |0...0> and measure: (..., d) -> (..., outputs).
 
     Wire 0 is the most significant bit and the first letter of a Pauli string. A sample costs
@@ -63,6 +65,7 @@ class QuantumLayer(nn.Module):
             the same result. With False, the circuit's Python code runs on every call.
     """
 
+    _structure_key = "circuit_structure"
     _anchor: Tensor
     _resources: Resources
     generator: torch.Generator | None = None
@@ -133,50 +136,42 @@ class QuantumLayer(nn.Module):
         return portable.whole_or_eager(self._forward, x)
 
     def _forward(self, x: Tensor | None) -> Tensor:
+        dtype, device = self._check_input(x)
+        rows = None if x is None else _as_rows(x, dtype)
+        settings = self._settings(dtype, device, self._hardware())
+        with full_precision(device):
+            recording = self._record_or_reuse(rows, settings)
+            output = self.combine(recording.run(self._measurement.readout))
+        return self._shaped_like(x, output, dtype)
+
+    def _check_input(self, x: Tensor | None) -> tuple[torch.dtype, torch.device]:
         if x is not None and (not isinstance(x, Tensor) or x.dim() == 0):
             got = "a scalar" if isinstance(x, Tensor) else type(x).__name__
             raise TypeError(f"x must be a tensor of shape (..., features), got {got}")
-        dtype, device = self.placement(x)
-        rows = None if x is None else _as_rows(x, dtype)
-        with full_precision(device):
-            output = self.combine(self._read(rows, dtype, device))
+        return self.placement(x)
+
+    def _record_or_reuse(self, rows: Tensor | None, settings: Settings) -> Recording:
+        if self.backend == "torchquantum" and not torch.compiler.is_compiling():
+            return record_on_torchquantum(self.circuit, rows, self.n_wires, settings)
+        readout = self._measurement.readout
+        traces = self._traces if self.trace and not torch.compiler.is_compiling() else None
+        return record_or_reuse(self.circuit, rows, self.n_wires, readout, settings, traces)
+
+    def _shaped_like(self, x: Tensor | None, output: Tensor, dtype: torch.dtype) -> Tensor:
+        """Rows of outputs with the leading shape of x, in the layer's dtype."""
         if output.dtype != dtype and not output.is_complex():
             output = output.to(dtype)
-        if x is None or rows is None:
+        if x is None:
             return output.squeeze(0)
-        if output.shape[0] != rows.shape[0]:
+        if x.dim() == 2 and output.shape[0] == x.shape[0]:
+            return output.contiguous()
+        n_rows = prod(x.shape[:-1])
+        if output.shape[0] != n_rows and (n_rows or output.shape[0] != 1):
             raise ValueError(
                 f"the circuit ran {output.shape[0]} samples but x has shape {tuple(x.shape)}; "
                 "give batched weights one row per sample"
             )
-        if x.dim() != 2 or not x.shape[0]:
-            output = output[: prod(x.shape[:-1])].reshape(*x.shape[:-1], *self.output_shape)
-        return output.contiguous()
-
-    def _read(self, x: Tensor | None, dtype: torch.dtype, device: torch.device) -> Tensor:
-        """Record the circuit for the rows x, or reuse a record, and run it: (batch, readings)."""
-        readout = self._measurement.readout
-        batch = 1 if x is None else x.shape[0]
-        if torch.compiler.is_compiling():
-            tape = self._graph_tape(batch, self._settings(dtype, device), self._models_a_device())
-            self._record(x, tape)
-            return tape.run(readout)
-        settings = self._settings(dtype, device, self._device_model())
-        if self.backend == "torchquantum":
-            tape = Tape(self.n_wires, 1, settings)
-            with _recording:
-                tape.set_state(driver.run_on_torchquantum(self.circuit, x, self.n_wires, settings))
-            return tape.run(readout)
-        if self.trace:
-            output = self._traces.lookup(self.circuit, x, readout, settings)
-            if output is not None:
-                return output
-            if not under_transform() or under_vmap_only():
-                with _recording:
-                    return self._traces.record(self.circuit, x, self.n_wires, readout, settings)
-        tape = Tape(self.n_wires, batch, settings)
-        self._record(x, tape)
-        return tape.run(readout)
+        return output[:n_rows].reshape(*x.shape[:-1], *self.output_shape).contiguous()
 
     def unitary(self, x: Tensor | None = None) -> Tensor:
         """The circuit's matrix, (..., 2**n, 2**n) for x of shape (..., d). Differentiable."""
@@ -187,15 +182,12 @@ class QuantumLayer(nn.Module):
         size = 1 << self.n_wires
         rows = None if x is None else _as_rows(x, settings.dtype)
         count = 1 if rows is None else rows.shape[0]
-        if torch.compiler.is_compiling():
-            tape = self._graph_tape(count * size, settings, models_a_device=False)
-        else:
+        if not torch.compiler.is_compiling():
             memory.require_states(3 * count * size, self.n_wires, settings.dtype, settings.device)
-            tape = Tape(self.n_wires, count * size, settings)
         basis = torch.eye(size, dtype=settings.dtype, device=settings.device).repeat(count, 1)
-        tape.restart(count * size, basis)
+        repeated = None if rows is None else rows.repeat_interleave(size, 0)
         with full_precision(settings.device):
-            self._record(None if rows is None else rows.repeat_interleave(size, 0), tape)
+            tape = record_tape(self.circuit, repeated, self.n_wires, settings, start=basis)
             if tape.start is not basis:
                 raise ValueError("the circuit sets or reads the state, so it has no unitary")
             columns = tape.run("state")
@@ -208,34 +200,24 @@ class QuantumLayer(nn.Module):
 
     def resolve(self, x: Tensor | None = None) -> tuple[Program, Inputs]:
         """The gates and tensors that a call would run, without running them."""
-
-        def stop(program: Program, inputs: Inputs, settings: Settings) -> Tensor:
-            raise _Resolved(program, inputs)
-
         dtype, device = self.placement(x)
-        rows, readout = None if x is None else _as_rows(x, dtype), self._measurement.readout
-        try:
-            with _recording, torch.no_grad(), full_precision(device):
-                settings = self._settings(dtype, device, stop)
-                TraceCache().record(self.circuit, rows, self.n_wires, readout, settings)
-        except _Resolved as resolved:
-            return resolved.args
-        raise AssertionError("the circuit was not run")
+        rows = None if x is None else _as_rows(x, dtype)
+        settings = self._settings(dtype, device)
+        with torch.no_grad(), full_precision(device):
+            return resolve(self.circuit, rows, self.n_wires, self._measurement.readout, settings)
 
     def tape(self, x: Tensor | None = None) -> Tape:
         # The engine's record of the gates for rows x (batch, d), for the method packages.
-        settings = self._settings(*self.placement(x))
-        self._record(x, tape := Tape(self.n_wires, 1 if x is None else x.shape[0], settings))
-        return tape
+        return record_tape(self.circuit, x, self.n_wires, self._settings(*self.placement(x)))
 
-    def _device_model(self) -> Device | None:
+    def _hardware(self) -> Hardware | None:
         """What runs the circuit in place of the ideal simulator, if anything."""
         if not self._models_a_device():
             return None
-        shots = None if self.shots is None else int(self.shots)
+        shots = None if self.shots is None else operator.index(self.shots)
         channels = None if self.noise is None else self.noise.channels()
         shifts = self.gradient == "shift" or self.estimator is not None
-        return Device(shots, channels, shifts, self.generator, self.estimator, self.pass_manager)
+        return Hardware(shots, channels, shifts, self._resources)
 
     def _models_a_device(self) -> bool:
         """Whether there are shots, noise or shifts. It checks the options, which may change."""
@@ -284,46 +266,19 @@ class QuantumLayer(nn.Module):
         is_double = x.dtype in (torch.float64, torch.complex128)
         return torch.float64 if is_double else self._anchor.dtype, x.device
 
-    def _settings(self, dtype: torch.dtype, device: torch.device, evaluate: Any = None) -> Settings:
+    def _settings(
+        self, dtype: torch.dtype, device: torch.device, hardware: Hardware | None = None
+    ) -> Settings:
         portable.refuse_jit_trace()
         working = torch.float64 if dtype == torch.float64 else torch.float32
         fused = self.backend == "auto" and self.gradient != "backprop"
-        return Settings(working, device, fused, self.memory_budget, evaluate)
-
-    def _record(self, x: Tensor | None, tape: Any) -> None:
-        if isinstance(tape, Tape):
-            with _recording:
-                return driver.record(self.circuit, x, tape)
-        from qtorch.engine.compiled import recording
-
-        # Dynamo only imitates the circuit's code, which therefore needs no lock.
-        with nullcontext() if torch.compiler.is_dynamo_compiling() else _recording:
-            return recording.record(self.circuit, x, tape)
-
-    def _graph_tape(self, batch: int, settings: Settings, models_a_device: bool) -> Any:
-        """A tape that writes to the graph of `torch.compile` or `torch.export`."""
-        from qtorch.engine.compiled.recording import GraphTape
-
-        if not models_a_device:
-            return GraphTape(self.n_wires, batch, settings)
-        if self._resources.key is not None and torch.compiler.is_exporting():
-            raise ValueError(
-                "an exported file cannot hold a generator or an estimator; set them to None, and "
-                "seed shots with torch.manual_seed"
-            )
-        device = DeviceOptions(
-            shots=None if self.shots is None else operator.index(self.shots),
-            noise=None if self.noise is None else self.noise.channels(),
-            shifts=self.gradient == "shift" or self.estimator is not None,
-            resources=self._resources.key,
-        )
-        return GraphTape(self.n_wires, batch, settings, device)
+        return Settings(working, device, fused, self.memory_budget, hardware)
 
     def extra_repr(self) -> str:
         return f"n_wires={self.n_wires}, measure={self.measure!r}, backend={self.backend!r}"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"trace": True} | state)  # the first release had no `trace`
+        super().__setstate__(state)
         self._lend_resources()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -339,23 +294,17 @@ class QuantumLayer(nn.Module):
         replica._traces = TraceCache()  # a trace names the original's weights
         return replica
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        if text := structure.describe(self.circuit):
-            destination[prefix + _STRUCTURE_KEY] = torch.tensor(
-                list(text.encode()), dtype=torch.uint8
-            )
+    def _describe_structure(self) -> str | None:
+        return describe_operators(self.circuit)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
-        if (saved := state_dict.pop(prefix + _STRUCTURE_KEY, None)) is not None:
-            structure.check(self.circuit, bytes(saved.to(torch.uint8).tolist()).decode())
-        super()._load_from_state_dict(state_dict, prefix, *args)
+    def _check_structure(self, saved: str) -> None:
+        check_operators(self.circuit, saved)
 
 
 def _as_rows(x: Tensor, dtype: torch.dtype) -> Tensor:
     """(batch, d) in the layer's precision. An empty batch gets one row, to be dropped later."""
     if x.dtype != dtype and (x.is_floating_point() or x.is_complex()):
-        x = x.to(dtype.to_complex() if x.is_complex() else dtype)
+        x = x.to(complex_type(dtype) if x.is_complex() else dtype)
     if x.dim() != 2:
         x = x.reshape(prod(x.shape[:-1]), x.shape[-1])
     return x if x.shape[0] else torch.cat([x, x.new_ones(1, x.shape[1])])

@@ -9,7 +9,7 @@ import pytest
 import torch
 from numpy.lib import NumpyVersion
 
-from qtorch.engine import adjoint
+from qtorch.engine.simulators.statevector import adjoint
 
 ENGINES = ["numba", "triton", "torch"]
 _interpreter = threading.Lock()
@@ -27,7 +27,7 @@ def engine(name):
         yield "auto", "cuda"
     else:
         pytest.importorskip("triton", "3.7" if NumpyVersion(np.__version__) >= "2.4.0" else None)
-        from qtorch.engine.gpu.runner import GpuRun
+        from qtorch.engine.simulators.statevector.gpu.runner import GpuRun
 
         class OneAtATime(GpuRun):
             """The interpreter patches Triton's globals, so it cannot run in two threads."""

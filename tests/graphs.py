@@ -13,7 +13,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from qtorch.engine import capture
+from qtorch.capture import step as capture
 from tests.devices import SECOND
 
 

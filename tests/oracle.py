@@ -8,7 +8,7 @@ from qiskit.quantum_info import Operator, SparsePauliOp, Statevector
 from scipy.linalg import expm
 from torch import nn
 
-from qtorch.engine.gates import GATES
+from qtorch.engine.compile.gates import GATES
 
 
 def _rot(phi, theta, omega):

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from torchquantum import expval
 
 from qtorch import QuantumLayer, accelerate, circuits
-from qtorch.engine import adjoint
+from qtorch.engine.simulators.statevector import adjoint
 
 CLOSE = {"atol": 2e-5, "rtol": 1e-4}
 
@@ -310,7 +310,7 @@ STOCK |= {
 
 @pytest.mark.parametrize("name", STOCK)
 def test_stock_layer_matches_torchquantum(name):
-    from qtorch.engine.tq import hooks
+    from qtorch.engine.record.tq import hooks
 
     circuit = circuits.Chain(circuits.AngleEncoding(4, 16), STOCK[name]())
     x, layer = torch.randn(1, 16), QuantumLayer(circuit, 4, "state")

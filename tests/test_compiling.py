@@ -19,7 +19,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from qtorch import Noise, QuantumLayer, circuits
-from qtorch.engine.compiled import portable
+from qtorch.support import portable
 
 X = torch.tensor([[0.3, 0.9], [1.1, -0.4], [-0.7, 0.2]])
 ORDER = np.array([1, 0])

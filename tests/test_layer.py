@@ -12,8 +12,9 @@ from torch.testing import assert_close
 
 import qtorch
 from qtorch import QuantumLayer, circuits
-from qtorch.engine import driver, plain
-from qtorch.engine.cpu import threads
+from qtorch.engine.record import driver
+from qtorch.engine.simulators.statevector import plain
+from qtorch.support.numba import threads
 from tests.oracle import Script
 
 
@@ -230,12 +231,3 @@ def test_without_tracing_the_circuit_runs_on_every_call(monkeypatch):
         assert_close(layer(x), x.cos())
     assert len(calls) == 3
     assert "trace=False" in layer.untraced_because
-
-
-def test_the_state_of_a_layer_pickled_by_the_first_release_loads():
-    state = vars(QuantumLayer(circuits.AngleEncoding(1), 1)) | {"_handle": 0}
-    del state["trace"], state["_resources"]
-    layer = QuantumLayer.__new__(QuantumLayer)
-    layer.__setstate__(state)
-    assert_close(layer(torch.ones(1)), torch.ones(1).cos())
-    assert layer.trace

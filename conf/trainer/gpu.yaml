@@ -4,5 +4,5 @@ defaults:
 
 accelerator: gpu
 callbacks: # replays steps as CUDA graphs where that is known to be valid; [] turns it off
-  - _target_: qtorch.tasks.capture.CaptureSteps
+  - _target_: qtorch.tasks.CaptureSteps
     trust: false # true also captures your own modules and callbacks; see docs/gpu.md

@@ -6,7 +6,7 @@ The theorem is from L. Coopmans and M. Benedetti, arXiv:2306.14969.
 from math import ceil, expm1, inf, log
 from typing import NamedTuple
 
-from qtorch.circuits.parts import check_positive
+from qtorch.support.checks import check_positive
 
 
 class SGDBound(NamedTuple):

@@ -15,8 +15,8 @@ from qtorch.boltzmann.optimisers import Objective, Point
 from qtorch.boltzmann.solvers.interface import GibbsSolver
 from qtorch.boltzmann.targets import Target, moments_of
 from qtorch.boltzmann.terms import PauliTerms
-from qtorch.circuits.parts import check_choice
 from qtorch.shadows import ClassicalShadow
+from qtorch.support.checks import check_choice
 
 DEFAULTS = {"lbfgs": (1e-7, 2000), "natural": (1e-7, 200), "sgd": (0.1, 100_000)}
 STANDARD_ERRORS = 3  # of a stochastic solver, added to every moment error

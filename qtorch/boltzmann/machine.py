@@ -15,20 +15,21 @@ from qtorch.boltzmann.solvers.choice import choose_solver
 from qtorch.boltzmann.solvers.interface import GibbsEstimate, GibbsSolver
 from qtorch.boltzmann.targets import Target, moments_like, moments_of
 from qtorch.boltzmann.terms import PauliTerms, check_wires
-from qtorch.circuits.parts import check_choice
-from qtorch.engine.compiled import portable
-from qtorch.engine.drawing import OutcomeSampler
-from qtorch.engine.host import to_double
-from qtorch.engine.paulis import Observable, count_wires, strings_of
-from qtorch.engine.precision import full_precision
 from qtorch.shadows import ClassicalShadow
+from qtorch.support import portable
+from qtorch.support.checks import check_choice
+from qtorch.support.drawing import OutcomeSampler
+from qtorch.support.host import to_double
+from qtorch.support.paulis import Observable, count_wires, strings_of
+from qtorch.support.precision import full_precision
+from qtorch.support.stored_structure import StoresStructure
 
 FORMAT = 1  # of the terms in a state_dict
 PRETRAININGS = ("mean_field", "fermionic", "chain", "grid")
 AnyTarget = Target | ClassicalShadow
 
 
-class QuantumBoltzmannMachine(nn.Module):
+class QuantumBoltzmannMachine(StoresStructure):
     """The state rho = exp(H) / Z with H = sum_i theta_i H_i. Note the plus sign.
 
     Calling it maps bits (..., n_wires) to log-probabilities (...,). Wire 0 is the first letter of
@@ -42,6 +43,8 @@ class QuantumBoltzmannMachine(nn.Module):
         solver: "exact", "lanczos", a `GibbsSolver`, or "auto", which is exact up to 12 wires.
         real: leave out the terms with an odd number of Ys, which no real target needs.
     """
+
+    _structure_key = "_extra_state"
 
     def __init__(
         self,
@@ -255,24 +258,18 @@ class QuantumBoltzmannMachine(nn.Module):
     def extra_repr(self) -> str:
         return f"n_wires={self.n_wires}, terms={len(self.terms)}, solver={self.solver}"
 
-    def get_extra_state(self) -> Tensor:
-        text = json.dumps({"format": FORMAT, "terms": self.terms})
-        return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+    def _describe_structure(self) -> str:
+        return json.dumps({"format": FORMAT, "terms": self.terms})
 
-    def set_extra_state(self, state: Tensor) -> None:
-        """`_load_from_state_dict` has checked it, before any weight changed."""
-
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
-        if (state := state_dict.get(prefix + "_extra_state")) is not None:
-            saved = json.loads(bytes(state.to(torch.uint8).tolist()))
-            if saved["format"] > FORMAT:
-                raise ValueError(f"the weights have format {saved['format']}; upgrade qtorch")
-            if tuple(saved["terms"]) != self.terms:
-                raise ValueError(
-                    f"the weights belong to other terms ({len(saved['terms'])} of them, starting "
-                    f"with {saved['terms'][:3]}); build the machine as it was when saved"
-                )
-        super()._load_from_state_dict(state_dict, prefix, *args)
+    def _check_structure(self, saved: str) -> None:
+        stored = json.loads(saved)
+        if stored["format"] > FORMAT:
+            raise ValueError(f"the weights have format {stored['format']}; upgrade qtorch")
+        if tuple(stored["terms"]) != self.terms:
+            raise ValueError(
+                f"the weights belong to other terms ({len(stored['terms'])} of them, starting "
+                f"with {stored['terms'][:3]}); build the machine as it was when saved"
+            )
 
 
 def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from qtorch.boltzmann.bounds import sgd_bound
 from qtorch.boltzmann.solvers.interface import GibbsSolver
 from qtorch.boltzmann.terms import Array, PauliTerms
-from qtorch.circuits.parts import check_positive
+from qtorch.support.checks import check_positive
 
 MAX_BACKTRACKS = 20
 

@@ -5,8 +5,8 @@ from itertools import combinations, islice
 from math import isqrt
 
 from qtorch.boltzmann.terms import check_wires
-from qtorch.circuits.parts import check_positive
-from qtorch.engine.paulis import Observable, spell
+from qtorch.support.checks import check_positive
+from qtorch.support.paulis import Observable, spell
 
 Edge = tuple[int, int]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from qtorch.boltzmann import presets
 from qtorch.boltzmann.targets import moments_of
 from qtorch.boltzmann.terms import PauliTerms
-from qtorch.engine.paulis import strings_of
+from qtorch.support.paulis import strings_of
 
 ROUNDING = 1e-13  # within this of 1, an expectation is taken for that of a pure state
 PURE_COUPLING = 7.25  # stands for infinity; its tanh is 1 - 1e-6

@@ -19,10 +19,10 @@ from qtorch.boltzmann.solvers.interface import GibbsSolver
 from qtorch.boltzmann.solvers.lanczos import LanczosSolver
 from qtorch.boltzmann.targets import check_binary, is_binary, pack_bits
 from qtorch.boltzmann.terms import PauliTerms
-from qtorch.engine.compiled import portable
-from qtorch.engine.host import may_inspect
-from qtorch.engine.paulis import Observable
-from qtorch.engine.precision import full_precision
+from qtorch.support import portable
+from qtorch.support.host import may_inspect
+from qtorch.support.paulis import Observable
+from qtorch.support.precision import full_precision
 
 OPERATOR = "boltzmann.quantity"
 

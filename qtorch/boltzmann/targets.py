@@ -15,10 +15,10 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from qtorch.boltzmann.solvers.choice import choose_solver
 from qtorch.boltzmann.solvers.interface import GibbsSolver
 from qtorch.boltzmann.terms import PauliTerms, check_wires, require_matrices
-from qtorch.circuits.parts import check_choice
-from qtorch.engine.host import Constant, to_double
-from qtorch.engine.paulis import Observable, norm_bound, strings_of
 from qtorch.shadows import ClassicalShadow
+from qtorch.support.checks import check_choice
+from qtorch.support.host import Constant, to_double
+from qtorch.support.paulis import Observable, norm_bound, strings_of
 
 ROUNDING = 1e-5  # by which a float32 state may miss its constraints
 

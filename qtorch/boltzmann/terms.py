@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from qtorch.circuits.parts import check_positive
-from qtorch.engine import memory
-from qtorch.engine.frame import Frame
-from qtorch.engine.host import Constant, to_double, widest_dtype
-from qtorch.engine.paulis import Observable, PauliSums, count_wires, spell, strings_of
+from qtorch.engine import Frame
+from qtorch.support import memory
+from qtorch.support.checks import check_positive
+from qtorch.support.host import Constant, to_double, widest_dtype
+from qtorch.support.paulis import Observable, PauliSums, count_wires, spell, strings_of
 
 Array = NDArray[Any]
 MAX_WIRES = 62  # masks are int64

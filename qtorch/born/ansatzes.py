@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from qtorch.circuits import parts
+from qtorch.support.checks import check_choice, check_positive
 
 JITTER = 0.05
 
@@ -26,11 +27,11 @@ class HardwareEfficientAnsatz(nn.Module):
         jitter: float = JITTER,
     ) -> None:
         super().__init__()
-        parts.check_positive(n_wires=n_wires)
+        check_positive(n_wires=n_wires)
         if not hasattr(depth, "__index__") or depth < 0:
             raise ValueError(f"depth must be an integer from 0, got {depth!r}")
-        parts.check_choice("axes", axes, ("y", "yz"))
-        parts.check_choice("entangler", entangler, ("cnot", "cz"))
+        check_choice("axes", axes, ("y", "yz"))
+        check_choice("entangler", entangler, ("cnot", "cz"))
         self.n_wires, self.depth, self.axes, self.entangler = n_wires, depth, axes, entangler
         angles = jitter * torch.randn(depth + 1, n_wires, len(axes))
         angles[0, :, 0] += torch.pi / 2

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from qtorch.born.entropy import relative_entropy
 from qtorch.born.spins import Spins, all_spins, check_enumerable, safe_log, to_spins
-from qtorch.engine.drawing import OutcomeSampler
-from qtorch.engine.host import widest_dtype
+from qtorch.support.drawing import OutcomeSampler
+from qtorch.support.host import widest_dtype
 
 
 class Blocks(Spins):

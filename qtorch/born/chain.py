@@ -11,10 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine import memory
-from qtorch.engine.gates import Gate, lower
-from qtorch.engine.host import Constant, widest_dtype
-from qtorch.engine.operations import Angle, Cnot, X, Y, Z
+from qtorch.engine import Angle, Cnot, Gate, X, Y, Z, lower
+from qtorch.support import memory
+from qtorch.support.host import Constant, widest_dtype
 
 MAX_CROSSINGS = 6
 CONTROL, NOT, PHASE = range(3, 6)  # after the axes X, Y and Z

@@ -7,7 +7,7 @@ from qtorch.born.ansatzes import JITTER
 from qtorch.born.blocks import Blocks
 from qtorch.born.posterior import Posterior, Weights
 from qtorch.born.spins import all_spins, check_enumerable
-from qtorch.circuits import parts
+from qtorch.support.checks import check_choice
 
 
 class Bernoullis(Posterior):
@@ -34,7 +34,7 @@ class MarkovChains(Posterior):
     ) -> None:
         super().__init__(n_wires, blocks)
         check_enumerable(n_wires)
-        parts.check_choice("link", link, ("logit", "angle"))
+        check_choice("link", link, ("logit", "angle"))
         self.link = link
         self.weight = nn.Parameter(jitter * torch.randn(2 * n_wires - 1, blocks))
 

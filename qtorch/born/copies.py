@@ -15,8 +15,8 @@ from qtorch.born import recording
 from qtorch.born.ansatzes import HardwareEfficientAnsatz, MeanFieldAnsatz
 from qtorch.born.posterior import Weights
 from qtorch.born.recording import GateList
-from qtorch.engine.compiled import portable
 from qtorch.layer import QuantumLayer
+from qtorch.support import portable
 
 _swapping = threading.RLock()  # `functional_call` changes the module while it runs
 ANSATZ_OPERATOR = "born.ansatz"

@@ -11,7 +11,7 @@ from qtorch.born.blocks import Blocks
 from qtorch.born.entropy import relative_entropy
 from qtorch.born.posterior import Posterior
 from qtorch.born.spins import Spins, safe_log, score_term
-from qtorch.engine.host import may_inspect
+from qtorch.support.host import may_inspect
 
 # None is uniform. A number, a tensor (n,) or a `Bernoulli` gives each P(w_j = +1).
 Prior = Posterior | Spins | Bernoulli | Tensor | float | None

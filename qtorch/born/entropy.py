@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from qtorch.born.spins import weighted_log
-from qtorch.engine.transforms import under_transform
+from qtorch.support.torch_private import under_transform
 
 
 def relative_entropy(probs: Tensor, log_reference: Tensor | float, n_axes: int = 1) -> Tensor:

@@ -12,8 +12,8 @@ from qtorch.born.entropy import relative_entropy
 from qtorch.born.machine import BornMachine
 from qtorch.born.posterior import Posterior, Weights
 from qtorch.born.spins import Spins, check_enumerable, gradient_only, score_term
-from qtorch.circuits import parts
-from qtorch.engine.constants import on_device
+from qtorch.support.checks import check_choice, check_positive
+from qtorch.support.constants import on_device
 
 Loss = Callable[[Tensor], Tensor]  # spins (samples, *batch, n) -> (samples, *batch)
 ESTIMATORS = ("auto", "enumerate", "score", "shift", "moments")
@@ -21,7 +21,7 @@ SHIFT_CHUNK = 1 << 22  # spins drawn, or probabilities held, at once
 
 
 def choose_estimator(estimator: str, size: int) -> str:
-    parts.check_choice("estimator", estimator, ESTIMATORS)
+    check_choice("estimator", estimator, ESTIMATORS)
     if estimator == "enumerate":
         check_enumerable(size)
     if estimator != "auto":
@@ -59,7 +59,7 @@ def free_energy(
         weights: replace the posterior's parameters, and may add batch axes.
     """
     estimator = choose_estimator(estimator, posterior.size)
-    parts.check_positive(samples=samples)
+    check_positive(samples=samples)
     q = posterior(weights)
     prior = divergence.as_distribution(prior, q.size, q.like)
     if isinstance(loss, Tensor) and estimator != "enumerate":

@@ -14,8 +14,8 @@ from qtorch.born.blocks import Blocks, standard_normal
 from qtorch.born.machine import BornMachine
 from qtorch.born.posterior import Posterior
 from qtorch.born.spins import all_spins
-from qtorch.circuits import parts
-from qtorch.engine.precision import full_precision
+from qtorch.support.checks import check_positive
+from qtorch.support.precision import full_precision
 
 MAX_BLOCK_SIZE = 12
 LAYER_JITTER = 1.0
@@ -74,7 +74,7 @@ class BornLayer(nn.Module):
         super().__init__()
         self.weight_shape = tuple(template.weight.shape)
         neurons, self.fan_in = self.weight_shape[0], prod(self.weight_shape[1:])
-        parts.check_positive(block_size=block_size, inputs=self.fan_in, outputs=neurons)
+        check_positive(block_size=block_size, inputs=self.fan_in, outputs=neurons)
         if block_size > MAX_BLOCK_SIZE:
             raise ValueError(
                 f"block_size must be at most {MAX_BLOCK_SIZE}, got {block_size}; for longer "

@@ -12,7 +12,7 @@ from qtorch.born.mps import MatrixProduct
 from qtorch.born.posterior import Posterior, Weights
 from qtorch.born.recording import GateList
 from qtorch.born.spins import Spins
-from qtorch.circuits import parts
+from qtorch.support.checks import check_choice
 
 MAX_AUTO_STATE_VECTOR = 24
 
@@ -43,7 +43,7 @@ class BornMachine(Posterior):
         **layer_options: Any,
     ) -> None:
         super().__init__(n_wires, blocks)
-        parts.check_choice("simulator", simulator, ("auto", "statevector", "mps"))
+        check_choice("simulator", simulator, ("auto", "statevector", "mps"))
         if simulator == "auto":
             simulator = "mps" if n_wires > MAX_AUTO_STATE_VECTOR and blocks == 1 else "statevector"
         self.simulator = simulator

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from qtorch.born.learners import Hypernetwork, Learner, Slope, slope_of
 from qtorch.born.posterior import Weights
-from qtorch.circuits import parts
+from qtorch.support.checks import check_choice
 
 ALGORITHMS = ("maml", "first_order", "reptile", "joint", "per_task")
 Tasks = tuple[Tensor, Tensor, Tensor, Tensor]  # support x and y, then query x and y
@@ -60,8 +60,8 @@ def meta_loss(
         outer: the query loss. "free_energy" asks every drawn network to fit. "prediction" asks
             it only of their average, and needs an enumerating `Hypernetwork`.
     """
-    parts.check_choice("algorithm", algorithm, ALGORITHMS)
-    parts.check_choice("outer", outer, ("free_energy", "prediction"))
+    check_choice("algorithm", algorithm, ALGORITHMS)
+    check_choice("outer", outer, ("free_energy", "prediction"))
     build = learner.objective
     if outer == "prediction":
         if not (isinstance(learner, Hypernetwork) and learner.is_exact):

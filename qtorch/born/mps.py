@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from qtorch.born.spins import Spins, log_floor, safe_log, score_term
-from qtorch.engine.drawing import uniform
-from qtorch.engine.plain import probabilities
+from qtorch.engine import probabilities
+from qtorch.support.drawing import uniform
 
 NARROW = 4  # up to this bond, multiplying matrices pairwise beats a Python loop over the wires
 FEW_ENTRIES = 1 << 13  # likewise in `log_prob`, up to this many matrix entries on each wire

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qtorch.engine.cpu.compiling import Array, kernel
+from qtorch.support.numba.compiling import Array, kernel
 
 
 @kernel

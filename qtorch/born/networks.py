@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from qtorch.born.layers import BornLayer, Cache, shared
-from qtorch.circuits import parts
+from qtorch.support.checks import check_positive
 
 
 class Prediction(NamedTuple):
@@ -70,7 +70,7 @@ def predict(model: nn.Module, x: Tensor, samples: int = 32, *, logits: bool = Fa
     With `logits`, the outputs are scores of classes along the last axis, and their softmax is
     averaged. Memory does not grow with `samples`.
     """
-    parts.check_positive(samples=samples)
+    check_positive(samples=samples)
     mean = spread = own_entropy = torch.zeros((), device=x.device)
     with in_mode(model, training=False), shared_circuits():
         for count in range(1, samples + 1):

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from qtorch.born.blocks import Blocks
 from qtorch.born.spins import Spins
-from qtorch.circuits import parts
-from qtorch.engine.host import may_inspect
+from qtorch.support.checks import check_positive
+from qtorch.support.host import may_inspect
 
 Weights = Mapping[str, Tensor]
 NEAR_UNDERFLOW = 1e-30  # below it, float32 has little room left for sums of 1 / p
@@ -24,7 +24,7 @@ class Posterior(nn.Module):
 
     def __init__(self, n_wires: int, blocks: int) -> None:
         super().__init__()
-        parts.check_positive(n_wires=n_wires, blocks=blocks)
+        check_positive(n_wires=n_wires, blocks=blocks)
         self.n_wires, self.blocks, self.size = n_wires, blocks, n_wires * blocks
 
     def forward(self, weights: Weights | None = None) -> Spins:

@@ -7,12 +7,18 @@ import torch
 from torch import Tensor
 
 from qtorch.born.chain import Chain
-from qtorch.engine.arguments import Entry
-from qtorch.engine.gates import Gate
-from qtorch.engine.hardware.shift import rule
-from qtorch.engine.operations import Angle
-from qtorch.engine.program import Inputs, Program, Settings
-from qtorch.engine.tape import Tape, to_steps
+from qtorch.engine import (
+    STATE_VECTOR,
+    Angle,
+    Entry,
+    Gate,
+    Inputs,
+    Program,
+    Settings,
+    Tape,
+    shift_rule,
+    to_steps,
+)
 
 
 class GateList:
@@ -39,7 +45,7 @@ class GateList:
             return self.probs(angles.float()).to(angles.dtype)
         rows = angles.flatten(0, -2)
         inputs = Inputs(rows, rows.new_empty(0), [], None)
-        probs = self._program.run(inputs, Settings(rows.dtype, rows.device))
+        probs = STATE_VECTOR.run(self._program, inputs, Settings(rows.dtype, rows.device))
         return probs if angles.dim() == 2 else probs.unflatten(0, angles.shape[:-1])
 
     @functools.cached_property
@@ -50,7 +56,7 @@ class GateList:
             for gate in self.gates
             for index, angle in enumerate(gate.angles)
             if angle.column is not None
-            for term in rule(gate.name, index)
+            for term in shift_rule(gate.name, index)
         ]
 
 

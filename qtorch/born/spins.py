@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from qtorch.engine.host import may_inspect
+from qtorch.support.host import may_inspect
 
 MAX_ENUMERATED = 20
 MAX_PAIR_MATRIX = 4096

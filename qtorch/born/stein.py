@@ -7,7 +7,7 @@ from torch import Tensor
 
 from qtorch.born.estimators import Loss
 from qtorch.born.posterior import Posterior
-from qtorch.engine.host import may_inspect
+from qtorch.support.host import may_inspect
 
 
 def squared_stein_discrepancy(posterior: Posterior, log_target: Loss) -> Tensor:

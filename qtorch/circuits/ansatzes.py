@@ -7,6 +7,7 @@ from torch import nn
 
 from qtorch.circuits import parts
 from qtorch.circuits.parts import Device
+from qtorch.support.checks import check_choice, check_positive
 
 
 class HardwareEfficient(nn.Module):
@@ -25,10 +26,10 @@ class HardwareEfficient(nn.Module):
         entangler: str = "cnot",
     ) -> None:
         super().__init__()
-        parts.check_positive(n_wires=n_wires, depth=depth)
+        check_positive(n_wires=n_wires, depth=depth)
         parts.check_axes(axes)
-        parts.check_choice("topology", topology, parts.TOPOLOGIES)
-        parts.check_choice("entangler", entangler, ("cnot", "cz"))
+        check_choice("topology", topology, parts.TOPOLOGIES)
+        check_choice("entangler", entangler, ("cnot", "cz"))
         self.n_wires, self.depth = n_wires, depth
         self.axes, self.topology, self.entangler = axes, topology, entangler
         self.weight = parts.random_angles(depth, n_wires, len(axes))
@@ -57,7 +58,7 @@ class StronglyEntangling(nn.Module):
 
     def __init__(self, n_wires: int, depth: int = 1) -> None:
         super().__init__()
-        parts.check_positive(n_wires=n_wires, depth=depth)
+        check_positive(n_wires=n_wires, depth=depth)
         self.n_wires, self.depth = n_wires, depth
         self.weight = parts.random_angles(depth, n_wires, 3)
 

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import Device
-from qtorch.engine.compiled.questions import takes_input
+from qtorch.engine import takes_input
 
 
 class Chain(nn.ModuleList):

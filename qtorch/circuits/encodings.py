@@ -4,9 +4,8 @@ from torch import Tensor, nn
 
 from qtorch.circuits import parts
 from qtorch.circuits.parts import Device
-from qtorch.engine import initial
-from qtorch.engine.compiled.questions import writes_to_graph
-from qtorch.engine.recorder import Recorder
+from qtorch.engine import encode_amplitudes, writes_to_graph
+from qtorch.support.checks import check_choice, check_positive
 
 
 class AngleEncoding(nn.Module):
@@ -21,7 +20,7 @@ class AngleEncoding(nn.Module):
     ) -> None:
         super().__init__()
         n_features = n_wires if n_features is None else n_features
-        parts.check_positive(n_wires=n_wires, n_features=n_features)
+        check_positive(n_wires=n_wires, n_features=n_features)
         parts.check_axes(axes)
         self.n_wires, self.n_features, self.axes, self.scale = n_wires, n_features, axes, scale
 
@@ -45,11 +44,7 @@ class AmplitudeEncoding(nn.Module):
     """Replace the state by x / |x|, padded with zeros to 2**n_wires. x may be complex."""
 
     def forward(self, qdev: Device, x: Tensor) -> None:
-        if isinstance(qdev, Recorder):
-            qdev.tape.encode(x)
-        else:
-            initial.check_width(x.size(-1), qdev.n_wires)
-            qdev.set_states(initial.normalised(initial.padded(x * 1.0, qdev.n_wires)))
+        encode_amplitudes(qdev, x)
 
 
 class Reuploading(nn.Module):
@@ -62,8 +57,8 @@ class Reuploading(nn.Module):
         self, n_wires: int, depth: int = 1, n_features: int | None = None, *, topology: str = "ring"
     ) -> None:
         super().__init__()
-        parts.check_positive(depth=depth)
-        parts.check_choice("topology", topology, parts.TOPOLOGIES)
+        check_positive(depth=depth)
+        check_choice("topology", topology, parts.TOPOLOGIES)
         self.n_wires, self.depth, self.topology = n_wires, depth, topology
         self.encoding = AngleEncoding(n_wires, n_features)
         self.n_features = self.encoding.n_features

@@ -25,7 +25,7 @@ def to_qiskit(layer: QuantumLayer, x: Tensor | None = None) -> Exported:
     If every angle that depends on x is `a * x[:, k] + b` with plain numbers a and b, the parameter
     `x[k]` is feature k. Otherwise the parameters `angle[k]` are what the circuit computes from x.
     """
-    from qtorch.engine.qiskit.export import to_circuit, to_observables
+    from qtorch.engine import to_circuit, to_observables
 
     rows = None if x is None else x.reshape(-1, x.shape[-1])
     count = 1 if rows is None else len(rows)

@@ -83,7 +83,7 @@ def from_qiskit(circuit: Any, inputs: Sequence[Any] | str | None = None) -> Impo
     `inputs` is a list of parameters or names, or the name of a vector; by default the vector "x".
     Barriers and final measurements are dropped.
     """
-    from qtorch.engine.qiskit.unpatched import qiskits_own_unitary
+    from qtorch.engine import qiskits_own_unitary
 
     # Qiskit sorts vectors by index, but plain names as text, which would put x10 before x2.
     names = sorted((parameter.name for parameter in circuit.parameters), key=_natural)
@@ -124,14 +124,14 @@ def from_qasm(path: str | Path, inputs: Sequence[str] | str | None = None) -> Im
 
     A gate that the program defines keeps that definition. `inputs` is as for `from_qiskit`.
     """
-    from qtorch.engine.qiskit import qasm
+    from qtorch.engine import read_qasm
 
     # Every statement ends in a semicolon. Unlike `Path.is_file`, `isfile` takes any text.
     is_program = isinstance(path, str) and (";" in path or "\n" in path or not path.strip())
     if is_program and not os.path.isfile(path):  # noqa: PTH113
-        circuit = qasm.read(str(path).removeprefix("\ufeff"), Path(), "the text")
+        circuit = read_qasm(str(path).removeprefix("\ufeff"), Path(), "the text")
     else:
-        circuit = qasm.read(Path(path).read_text("utf-8-sig"), Path(path).parent, str(path))
+        circuit = read_qasm(Path(path).read_text("utf-8-sig"), Path(path).parent, str(path))
     return from_qiskit(circuit, inputs)
 
 
@@ -139,7 +139,7 @@ def _instructions(circuit: Any, wires: list[int], leaves: dict[str, Any]) -> Ite
     from qiskit.circuit import AnnotatedOperation
     from qiskit.transpiler.passes import HighLevelSynthesis
 
-    from qtorch.engine.qiskit.names import FROM_QISKIT
+    from qtorch.engine import FROM_QISKIT
 
     if any(isinstance(item.operation, AnnotatedOperation) for item in circuit.data):
         circuit = HighLevelSynthesis(qubits_initially_zero=False)(circuit)

@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from qtorch.circuits.export import to_qiskit
-from qtorch.engine import memory
-from qtorch.engine.gates import Gate
+from qtorch.engine import Gate
 from qtorch.layer import QuantumLayer
+from qtorch.support import memory
 
 
 def draw(layer: QuantumLayer, x: Tensor | None = None, output: str = "text", **style: Any) -> Any:

@@ -1,26 +1,14 @@
 """Checks and gate patterns that the circuits share."""
 
-from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine.compiled.questions import writes_to_graph
+from qtorch.engine import writes_to_graph
 
 Device = Any  # a `tq.QuantumDevice`, or qtorch's recorder
 TOPOLOGIES = ("ring", "chain", "full", "none")
-
-
-def check_positive(**counts: int) -> None:
-    for name, count in counts.items():
-        if not hasattr(count, "__index__") or count < 1:
-            raise ValueError(f"{name} must be a positive integer, got {count!r}")
-
-
-def check_choice(name: str, value: str, choices: Collection[str]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
 
 
 def check_axes(axes: str) -> None:

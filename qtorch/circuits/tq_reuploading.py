@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from qtorch.circuits import parts
+from qtorch.support.checks import check_choice, check_positive
 
 try:
     import torchquantum as tq
@@ -18,8 +19,8 @@ class TorchQuantumReuploading(tq.QuantumModule):
 
     def __init__(self, n_wires: int, depth: int = 1, *, topology: str = "ring") -> None:
         super().__init__()
-        parts.check_positive(n_wires=n_wires, depth=depth)
-        parts.check_choice("topology", topology, parts.TOPOLOGIES)
+        check_positive(n_wires=n_wires, depth=depth)
+        check_choice("topology", topology, parts.TOPOLOGIES)
         self.n_wires, self.n_features, self.topology = n_wires, 2 * n_wires, topology
         self.encoder = tq.GeneralEncoder(
             [

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine.paulis import Observable, spell
 from qtorch.layer import QuantumLayer
+from qtorch.support.paulis import Observable, spell
 
 
 @dataclass(frozen=True)

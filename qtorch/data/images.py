@@ -9,7 +9,7 @@ from torch import Tensor
 
 from qtorch.data.downloads import data_root, fetch
 from qtorch.data.splits import Splits, Tensors, split_rows
-from qtorch.files import write_atomically
+from qtorch.support.files import write_atomically
 
 
 def _standardised(splits: dict[str, tuple[Tensor, Tensor]]) -> dict[str, Tensors]:

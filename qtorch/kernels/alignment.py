@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from qtorch.circuits import parts
 from qtorch.kernels.streaming import require_finite
+from qtorch.support.checks import check_positive
 
 
 def target_alignment(k: Tensor, y: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ def align(
     generator: torch.Generator | None = None,
 ) -> list[float]:
     """Maximise `target_alignment` with Adam on random batches. Returns each step's alignment."""
-    parts.check_positive(steps=steps, batch_size=batch_size)
+    check_positive(steps=steps, batch_size=batch_size)
     weights = [weight for weight in kernel.parameters() if weight.requires_grad]
     if not weights:
         raise ValueError("the kernel has nothing to train; give its embedding trainable=True")

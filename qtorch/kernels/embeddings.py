@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from qtorch.circuits import parts
 from qtorch.circuits.parts import Device
+from qtorch.support.checks import check_choice, check_positive
 
 SCALE = 0.3  # on unit-variance inputs, this gives the paper's effective dimensions
 
@@ -19,7 +20,7 @@ class Embedding(nn.Module):
 
     def __init__(self, n_features: int, *, scale: float = SCALE, trainable: bool = False) -> None:
         super().__init__()
-        parts.check_positive(n_features=n_features)
+        check_positive(n_features=n_features)
         self.n_features = self.n_wires = n_features
         self.scale = scale
         self.weight = nn.Parameter(torch.ones(n_features)) if trainable else None
@@ -77,7 +78,7 @@ class HeisenbergEmbedding(Embedding):
         seed: int = 0,
     ) -> None:
         super().__init__(n_features, scale=scale, trainable=trainable)
-        parts.check_positive(steps=steps)
+        check_positive(steps=steps)
         self.n_wires, self.steps = n_features + 1, steps
         self.time = n_features / 3 if time is None else time
         generator = torch.Generator().manual_seed(seed)
@@ -108,7 +109,7 @@ EMBEDDINGS: dict[str, type[Embedding]] = {
 
 
 def named_embedding(name: str, n_features: int, scale: float = SCALE) -> Embedding:
-    parts.check_choice("embedding", name, EMBEDDINGS)
+    check_choice("embedding", name, EMBEDDINGS)
     return EMBEDDINGS[name](n_features, scale=scale)
 
 
@@ -117,5 +118,5 @@ def wires_of(circuit: nn.Module, n_wires: int | None) -> int:
     n_wires = getattr(circuit, "n_wires", None) if n_wires is None else n_wires
     if n_wires is None:
         raise ValueError(f"{type(circuit).__name__} has no attribute n_wires; pass n_wires=")
-    parts.check_positive(n_wires=n_wires)
+    check_positive(n_wires=n_wires)
     return n_wires

@@ -26,7 +26,6 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
-from qtorch.circuits import parts
 from qtorch.kernels.embeddings import SCALE, named_embedding
 from qtorch.kernels.features import Pairs
 from qtorch.kernels.gaussian import Matrix, unit_gamma_of_expectations
@@ -38,6 +37,7 @@ from qtorch.kernels.modules import (
     require_gram,
     require_positive,
 )
+from qtorch.support.checks import check_choice, check_positive
 
 DEFAULT_WIDTH = 12
 N_PROBES = 8
@@ -147,7 +147,7 @@ class _Kernelised(_Embedded):
 
     def _fit_kernel(self, x: Matrix, rows: Any = slice(None)) -> Tensor:
         """Keep the given rows as the points to compare with, and return their Gram matrix."""
-        parts.check_choice("kernel", self.kernel, ("projected", "fidelity"))
+        check_choice("kernel", self.kernel, ("projected", "fidelity"))
         require_positive(gamma=self.gamma)
         kept = x[rows]
         require_gram(len(kept), len(kept), torch.float64, torch.device(self.device))
@@ -196,7 +196,7 @@ class QuantumNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Kernel
         self.n_components, self.random_state = n_components, random_state
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        parts.check_positive(n_components=self.n_components)
+        check_positive(n_components=self.n_components)
         x = validate_data(self, X, dtype=np.float64)
         rows = check_random_state(self.random_state).permutation(len(x))[: self.n_components]
         values, vectors = torch.linalg.eigh(self._fit_kernel(x, rows))

@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from qtorch.circuits import AmplitudeEncoding, parts
-from qtorch.engine.compiled import portable
-from qtorch.engine.paulis import MATRICES, strings_on
-from qtorch.engine.transforms import under_transform
+from qtorch.circuits import AmplitudeEncoding
 from qtorch.kernels.embeddings import wires_of
 from qtorch.kernels.streaming import Rows, stream
 from qtorch.layer import QuantumLayer
+from qtorch.support import portable
+from qtorch.support.checks import check_positive
+from qtorch.support.paulis import MATRICES, strings_on
+from qtorch.support.torch_private import under_transform
 
 Pairs = str | Sequence[Sequence[int]]
 SNAPSHOTS_OPERATOR = "kernels.snapshots"
@@ -53,7 +54,7 @@ class ProjectedFeatures(nn.Module):
         measure = self.paulis if self.pairs else "bloch"
         self.snapshots, self.generator = snapshots, layer_options.get("generator")
         if snapshots is not None:
-            parts.check_positive(snapshots=snapshots)
+            check_positive(snapshots=snapshots)
             if layer_options.get("shots"):
                 raise ValueError("shots and snapshots are two ways to estimate; give only one")
             self.exact = _exact_reader(self.paulis)
@@ -119,7 +120,7 @@ def _from_snapshots(
 
 @portable.register(SNAPSHOTS_OPERATOR)
 def _build_snapshots(data: Any) -> portable.Function:
-    parts.check_positive(snapshots=data["snapshots"])
+    check_positive(snapshots=data["snapshots"])
     return partial(_from_snapshots, _exact_reader(data["paulis"]), data["snapshots"], None)
 
 

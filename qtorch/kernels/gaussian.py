@@ -7,7 +7,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from qtorch.engine.host import to_double
+from qtorch.support.host import to_double
 
 Matrix = NDArray[np.float64]
 FLAT = 1e-12  # a variance below this is rounding, in numbers of order one

@@ -7,8 +7,8 @@ import torch
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
-from qtorch.circuits import parts
 from qtorch.kernels.gaussian import FLAT, Matrix
+from qtorch.support.checks import check_positive
 
 
 class Reduction:
@@ -19,7 +19,7 @@ class Reduction:
     """
 
     def __init__(self, width: int) -> None:
-        parts.check_positive(width=width)
+        check_positive(width=width)
         self.width = width
 
     def fit(self, x: Matrix) -> Self:

@@ -7,13 +7,13 @@ from torch import Tensor, nn
 
 from qtorch.circuits import Chain
 from qtorch.circuits.parts import Device
-from qtorch.engine.paulis import spell
 from qtorch.kernels.embeddings import heisenberg_sweeps, wires_of
 from qtorch.kernels.gaussian import Matrix, gaussian_grams
 from qtorch.kernels.geometry import ClassicalKernels, Closest
 from qtorch.kernels.spectrum import Kernel
 from qtorch.kernels.streaming import Rows, stream
 from qtorch.layer import QuantumLayer
+from qtorch.support.paulis import spell
 
 SWEEPS = 10
 REFERENCE_GAMMA = 0.1

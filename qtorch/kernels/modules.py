@@ -6,13 +6,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine import memory
-from qtorch.engine.precision import full_precision
 from qtorch.kernels.embeddings import wires_of
 from qtorch.kernels.features import ProjectedFeatures
 from qtorch.kernels.gaussian import squared_distances, unit_gamma_of_expectations
 from qtorch.kernels.streaming import Rows, rows_for, rows_per_step, stream
 from qtorch.layer import QuantumLayer
+from qtorch.support import memory
+from qtorch.support.precision import full_precision
 
 GRAM_COPIES = 4  # matrices alive while a Gram matrix is computed
 

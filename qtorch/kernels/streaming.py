@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from qtorch.engine import memory
 from qtorch.layer import QuantumLayer
+from qtorch.support import memory
 
 Rows = Any  # a tensor or an array of shape (rows, features), possibly memory-mapped
 MIN_ROWS, MAX_ROWS = 32, 4096  # per step; within one, the layer keeps to its own memory budget

@@ -20,8 +20,8 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import nn
 
 from qtorch.circuits import from_qasm
-from qtorch.files import write_atomically
 from qtorch.runs.building import Config, build_data, build_task, locate
+from qtorch.support.files import write_atomically
 
 FORMAT = 2
 TRUSTED = ("qtorch", "torch.nn", "torchquantum")

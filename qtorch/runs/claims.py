@@ -11,11 +11,11 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from qtorch.files import write_atomically
 from qtorch.runs import arguments, checkpoints, fingerprints
 from qtorch.runs.building import Config
 from qtorch.runs.fingerprints import RECORD, Fingerprints
 from qtorch.runs.folders import INDEX, RunFolder
+from qtorch.support.files import write_atomically
 
 # Every config has these keys, and a run writes one of these names right after config.yaml.
 _OWN_KEYS = {"objective", "checkpoint_seconds", "facts"}

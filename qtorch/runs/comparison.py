@@ -16,12 +16,12 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.errors import ConfigCompositionException
 from hydra.types import RunMode
 
-from qtorch.files import write_atomically
 from qtorch.runs import claims, fingerprints, folders, reads, report, search, settings
 from qtorch.runs.arguments import key_of, literal, merge, setting
 from qtorch.runs.building import Config
 from qtorch.runs.folders import INDEX, RunFolder
 from qtorch.runs.launchers import Launcher
+from qtorch.support.files import write_atomically
 from qtorch.tasks.statistics import direction
 
 TUNING_SEED = 1_000_000  # added to `seed`, so that no final run repeats a trial's luck

@@ -99,7 +99,7 @@ def _in_output_folder(error: OSError) -> bool:
     if f"{__package__}.commands" in modules:  # these are given their folder, and have no config
         return False
     is_hydras = "run_job" in functions and f"{__package__}.job" not in modules
-    return is_hydras or not modules.isdisjoint({"qtorch.files", f"{__package__}.claims"})
+    return is_hydras or not modules.isdisjoint({"qtorch.support.files", f"{__package__}.claims"})
 
 
 def one_line(text: str) -> str:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import yaml
 
-from qtorch.files import write_atomically
 from qtorch.runs import arguments, plots
 from qtorch.runs.building import Config
+from qtorch.support.files import write_atomically
 from qtorch.tasks.findings import Findings
 
 FORMAT = 2  # format 1 has neither inputs.json nor columns.json

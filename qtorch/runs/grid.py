@@ -5,9 +5,9 @@ from pathlib import Path
 
 from omegaconf import OmegaConf
 
-from qtorch.files import write_atomically
 from qtorch.runs import claims
 from qtorch.runs.launchers import Launcher
+from qtorch.support.files import write_atomically
 
 
 def run(jobs: list[list[str]], launcher: Launcher) -> None:

@@ -12,7 +12,6 @@ from lightning.pytorch.loggers import WandbLogger
 from omegaconf import DictConfig, OmegaConf
 
 from qtorch.baselines.feedforward import count_parameters
-from qtorch.files import write_atomically
 from qtorch.runs import (
     building,
     checkpoints,
@@ -30,6 +29,7 @@ from qtorch.runs import (
 from qtorch.runs.building import Config
 from qtorch.runs.fingerprints import Fingerprints
 from qtorch.runs.folders import RunFolder
+from qtorch.support.files import write_atomically
 from qtorch.tasks.findings import Findings, Study
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from lightning.pytorch.loggers import WandbLogger
 
-from qtorch.files import write_atomically
 from qtorch.runs import building
 from qtorch.runs.building import Config
 from qtorch.runs.folders import RunFolder
+from qtorch.support.files import write_atomically
 
 
 @contextmanager

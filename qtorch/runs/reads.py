@@ -59,7 +59,7 @@ def _on_event(event: str, details: tuple[Any, ...]) -> None:
 def _is_asked_for(frame: FrameType | None) -> bool:
     while frame is not None and _within(origins.module_of(frame), _READERS):
         frame = frame.f_back
-    if frame is None or _within(origins.module_of(frame), (__package__, "qtorch.files")):
+    if frame is None or _within(origins.module_of(frame), (__package__, "qtorch.support.files")):
         return False  # the run's own bookkeeping
     return origins.is_ours(frame) or origins.is_users(frame)
 

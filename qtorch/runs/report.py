@@ -11,11 +11,11 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from qtorch.files import write_atomically
 from qtorch.runs import plots
 from qtorch.runs.folders import INDEX, RunFolder
 from qtorch.runs.spreadsheet import to_csv
 from qtorch.runs.summary import Row, Summary
+from qtorch.support.files import write_atomically
 from qtorch.tasks.statistics import Estimate
 
 METHOD = (

@@ -8,14 +8,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from qtorch.circuits.parts import check_positive
-from qtorch.engine.memory import require_bytes
-from qtorch.engine.precision import full_precision
 from qtorch.sequence import elimination
 from qtorch.sequence.batches import check_range
 from qtorch.sequence.distributions import draw, logits_of, near_identity, offsets_of, unit_vectors
 from qtorch.sequence.elimination import Factor, factor_of, factor_of_logs, log_magnitude
 from qtorch.sequence.unitaries import exp_unitary
+from qtorch.support.checks import check_positive
+from qtorch.support.memory import require_bytes
+from qtorch.support.precision import full_precision
 
 
 class Network(nn.Module):

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from qtorch.circuits.parts import Device
-from qtorch.engine.driver import takes_input
-from qtorch.engine.transforms import under_transform
+from qtorch.engine import takes_input
 from qtorch.layer import QuantumLayer
+from qtorch.support.torch_private import under_transform
 
 MAX_STRIDE = 8  # steps in one call of the engine
 MAX_STRIDED_AMPLITUDES = 1 << 14  # in a batch; above it, a step's work outweighs the call

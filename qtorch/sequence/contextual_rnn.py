@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from qtorch.circuits.parts import check_positive
-from qtorch.engine.memory import require_bytes
 from qtorch.sequence.recurrent import Cell, Recurrent, full_lengths
 from qtorch.sequence.scans import lattice
 from qtorch.sequence.unitaries import exp_rotation
+from qtorch.support.checks import check_positive
+from qtorch.support.memory import require_bytes
 
 
 class ContextualCell(Cell):

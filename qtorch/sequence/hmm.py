@@ -6,13 +6,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from qtorch.circuits.parts import check_positive
-from qtorch.engine.memory import require_bytes
-from qtorch.engine.precision import full_precision
 from qtorch.sequence.batches import Layout, Lengths, Sequences
 from qtorch.sequence.distributions import logits_of, near_identity, offsets_of, unit_vectors
 from qtorch.sequence.scans import chains
 from qtorch.sequence.unitaries import exp_unitary
+from qtorch.support.checks import check_positive
+from qtorch.support.memory import require_bytes
+from qtorch.support.precision import full_precision
 
 
 class MarkovModel(nn.Module):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from qtorch.engine.memory import require_bytes
+from qtorch.support.memory import require_bytes
 
 ADVICE = "use fewer qubits or states, or fewer or shorter sequences"
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qtorch.circuits.parts import check_positive
-from qtorch.engine.paulis import parse_string
 from qtorch.sequence.batches import Layout
+from qtorch.support.checks import check_positive
+from qtorch.support.paulis import parse_string
 
 SQUARE = ("ZI", "IZ", "ZZ", "IX", "XI", "XX", "ZX", "XZ", "YY")
 MAX_QUBITS = 10

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine.constants import on_device
-from qtorch.engine.hardware.noise import Channels, Noise
+from qtorch.engine import Channels, Noise
 from qtorch.sequence.circuit_unitary import CircuitUnitary
 from qtorch.sequence.limits import require_numbers
 from qtorch.sequence.qubit_cells import PAULIS, ExpectationCell, MeasuredCell, tensor_power
 from qtorch.sequence.scans import chains
+from qtorch.support.constants import on_device
 
 MAX_WIRES = 6  # of memory; a step's map has 16**n entries
 PROBES = ((1, 0), (0, 1), (0.5**0.5, 0.5**0.5), (0.5**0.5, 0.5**0.5 * 1j))  # |0>, |1>, |+>, |+i>

@@ -7,15 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from qtorch.circuits.parts import check_choice, check_positive
-from qtorch.engine.hardware.noise import Noise
-from qtorch.engine.precision import full_precision
+from qtorch.engine import Noise
 from qtorch.sequence.batches import Layout, Lengths, Sequences
 from qtorch.sequence.circuit_unitary import CircuitUnitary
 from qtorch.sequence.noisy_cells import CircuitChannel, NoisyExpectationCell, NoisyMeasuredCell
 from qtorch.sequence.qubit_cells import ExpectationCell, MeasuredCell, QubitCell
 from qtorch.sequence.recurrent import Recurrent
 from qtorch.sequence.unitaries import FreePhases, FreeTable
+from qtorch.support.checks import check_choice, check_positive
+from qtorch.support.precision import full_precision
 
 REFUSED_OPTIONS = {
     "measure": "mode and cell say what is measured",

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import Device
-from qtorch.engine.constants import on_device
 from qtorch.layer import QuantumLayer
 from qtorch.sequence.distributions import unit_vectors
 from qtorch.sequence.limits import require_numbers
 from qtorch.sequence.recurrent import Cell, full_lengths, last_steps
 from qtorch.sequence.scans import chains, channels, evolution, fused
 from qtorch.sequence.unitaries import FreePhases
+from qtorch.support.constants import on_device
 
 MAX_STEP_MATRICES = 1 << 25  # entries of a circuit's unitaries for all steps, on a card
 

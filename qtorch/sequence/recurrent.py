@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from qtorch.circuits.parts import check_positive
-from qtorch.engine.precision import full_precision
 from qtorch.sequence.batches import Layout, Lengths, Sequences
+from qtorch.support.checks import check_positive
+from qtorch.support.precision import full_precision
 
 
 class Cell(nn.Module):

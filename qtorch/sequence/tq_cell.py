@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from qtorch.circuits import parts
+from qtorch.support.checks import check_positive
 
 try:
     import torchquantum as tq
@@ -18,7 +19,7 @@ class TorchQuantumCell(tq.QuantumModule):
 
     def __init__(self, n_wires: int, depth: int = 3) -> None:
         super().__init__()
-        parts.check_positive(n_wires=n_wires, depth=depth)
+        check_positive(n_wires=n_wires, depth=depth)
         self.n_wires, self.depth, self.n_features = n_wires, depth, 2 * n_wires * depth
         self.rotations = tq.GeneralEncoder(
             [

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine.memory import require_bytes
-from qtorch.engine.transforms import under_transform
 from qtorch.sequence.limits import require_numbers
 from qtorch.sequence.scans import evolution, exponential
+from qtorch.support.memory import require_bytes
+from qtorch.support.torch_private import under_transform
 
 # Real numbers that a training step holds at its peak, for each weight of a free unitary.
 EXPONENTIAL_SIZE = 64

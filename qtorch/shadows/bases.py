@@ -5,10 +5,10 @@ from itertools import combinations
 
 import numpy as np
 
-from qtorch.circuits.parts import check_positive
-from qtorch.engine.cpu.compiling import kernel
-from qtorch.engine.paulis import Observable, PauliSums, strings_on
 from qtorch.shadows.counting import LETTERS, Array
+from qtorch.support.checks import check_positive
+from qtorch.support.numba.compiling import kernel
+from qtorch.support.paulis import Observable, PauliSums, strings_on
 
 URGENCY = 0.45  # a string loses exp(-URGENCY) of its pull with each snapshot that covers it
 

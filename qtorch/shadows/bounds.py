@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import betaincinv
 
-from qtorch.circuits.parts import check_choice
-from qtorch.engine.paulis import Observable, PauliSums, norm_bound
 from qtorch.shadows.counting import Array
+from qtorch.support.checks import check_choice
+from qtorch.support.paulis import Observable, PauliSums, norm_bound
 
 ESTIMATORS = ("matched", "mean", "median")
 CONFIDENCE = 0.99

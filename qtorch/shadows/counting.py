@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qtorch.engine.cpu.compiling import inline, kernel
-from qtorch.engine.paulis import PauliString
+from qtorch.support.numba.compiling import inline, kernel
+from qtorch.support.paulis import PauliString
 
 Array = NDArray[Any]
 LETTERS = "XYZ"  # a basis is stored as its index here

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from qtorch.files import write_atomically
 from qtorch.layer import QuantumLayer
 from qtorch.shadows import bounds, fingerprints, tapes
 from qtorch.shadows.flipped import FlippedLayer
 from qtorch.shadows.radii import Radii
 from qtorch.shadows.record import NEAR_CERTAINTY, ClassicalShadow, Estimates
+from qtorch.support.files import write_atomically
 
 ROUNDING = 1e-4  # allowed for in a simulated expectation
 

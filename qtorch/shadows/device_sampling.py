@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qtorch.engine.constants import on_device
-from qtorch.engine.drawing import uniform
-from qtorch.engine.host import Constant
-from qtorch.engine.paulis import PauliString
+from qtorch.support.constants import on_device
+from qtorch.support.drawing import uniform
+from qtorch.support.host import Constant
+from qtorch.support.paulis import PauliString
 
 MAX_AMPLITUDES = 1 << 25  # on one level, unless a single state has more
 MAX_OUTCOMES = 1 << 25  # snapshots times strings that are counted at once

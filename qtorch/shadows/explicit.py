@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from qtorch.circuits.parts import check_positive
-from qtorch.engine.hardware.sampling import draw_seed
-from qtorch.engine.host import Constant
-from qtorch.engine.paulis import MATRICES, Observable, PauliSums, strings_of
-from qtorch.engine.precision import full_precision
 from qtorch.layer import QuantumLayer
 from qtorch.shadows import bounds
+from qtorch.support.checks import check_positive
+from qtorch.support.drawing import draw_seed
+from qtorch.support.host import Constant
+from qtorch.support.paulis import MATRICES, Observable, PauliSums, strings_of
+from qtorch.support.precision import full_precision
 
 MAX_WIRES = 12  # the observable is diagonalised as a dense matrix
 _PAULI_Z = Constant(MATRICES["Z"])

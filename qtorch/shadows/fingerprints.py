@@ -12,8 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine.arguments import Entry
-from qtorch.engine.tape import Tape
+from qtorch.engine import Entry, Tape
 from qtorch.shadows.counting import Array
 
 N_SUMS = 8  # one for each bit of a byte

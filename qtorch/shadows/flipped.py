@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from qtorch.circuits.parts import check_positive
-from qtorch.engine.host import Constant
-from qtorch.engine.paulis import Observable, PauliSums, norm_bound, spell
 from qtorch.layer import QuantumLayer
 from qtorch.shadows import bounds
 from qtorch.shadows.bases import derandomised_bases, local_paulis, strings_by_weight
 from qtorch.shadows.record import ClassicalShadow
 from qtorch.shadows.weighting import Weighting
+from qtorch.support.checks import check_positive
+from qtorch.support.host import Constant
+from qtorch.support.paulis import Observable, PauliSums, norm_bound, spell
 
 
 class FlippedLayer(nn.Module):

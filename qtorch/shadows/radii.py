@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from qtorch.engine.graph import METADATA, SELECTIONS, SIZES
+from qtorch.engine import METADATA, SELECTIONS, SIZES
 
 # Operations by name.
 REARRANGING = SELECTIONS | {"cat", "concat", "stack", "sum", "mean", "to", "float", "double"}

@@ -14,12 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qtorch.circuits.parts import check_choice, check_positive
-from qtorch.engine.paulis import Observable, PauliString, PauliSums, parse_string, spell
-from qtorch.files import write_atomically
 from qtorch.shadows import bounds, device_sampling, fingerprints, sampling, tapes
 from qtorch.shadows.bounds import CONFIDENCE, ESTIMATORS
 from qtorch.shadows.counting import LETTERS, Array, count
+from qtorch.support.checks import check_choice, check_positive
+from qtorch.support.files import write_atomically
+from qtorch.support.paulis import Observable, PauliString, PauliSums, parse_string, spell
 
 FORMAT = 2  # format 1 differs only in its shorter fingerprint
 SNAPSHOTS_AT_ONCE = 1 << 20  # of a batch of states

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qtorch.engine import memory
-from qtorch.engine.cpu import threads
-from qtorch.engine.cpu.compiling import kernel
-from qtorch.engine.hardware.sampling import draw_seed
 from qtorch.shadows import device_sampling
 from qtorch.shadows.counting import Array, read_only
+from qtorch.support import memory
+from qtorch.support.drawing import draw_seed
+from qtorch.support.numba import threads
+from qtorch.support.numba.compiling import kernel
 
 BLOCK = 1 << 10  # terms summed in the state's precision before they join a float64 total
 BYTES_PER_OUTCOME = 10  # at the peak of collecting

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine.host import to_double
-from qtorch.engine.precision import full_precision
 from qtorch.shadows.weighting import check_input
+from qtorch.support.host import to_double
+from qtorch.support.precision import full_precision
 
 MAX_SYSTEM = 1 << 14  # unknowns or samples, whichever are fewer, of a least-squares fit
 ENTRIES_AT_ONCE = 1 << 24

@@ -13,10 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine.arguments import Entry
-from qtorch.engine.gates import GATES, Gate, lower
-from qtorch.engine.operations import Angle, Rotation
-from qtorch.engine.tape import Tape
+from qtorch.engine import GATES, Angle, Entry, Gate, Rotation, Tape, lower
 from qtorch.shadows import tapes
 from qtorch.shadows.counting import Array
 

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qtorch.circuits.parts import check_positive
-from qtorch.engine.hardware.sampling import draw_seed
 from qtorch.layer import QuantumLayer
 from qtorch.shadows import tapes
 from qtorch.shadows.counting import Array
 from qtorch.shadows.series import FourierSeries, check_system
 from qtorch.shadows.spectrum import Spectrum, read_spectrum
 from qtorch.shadows.weighting import check_input
+from qtorch.support.checks import check_positive
+from qtorch.support.drawing import draw_seed
 
 MAX_GRID = 10**6
 MAX_COEFFICIENTS = 1 << 28  # frequencies times outputs

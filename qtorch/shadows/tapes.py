@@ -7,10 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine.arguments import Entry
-from qtorch.engine.cones import independent_groups
-from qtorch.engine.gates import GATES
-from qtorch.engine.tape import Tape
+from qtorch.engine import GATES, Entry, Tape, independent_groups
 from qtorch.layer import QuantumLayer
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine.precision import full_precision
+from qtorch.support.precision import full_precision
 
 
 class Weighting(nn.Module):

@@ -2,6 +2,7 @@ from .boltzmann.spikes import SpikeStudy as SpikeStudy
 from .boltzmann.xxz import XXZStudy as XXZStudy
 from .born.classifier import BayesianClassifier as BayesianClassifier
 from .born.meta import MetaLearning as MetaLearning
+from .capture import CaptureSteps as CaptureSteps
 from .findings import Curve as Curve
 from .findings import Findings as Findings
 from .findings import Study as Study

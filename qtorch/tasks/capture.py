@@ -9,7 +9,7 @@ from lightning.pytorch.plugins import MixedPrecision, Precision
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch import Tensor, nn
 
-from qtorch.engine.capture import CapturedStep
+from qtorch.capture.step import CapturedStep
 from qtorch.layer import QuantumLayer
 from qtorch.tasks.hybrid import Hybrid
 from qtorch.tasks.training import Task

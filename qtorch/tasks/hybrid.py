@@ -6,7 +6,7 @@ from math import prod
 from torch import Tensor, nn
 
 from qtorch.baselines.feedforward import flat_width
-from qtorch.engine.measurement import Measure
+from qtorch.engine import Measure
 from qtorch.layer import QuantumLayer
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from qtorch.engine.hardware.noise import Noise
+from qtorch.engine import Noise
 from qtorch.layer import QuantumLayer
 from qtorch.tasks.findings import Curve, Findings
 from qtorch.tasks.supervised import Supervised

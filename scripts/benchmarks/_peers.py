@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qtorch.engine.gates import GATES, Gate
-from qtorch.engine.operations import Angle, evaluate_angles
-from qtorch.engine.program import Inputs, Program
+from qtorch.engine.compile.gates import GATES, Gate
+from qtorch.engine.compile.operations import Angle, evaluate_angles
+from qtorch.engine.compile.program import Program
+from qtorch.engine.simulators.interface import Inputs
 from scripts.benchmarks.harness import Step, sum_of_squares_step
 
 _COMMON = {GATES[name]: name for name in "rx ry rz h cx cz ccx crx cry crz rxx ryy rzz".split()}

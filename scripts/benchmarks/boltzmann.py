@@ -29,8 +29,8 @@ from qtorch.boltzmann import (
     QuantumBoltzmannMachine,
     presets,
 )
-from qtorch.engine import memory
-from qtorch.engine.paulis import MATRICES
+from qtorch.support import memory
+from qtorch.support.paulis import MATRICES
 from scripts.benchmarks.harness import Case, Step
 
 STEP_SIZE = 1e-15  # contenders run different numbers of steps, and must still agree

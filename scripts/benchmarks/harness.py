@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from qtorch.engine.capture import WARM_UP_STEPS
-from qtorch.engine.cuda_graphs import Card
+from qtorch.capture.cuda_graphs import Card
+from qtorch.capture.step import WARM_UP_STEPS
 
 Step = Callable[[], Sequence[Any]]  # one timed call; returns the arrays that must agree
 OURS = "qtorch"

@@ -20,7 +20,7 @@ import torchquantum as tq
 from torch import Tensor, nn
 
 from qtorch import QuantumLayer
-from qtorch.engine.cpu.workspaces import shelf
+from qtorch.engine.simulators.statevector.cpu.workspaces import shelf
 from scripts.benchmarks.harness import Case, Step, ours
 
 SIZES = {

@@ -14,7 +14,7 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from qtorch.files import write_atomically
+from qtorch.support.files import write_atomically
 
 # Each part is forked from a process that has imported these, and has not touched the card.
 PRELOADED = ["torch", "torch._dynamo", "lightning", "hydra", "sklearn.svm", "pandas", "numba"]

@@ -14,7 +14,7 @@ from qtorch.boltzmann import (
 )
 from qtorch.boltzmann.solvers import blocks, krylov
 from qtorch.boltzmann.solvers.blocks import WIDTH, BlockOperator
-from qtorch.engine import memory
+from qtorch.support import memory
 from tests.boltzmann.reference import all_bits, build, close, gibbs, matrix, means
 
 PRECISE = LanczosSolver(32, 1e-12, dtype=torch.float64)

@@ -13,7 +13,7 @@ from qiskit.transpiler import CouplingMap, generate_preset_pass_manager
 from torch.testing import assert_close
 
 from qtorch import QuantumLayer, circuits
-from qtorch.engine.gates import GATES
+from qtorch.engine.compile.gates import GATES
 from tests import oracle
 
 MEASURE = ["XYZIZ", "IIIIZ", {"ZIIII": 0.5, "IXXII": -1.5, "IIIII": 1.0}]

@@ -17,9 +17,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from qtorch import QuantumLayer, circuits
-from qtorch.engine import adjoint
-from qtorch.engine.gpu import schedule
-from qtorch.engine.gpu.runner import GpuRun
+from qtorch.engine.simulators.statevector import adjoint
+from qtorch.engine.simulators.statevector.gpu import schedule
+from qtorch.engine.simulators.statevector.gpu.runner import GpuRun
 from tests.oracle import Script
 
 
@@ -27,16 +27,6 @@ def controlled(qdev, x, weight):
     for wire in range(qdev.n_wires):
         qdev.u3(wire, weight)
         qdev.cu3([wire, (wire + 1) % qdev.n_wires], weight)
-
-
-def wide_addresses():
-    schedule.MAX_INT32_WIRES = 0
-    return QuantumLayer(circuits.Reuploading(14, 4), 14)
-
-
-def deterministic():
-    torch.use_deterministic_algorithms(True)
-    return QuantumLayer(circuits.Reuploading(2, 1), 2, "state")
 
 
 LAYERS = {
@@ -47,8 +37,8 @@ LAYERS = {
     "one_tile": lambda: QuantumLayer(circuits.Reuploading(12, 4), 12),
     "one_wire": lambda: QuantumLayer(circuits.Reuploading(1, 2), 1, "probs"),
     "float64": lambda: QuantumLayer(Script(controlled, 3), 12, "probs").double(),
-    "deterministic": deterministic,
-    "wide_addresses": wide_addresses,
+    "deterministic": lambda: QuantumLayer(circuits.Reuploading(2, 1), 2, "state"),
+    "int64_addresses": lambda: QuantumLayer(circuits.Reuploading(13, 4), 13),
 }
 
 
@@ -92,6 +82,8 @@ def compile_layers(capability, names):
         mock.patch.object(adjoint, "runner_for", return_value=GpuRun),
     ):
         for name in names:
+            torch.use_deterministic_algorithms(name == "deterministic")
+            schedule.MAX_INT32_WIRES = 0 if name == "int64_addresses" else 30
             layer = LAYERS[name]()
             output = layer(torch.ones(2, layer.n_wires, requires_grad=True))
             output.real.sum().backward()

@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from qtorch import QuantumLayer
 from qtorch.circuits import AmplitudeEncoding, Chain, StronglyEntangling
-from qtorch.engine.cpu import runner
+from qtorch.engine.simulators.statevector.cpu import runner
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])

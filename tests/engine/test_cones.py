@@ -5,10 +5,10 @@ import torch
 from torch.testing import assert_close
 
 from qtorch import Noise, QuantumLayer, circuits
-from qtorch.engine import cones
-from qtorch.engine.gates import GATES
-from qtorch.engine.hardware import device
-from qtorch.engine.matrices import gate_matrices
+from qtorch.engine.compile import cones
+from qtorch.engine.compile.gates import GATES
+from qtorch.engine.simulators.hardware import simulator as device
+from qtorch.engine.simulators.statevector.matrices import gate_matrices
 from tests import oracle
 
 

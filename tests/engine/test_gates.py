@@ -7,8 +7,8 @@ from scipy.stats import unitary_group
 from torch.testing import assert_close
 
 from qtorch import QuantumLayer
-from qtorch.engine.gates import GATES
-from qtorch.engine.recorder import MATRIX_GATES
+from qtorch.engine.compile.gates import GATES
+from qtorch.engine.record.recorder import MATRIX_GATES
 from tests import oracle
 from tests.oracle import GateList, Script
 

@@ -11,11 +11,11 @@ from torch.testing import assert_close
 pytest.importorskip("triton")
 
 from qtorch import QuantumLayer, circuits
-from qtorch.engine.gates import Gate
-from qtorch.engine.gpu import runner, schedule
-from qtorch.engine.gpu.tables import BLOCK_KIND, IN_RUN
-from qtorch.engine.operations import Angle
-from qtorch.engine.segment import Segment
+from qtorch.engine.compile.gates import Gate
+from qtorch.engine.compile.operations import Angle
+from qtorch.engine.compile.segment import Segment
+from qtorch.engine.simulators.statevector.gpu import runner, schedule
+from qtorch.engine.simulators.statevector.gpu.tables import BLOCK_KIND, IN_RUN
 from tests import oracle
 from tests.backends import engine
 from tests.engine.random_circuits import check_against_qiskit, layers

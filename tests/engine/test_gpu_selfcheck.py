@@ -5,11 +5,11 @@ import torch
 from torch.testing import assert_close
 
 from qtorch import QuantumLayer, circuits
-from qtorch.engine import adjoint
-from qtorch.engine.gpu import selfcheck
+from qtorch.engine.simulators.statevector import adjoint
+from qtorch.engine.simulators.statevector.gpu import selfcheck
 from tests.backends import engine
 
-runner = pytest.importorskip("qtorch.engine.gpu.runner")
+runner = pytest.importorskip("qtorch.engine.simulators.statevector.gpu.runner")
 pytestmark = [pytest.mark.device, pytest.mark.filterwarnings("error:qtorch cannot")]
 
 

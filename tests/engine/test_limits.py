@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from qtorch import QuantumLayer, circuits
-from qtorch.engine import limits
+from qtorch.support import limits
 
 MIB = 1 << 20
 UNLIMITED = 9223372036854771712

@@ -6,8 +6,8 @@ from torch.testing import assert_close
 
 from qtorch import QuantumLayer, circuits
 from qtorch.circuits import AmplitudeEncoding, AngleEncoding, Chain, HardwareEfficient
-from qtorch.engine.cpu import threads
-from qtorch.engine.cpu.workspaces import shelf
+from qtorch.engine.simulators.statevector.cpu.workspaces import shelf
+from qtorch.support.numba import threads
 
 
 def peak_of_step(layer, x):

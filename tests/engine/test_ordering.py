@@ -1,8 +1,8 @@
-from qtorch.engine.gates import Gate
-from qtorch.engine.operations import Angle
-from qtorch.engine.ordering import reordered
-from qtorch.engine.plan import make_plan
-from qtorch.engine.segment import Segment
+from qtorch.engine.compile.gates import Gate
+from qtorch.engine.compile.operations import Angle
+from qtorch.engine.compile.ordering import reordered
+from qtorch.engine.compile.plan import make_plan
+from qtorch.engine.compile.segment import Segment
 
 
 def chain(n_wires, depth, from_zero):

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qtorch import QuantumLayer
-from qtorch.engine.cpu import runner as cpu_runner
-from qtorch.engine.cpu import threads
+from qtorch.engine.simulators.statevector.cpu import runner as cpu_runner
+from qtorch.support.numba import threads
 from tests import oracle
 from tests.backends import ENGINES, engine
 from tests.engine.random_circuits import check_against_qiskit, layers

@@ -36,7 +36,7 @@ from torch.nn.utils import parametrize
 from torch.testing import assert_close
 
 from qtorch import QuantumLayer, circuits
-from qtorch.engine import driver
+from qtorch.engine.record import driver
 
 X = torch.tensor([[0.3, 0.9], [1.1, -0.4], [-0.7, 0.2]])
 WATCHED = {}  # a trace is reused until the change

@@ -13,7 +13,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from qtorch import QuantumLayer, circuits
-from qtorch.engine import driver
+from qtorch.engine.record import driver
 
 SCALE = 1.0
 CONFIG = types.SimpleNamespace(scales={"outer": [1.0]})

@@ -10,8 +10,8 @@ from torch import nn
 from torch.testing import assert_close
 
 from qtorch import Noise, QuantumLayer, circuits
-from qtorch.engine import memory
-from qtorch.engine.hardware import density
+from qtorch.engine.simulators import density
+from qtorch.support import memory
 from tests import oracle
 
 STRENGTHS = {"depolarizing": 0.05, "dephasing": 0.03, "amplitude_damping": 0.08}

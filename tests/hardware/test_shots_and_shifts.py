@@ -5,8 +5,8 @@ import torch
 from torch.testing import assert_close
 
 from qtorch import Noise, QuantumLayer, circuits
-from qtorch.engine.gates import GATES
-from qtorch.engine.hardware import sampling, shift
+from qtorch.engine.compile.gates import GATES
+from qtorch.engine.simulators.hardware import sampling, shift
 from tests import oracle
 from tests.devices import without_float64
 
@@ -110,7 +110,7 @@ def test_shift_is_exact_for_every_gate_with_shared_angles(name, device):
 
 
 def test_shift_rules_are_minimal():
-    terms = [len(shift.rule(name, 0)) for name in ("rx", "rzz", "cp", "crx", "globalphase")]
+    terms = [len(shift.shift_rule(name, 0)) for name in ("rx", "rzz", "cp", "crx", "globalphase")]
     assert terms == [2, 2, 2, 4, 0]
 
 

@@ -67,7 +67,12 @@ def stored(path, model):
 
 @pytest.mark.parametrize(
     "target",
-    ["os.mkdir", "qtorch.files.os.mkdir", "qtorch.files.write_atomically", "qtorch.files.Path"],
+    [
+        "os.mkdir",
+        "qtorch.support.files.os.mkdir",
+        "qtorch.support.files.write_atomically",
+        "qtorch.support.files.Path",
+    ],
 )
 def test_checkpoint_cannot_name_other_code(tmp_path, target):
     call = {"_target_": target, "_args_": [str(tmp_path / "made")]}

@@ -61,8 +61,6 @@ def test_a_warm_step_matches_the_cpu_without_host_traffic_or_float64(second_devi
         found = training_step(name, *moved)
     assert_close(found, expected, atol=1e-4, rtol=1e-3, check_device=False)
     transfers = traffic.reads + traffic.uploads
-    if transfers and all("engine/initial.py" in place for place in transfers):
-        pytest.xfail("outside a CUDA graph, the engine reads whether a given state holds NaN")
     assert transfers == []
 
 

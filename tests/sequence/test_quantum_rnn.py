@@ -8,11 +8,11 @@ from scipy.linalg import expm, null_space
 from torch.testing import assert_close
 
 from qtorch import QuantumRNN, circuits
-from qtorch.engine import memory
 from qtorch.sequence import PauliMeasurements
 from qtorch.sequence.scans.chains import from_hermitian
 from qtorch.sequence.tq_cell import TorchQuantumCell
 from qtorch.sequence.unitaries import exp_unitary
+from qtorch.support import memory
 from scripts.benchmarks._sequence_peers import torchquantum_bloch
 from tests.sequence import references
 from tests.sequence.references import EMISSION, START, TRANSITION, generator_of

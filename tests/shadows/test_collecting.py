@@ -7,8 +7,8 @@ from scipy.stats import chisquare
 from torch import nn
 
 from qtorch import ClassicalShadow, QuantumLayer, circuits
-from qtorch.engine.cpu import threads
 from qtorch.shadows import local_paulis
+from qtorch.support.numba import threads
 from tests.shadows.helpers import BELL, Prepare, outcomes, random_state
 
 

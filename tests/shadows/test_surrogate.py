@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from qtorch import FourierSurrogate, QuantumLayer, circuits
 from qtorch.circuits.tq_reuploading import TorchQuantumReuploading
-from qtorch.engine.gates import GATES
+from qtorch.engine.compile.gates import GATES
 from qtorch.shadows import FourierSeries
 from qtorch.tasks.shadows import grover
 from tests.shadows.helpers import Encode

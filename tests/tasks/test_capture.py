@@ -18,8 +18,8 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
 from qtorch import QuantumLayer, circuits
-from qtorch.engine import capture
-from qtorch.engine.capture import CapturedStep
+from qtorch.capture import step as capture
+from qtorch.capture.step import CapturedStep
 from qtorch.tasks import Supervised
 from qtorch.tasks.capture import CaptureSteps
 from tests.devices import SECOND, needs_cuda

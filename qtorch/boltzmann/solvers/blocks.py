@@ -15,9 +15,9 @@ from torch import Tensor
 from qtorch.boltzmann.solvers import kernels
 from qtorch.boltzmann.solvers.kernels import LANES, TILE, TILE_BITS, WIDTH
 from qtorch.boltzmann.terms import Array, PauliTerms, Signs, sign_table
-from qtorch.engine.cpu import threads
-from qtorch.engine.cpu.workspaces import allocate
-from qtorch.engine.host import Constant, to_double
+from qtorch.support.host import Constant, to_double
+from qtorch.support.numba import threads
+from qtorch.support.numba.arrays import allocate
 
 WORK_PER_THREAD = 1 << 14  # rows times flips below which a further thread does not pay
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from qtorch.boltzmann.solvers import squaring
 from qtorch.boltzmann.terms import PauliTerms, require_matrices
-from qtorch.engine.transforms import under_transform
+from qtorch.support.torch_private import under_transform
 
 METRIC_CHUNK = 1 << 22  # matrix elements of all terms that are held at once
 

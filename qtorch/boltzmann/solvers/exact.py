@@ -10,8 +10,8 @@ from qtorch.boltzmann.solvers.blocks import has_kernels
 from qtorch.boltzmann.solvers.interface import GibbsEstimate, GibbsSolver
 from qtorch.boltzmann.solvers.strings import Accuracy, SmoothLogWeights
 from qtorch.boltzmann.terms import MAX_DENSE_WIRES, PauliTerms
-from qtorch.engine.host import widest_dtype
-from qtorch.engine.transforms import under_transform
+from qtorch.support.host import widest_dtype
+from qtorch.support.torch_private import under_transform
 
 MAX_CLASSICAL_WIRES = 24
 MAX_SQUARING_WIRES = 12  # on a GPU; above, its backward pass would hold tens of gigabytes

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from qtorch.boltzmann.terms import PauliTerms
-from qtorch.engine.host import to_double
+from qtorch.support.host import to_double
 
 
 class GibbsEstimate(NamedTuple):

@@ -11,8 +11,8 @@ import numba
 import numpy as np
 
 from qtorch.boltzmann.terms import Array
-from qtorch.engine.cpu.compiling import kernel
-from qtorch.engine.cpu.lanes import LANES, load, parity, store, zeros
+from qtorch.support.numba.compiling import kernel
+from qtorch.support.numba.lanes import LANES, load, parity, store, zeros
 
 WIDTH = 4 * LANES
 TILE_BITS = 5

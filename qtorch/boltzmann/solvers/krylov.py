@@ -14,8 +14,8 @@ from torch.linalg import vecdot
 
 from qtorch.boltzmann.solvers.blocks import WIDTH, BlockOperator
 from qtorch.boltzmann.solvers.dense import divided_differences
-from qtorch.engine import memory
-from qtorch.engine.host import to_double
+from qtorch.support import memory
+from qtorch.support.host import to_double
 
 KEPT_BYTES = 4 << 30  # of the basis, and never more than a third of the free memory
 RESERVED_BLOCKS = 14  # the most that are alive at once, and room for a share of the basis

@@ -14,10 +14,10 @@ from qtorch.boltzmann.solvers.interface import GibbsEstimate, GibbsSolver
 from qtorch.boltzmann.solvers.krylov import Krylov, require_blocks
 from qtorch.boltzmann.solvers.strings import Accuracy, LogWeights
 from qtorch.boltzmann.terms import PauliTerms
-from qtorch.circuits.parts import check_positive
-from qtorch.engine.hardware.sampling import draw_seed
-from qtorch.engine.host import to_double
-from qtorch.engine.precision import full_precision
+from qtorch.support.checks import check_positive
+from qtorch.support.drawing import draw_seed
+from qtorch.support.host import to_double
+from qtorch.support.precision import full_precision
 
 MAX_WIRES = 26
 SKETCH_TOLERANCE = 1e-2  # any orthonormal sketch leaves the estimate unbiased

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from qtorch.boltzmann.terms import PauliTerms, require_matrices
-from qtorch.engine.precision import full_precision
-from qtorch.engine.transforms import under_transform
+from qtorch.support.precision import full_precision
+from qtorch.support.torch_private import under_transform
 
 MAX_BLIND_SQUARINGS = 20  # run where the number needed cannot be read; enough for |H| < 2e6
 SERIES_TERMS = {torch.float32: 12, torch.float64: 20}  # exact to rounding for a norm of at most 1

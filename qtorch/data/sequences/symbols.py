@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from qtorch.circuits.parts import check_choice
 from qtorch.data import downloads
 from qtorch.data.splits import Splits, Tensors, split_rows
-from qtorch.files import write_atomically
+from qtorch.support.checks import check_choice
+from qtorch.support.files import write_atomically
 
 UCI = "https://archive.ics.uci.edu/static/public"
 SPECT_URL = f"{UCI}/95/spect+heart.zip"

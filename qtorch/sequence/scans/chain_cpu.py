@@ -10,8 +10,6 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import pad
 
-from qtorch.engine.cpu.compiling import Array
-from qtorch.engine.cpu.lanes import LANES, load, peek, store, zeros
 from qtorch.sequence.scans import workers
 from qtorch.sequence.scans.chains import (
     NOISE_RATIO,
@@ -20,6 +18,8 @@ from qtorch.sequence.scans.chains import (
     gradient_limit,
     rounding_of,
 )
+from qtorch.support.numba.compiling import Array
+from qtorch.support.numba.lanes import LANES, load, peek, store, zeros
 
 TOGETHER = 128  # sequences
 

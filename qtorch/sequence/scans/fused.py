@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from qtorch.engine.adjoint import runner_for
-from qtorch.engine.compiled import portable
-from qtorch.engine.memory import require_bytes
-from qtorch.engine.precision import full_precision
-from qtorch.engine.transforms import under_transform
+from qtorch.engine import runner_for
+from qtorch.support import portable
+from qtorch.support.memory import require_bytes
+from qtorch.support.precision import full_precision
+from qtorch.support.torch_private import under_transform
 
 
 class Scan(NamedTuple):

@@ -10,8 +10,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from qtorch.engine.cpu.compiling import Array
-from qtorch.engine.cpu.lanes import LANES
 from qtorch.sequence.scans import workers
 from qtorch.sequence.scans.lattice import Inputs, check_shapes
 from qtorch.sequence.scans.matrices_cpu import (
@@ -30,6 +28,8 @@ from qtorch.sequence.scans.matrices_cpu import (
     transposed,
 )
 from qtorch.sequence.scans.workers import helper, inline
+from qtorch.support.numba.compiling import Array
+from qtorch.support.numba.lanes import LANES
 
 # Slots of the scratch memory. Those from D_BLOCKS on are the four blocks' gradients.
 MAPPED, _, B, Q, S, X, T, Z, FEATURES, DRIVES, OUTPUT, D_MAPPED, _, D_X, D_STATE, _ = range(16)

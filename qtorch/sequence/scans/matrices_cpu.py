@@ -9,9 +9,9 @@ from typing import Any
 import numba
 from numba.extending import overload
 
-from qtorch.engine.cpu.compiling import Array
-from qtorch.engine.cpu.lanes import LANES, load, store, zeros
 from qtorch.sequence.scans.workers import helper, inline
+from qtorch.support.numba.compiling import Array
+from qtorch.support.numba.lanes import LANES, load, store, zeros
 
 Matrix = tuple[Array, int, int, int]
 

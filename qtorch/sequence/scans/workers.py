@@ -5,8 +5,8 @@ from typing import Any
 
 import numba
 
-from qtorch.engine.cpu import compiling, threads
-from qtorch.engine.cpu.compiling import call_at
+from qtorch.support.numba import compiling, threads
+from qtorch.support.numba.compiling import call_at
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "fastmath": {"reassoc"}, "error_model": "numpy"}
 MIN_WORK = 1 << 19  # products per worker below which another thread does not pay

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from qtorch.boltzmann import BinaryData, NotConvergedWarning, QuantumBoltzmannMachine, presets
-from qtorch.circuits.parts import check_choice
+from qtorch.support.checks import check_choice
 from qtorch.tasks.findings import Curve, Findings, Study
 
 RIVALS = ("independent", "pairwise", "triples", "matched")

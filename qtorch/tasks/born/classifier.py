@@ -12,7 +12,6 @@ from qtorch import born
 from qtorch.born.layers import BornLayer
 from qtorch.born.spins import safe_log
 from qtorch.tasks.findings import Curve, Findings
-from qtorch.tasks.optimiser import LeanAdamW
 from qtorch.tasks.supervised import Batch, Supervised
 
 BINS = 15
@@ -118,7 +117,9 @@ class BayesianClassifier(Supervised):
         twin = copy.deepcopy(self.net).train()
         twin.load_state_dict(self._untrained)
         steps = min(self.twin_steps, self.trainer.global_step)
-        optimizer = LeanAdamW(list(twin.parameters()), self.lr, self.weight_decay)
+        optimizer = torch.optim.AdamW(
+            twin.parameters(), self.lr, weight_decay=self.weight_decay, fused=True
+        )
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
         batches = (batch for _ in range(steps) for batch in data.train_dataloader())
         for _, (x, y) in zip(range(steps), batches, strict=False):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from qtorch import born
 from qtorch.born.spins import safe_log, to_spins
-from qtorch.circuits import parts
+from qtorch.support.checks import check_choice, check_positive
 from qtorch.tasks.findings import Curve, Findings, Study
 
 LOSSES = ("kl", "samples_only", "stein")
@@ -72,8 +72,8 @@ class Inference(Study):
         samples: int = 256,
     ) -> None:
         super().__init__()
-        parts.check_choice("loss", loss, LOSSES)
-        parts.check_positive(steps=steps)
+        check_choice("loss", loss, LOSSES)
+        check_positive(steps=steps)
         if posterior.size != len(network.latent):
             raise ValueError(
                 f"the network has {len(network.latent)} variables without evidence but the "

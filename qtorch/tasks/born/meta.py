@@ -10,7 +10,7 @@ from qtorch.born import LayeredNetwork, adapt, meta_loss
 from qtorch.born.learners import Learner
 from qtorch.born.meta import ALGORITHMS, Tasks
 from qtorch.born.spins import safe_log
-from qtorch.circuits import parts
+from qtorch.support.checks import check_choice, check_positive
 from qtorch.tasks.findings import Curve, Findings
 from qtorch.tasks.training import Task
 
@@ -38,8 +38,8 @@ class MetaLearning(Task):
         keep_history: bool = False,
     ) -> None:
         super().__init__(lr)
-        parts.check_choice("algorithm", algorithm, ALGORITHMS)
-        parts.check_positive(inner_steps=inner_steps)
+        check_choice("algorithm", algorithm, ALGORITHMS)
+        check_positive(inner_steps=inner_steps)
         self.save_hyperparameters(ignore=["net"], logger=False)
         self.net = net if isinstance(net, Learner) else LayeredNetwork(net)
         self.algorithm, self.inner_steps, self.inner_lr = algorithm, inner_steps, inner_lr

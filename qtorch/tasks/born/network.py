@@ -10,7 +10,7 @@ from torch import nn
 from qtorch import born
 from qtorch.baselines.straight_through import straight_through
 from qtorch.born.layers import LAYER_JITTER
-from qtorch.circuits import parts
+from qtorch.support.checks import check_choice
 
 KINDS = ("born", "markov", "bernoulli", "straight_through", "real")
 
@@ -34,7 +34,7 @@ class BinaryNetwork(nn.Sequential):
         jitter: float = LAYER_JITTER,
     ) -> None:
         super().__init__()
-        parts.check_choice("weights", weights, KINDS)
+        check_choice("weights", weights, KINDS)
         options: dict[str, Any] = {
             "born": {"block_size": block_size, "circuit": circuit, "jitter": jitter},
             "markov": {

@@ -7,7 +7,6 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from qtorch.baselines.selection import RIDGES, Array, Selection, Tuned
-from qtorch.circuits.parts import check_choice
 from qtorch.kernels import diagnostics
 from qtorch.kernels.embeddings import EMBEDDINGS, named_embedding
 from qtorch.kernels.gaussian import gaussian_grams
@@ -15,6 +14,7 @@ from qtorch.kernels.geometry import ClassicalKernels
 from qtorch.kernels.inputs import Reduction
 from qtorch.kernels.spectrum import Spectrum
 from qtorch.kernels.streaming import PROGRESS_DELAY
+from qtorch.support.checks import check_choice
 from qtorch.tasks.findings import Findings, Study
 from qtorch.tasks.kernels import contest
 from qtorch.tasks.kernels.verdict import Candidate, Fit, Outcome

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qtorch.circuits import parts
+from qtorch.support.checks import check_positive
 from qtorch.tasks.findings import Curve, Findings, Study
 from qtorch.tasks.kernels.copies import Array, from_single_copies, from_two_copies
 
@@ -33,7 +33,7 @@ class PauliLearning(Study):
 
     def __init__(self, max_qubits: int = 8, repeats: int = 3, seed: int = 0) -> None:
         super().__init__()
-        parts.check_positive(repeats=repeats)
+        check_positive(repeats=repeats)
         if not 2 <= max_qubits <= MAX_QUBITS:
             raise ValueError(f"max_qubits must be from 2 to {MAX_QUBITS}, got {max_qubits}")
         self.max_qubits, self.repeats, self.seed = max_qubits, repeats, seed

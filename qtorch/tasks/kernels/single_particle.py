@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits import Chain, StronglyEntangling, parts
-from qtorch.engine import memory
-from qtorch.engine.paulis import spell
 from qtorch.layer import QuantumLayer
+from qtorch.support import memory
+from qtorch.support.checks import check_positive
+from qtorch.support.paulis import spell
 from qtorch.tasks.findings import Curve, Findings, Study
 
 MAX_POINTS_PER_CURVE = 100
@@ -38,7 +39,7 @@ class SingleParticle(Study):
 
     def __init__(self, n_sites: int = 8, depth: int = 20, n_test: int = 200, seed: int = 0) -> None:
         super().__init__()
-        parts.check_positive(n_sites=n_sites, n_test=n_test)
+        check_positive(n_sites=n_sites, n_test=n_test)
         circuit = Chain(OneParticle(), StronglyEntangling(n_sites, depth))
         self.layer = QuantumLayer(circuit, n_sites, [spell({0: "Z"}, n_sites)]).double()
         self.layer.requires_grad_(False)

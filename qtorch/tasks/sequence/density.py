@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qtorch.circuits.parts import check_positive
 from qtorch.sequence import HMM, BasisEnhancedHMM
+from qtorch.support.checks import check_positive
 from qtorch.tasks.findings import Findings, Study
-from qtorch.tasks.optimiser import LeanAdamW
 
 CHECKS = 15  # validations in each stage
 NOISE = 0.02  # of the warm start
@@ -71,7 +70,7 @@ def _nll(net: Any, sequences: Tensor) -> Tensor:
 def _fit(net: Any, data: Any, steps: int, lr: float) -> float:
     """Leave `net` with the weights of its least validation NLL, and return that."""
     (train,), (val,) = data.splits["train"], data.splits["val"]
-    optimizer = LeanAdamW(list(net.parameters()), lr)
+    optimizer = torch.optim.Adam(net.parameters(), lr)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     least, best = inf, net.state_dict()
     for step in range(steps + 1):

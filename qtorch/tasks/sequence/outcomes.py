@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from qtorch.baselines.recurrent import RECURRENT, sized
 from qtorch.baselines.transformers import WindowTransformer
-from qtorch.circuits.parts import check_choice
 from qtorch.sequence import HMM
 from qtorch.sequence.batches import check_range
 from qtorch.sequence.distributions import draw
+from qtorch.support.checks import check_choice
 
 
 class OutcomeNetwork(nn.Module):

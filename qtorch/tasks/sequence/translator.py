@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from qtorch.baselines.recurrent import RECURRENT, sized
 from qtorch.baselines.transformers import AttentionCoder
-from qtorch.circuits.parts import check_choice
 from qtorch.data.sequences.pairs import END, PAD, UNKNOWN
 from qtorch.sequence import ContextualRNN
+from qtorch.support.checks import check_choice
 
 LAYERS: dict[str, Callable[[int, int], Any]] = {
     "contextual": partial(ContextualRNN, batch_first=True),

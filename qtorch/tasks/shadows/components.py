@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from qtorch.circuits.parts import check_positive
+from qtorch.support.checks import check_positive
 from qtorch.tasks.findings import Curve, Findings
 from qtorch.tasks.supervised import Supervised
 

@@ -1,0 +1,1 @@
+"""Stage 3: turn gates into a program, and plan its blocks and passes."""

@@ -1,0 +1,53 @@
+"""The `measure` argument of a layer."""
+
+from collections.abc import Mapping, Sequence
+
+from torch import Tensor
+
+from qtorch.engine.compile.segment import Readout
+from qtorch.support.paulis import Observable, PauliSums
+from qtorch.support.torch_private import under_transform
+
+Measure = str | Sequence[Observable]
+
+
+class Measurement:
+    """What the engine reads, and how that becomes the layer's output of shape (batch, *shape)."""
+
+    def __init__(self, measure: Measure, n_wires: int) -> None:
+        self.readout: Readout
+        self.shape: tuple[int, ...]
+        self._sums = None
+        if measure in ("z", "bloch"):
+            letters = "Z" if measure == "z" else "XYZ"
+            self.readout = tuple(((wire, letter),) for wire in range(n_wires) for letter in letters)
+            self.shape = (n_wires,) if measure == "z" else (n_wires, 3)
+        elif measure in ("probs", "state"):
+            self.readout, self.shape = measure, (1 << n_wires,)  # type: ignore[assignment]
+        elif isinstance(measure, str | Mapping) or not isinstance(measure, Sequence) or not measure:
+            raise ValueError(
+                "measure must be 'z', 'bloch', 'probs', 'state' or a list of Pauli strings and "
+                f"sums such as ['ZI', {{'XX': 0.5, 'YY': 0.5}}], got {measure!r}"
+            )
+        else:
+            self._sums = PauliSums(measure, n_wires)
+            self.readout, self.shape = self._sums.strings, (len(measure),)
+
+    def finish(self, readings: Tensor) -> Tensor:
+        if self._sums is not None:
+            return self._sums.combine(readings)
+        return readings if len(self.shape) == 1 else readings.unflatten(1, self.shape)
+
+
+def check_returned(returned: Tensor, output: Tensor, readout: Readout, n_wires: int) -> None:
+    """Under the default readout, a circuit's own measurement must be the layer's output."""
+    if readout != tuple(((wire, "Z"),) for wire in range(n_wires)) or under_transform():
+        return
+    comparable = returned.numel() == output.numel() and not returned.is_complex()
+    if not comparable or not output.allclose(
+        returned.to(output).reshape_as(output), atol=1e-4, equal_nan=True
+    ):
+        raise ValueError(
+            "the circuit returns something other than Z on each wire, which a layer would "
+            "ignore; leave measuring to measure=, or use qtorch.accelerate"
+        )

@@ -1,1 +1,0 @@
-"""Layers inside the graphs of `torch.compile` and `torch.export`."""

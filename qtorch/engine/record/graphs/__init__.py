@@ -1,0 +1,1 @@
+"""Recording inside the graphs of `torch.compile` and `torch.export`."""

@@ -1,0 +1,150 @@
+"""The device that circuits see: TorchQuantum's methods, writing to a tape."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qtorch.engine.compile.gates import GATES
+from qtorch.engine.record.tape import Tape
+from qtorch.engine.simulators import initial
+from qtorch.engine.simulators.statevector.dense import nearest_unitary
+from qtorch.support import memory
+
+MATRIX_GATES = ("qubitunitary", "qubitunitaryfast", "qubitunitarystrict")
+
+
+class Recorder:
+    """A `tq.QuantumDevice` in all but cost: gates are recorded, and run when the state is read."""
+
+    device_name = "default"
+    record_op = False
+
+    def __init__(self, tape: Tape) -> None:
+        self.tape = tape
+        self.n_wires = tape.n_wires
+        self.device = tape.settings.device
+
+    def __copy__(self) -> "Recorder":
+        """A device in the same state, through which gradients reach the gates so far."""
+        return self._with_tape(self.tape.fork(keep_graph=True))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Recorder":
+        return self.__copy__()
+
+    def _with_tape(self, tape: Tape) -> "Recorder":
+        other = object.__new__(type(self))
+        for name, value in vars(self).items():
+            vars(other)[name] = value.copy() if isinstance(value, list | dict | set) else value
+        other.tape = tape
+        return other
+
+    def apply_gate(self, name: str, wires: Any, params: Any = None, inverse: bool = False) -> None:
+        if name not in MATRIX_GATES:
+            return self.tape.add_gate(name, wires, params, inverse)
+        matrix = self._as_matrix(name, params)
+        if name == "qubitunitarystrict":
+            matrix = nearest_unitary(matrix)
+        return self.tape.add_matrix(name, wires, matrix, inverse)
+
+    def matrix_exp(
+        self, wires: Any, params: Any, n_wires: Any = None, inverse: bool = False, **_: Any
+    ) -> None:
+        matrix = torch.matrix_exp(self._as_matrix("matrix_exp", params))
+        self.tape.add_matrix("matrix_exp", wires, matrix, inverse)
+
+    def controlled_unitary(self, c_wires: Any, t_wires: Any, params: Any) -> None:
+        """Apply the matrix to each successive set of target wires, where all controls are 1."""
+        name = "controlled_unitary"
+        matrix = self._as_matrix(name, params)
+        controls, targets = np.ravel(c_wires).tolist(), np.ravel(t_wires).tolist()
+        self.tape.check_wires(name, controls + targets, None)
+        width = max(1, matrix.size(-1).bit_length() - 1)
+        for start in range(0, len(targets), width):
+            wires = controls + targets[start : start + width]
+            self.tape.add_matrix(name, wires, matrix, n_controls=len(controls))
+
+    def reset(self, wires: Any, inverse: bool = False) -> None:
+        self.tape.add_reset(wires)
+
+    @property
+    def bsz(self) -> int:
+        return self.tape.size()
+
+    @bsz.setter
+    def bsz(self, value: int) -> None:
+        """The batch is that of the states, whatever older circuits assign here."""
+
+    @property
+    def states(self) -> Tensor:
+        state = self.tape.collapse()
+        if state.requires_grad and not torch.is_grad_enabled():  # an attribute keeps its graph
+            with torch.inference_mode(False), torch.enable_grad():
+                return state.unflatten(1, [2] * self.n_wires)
+        return state.unflatten(1, [2] * self.n_wires)
+
+    @states.setter
+    def states(self, states: Tensor) -> None:
+        self.tape.set_state(states)
+
+    def set_states(self, states: Tensor) -> None:
+        self.tape.set_state(states if torch.is_grad_enabled() else states.detach())
+
+    def clone_states(self, existing_states: Tensor) -> None:
+        self.tape.set_state(existing_states.clone())
+
+    def get_states_1d(self) -> Tensor:
+        state = self.tape.collapse()
+        return state if torch.is_grad_enabled() else state.detach()
+
+    def reset_states(self, bsz: int) -> None:
+        self.tape.restart(bsz)
+
+    def reset_identity_states(self) -> None:
+        dtype, size = self.tape.settings.dtype, 1 << self.n_wires
+        memory.require_states(size, self.n_wires, dtype, self.device)
+        self.tape.set_state(torch.eye(size, dtype=dtype, device=self.device))
+
+    def reset_all_eq_states(self, bsz: int) -> None:
+        self.tape.restart(bsz)
+        self.tape.add_gate("globalphase", [], torch.pi / 4)
+        for wire in range(self.n_wires):
+            self.tape.add_gate("h", wire)
+
+    def _as_matrix(self, name: str, params: Any) -> Tensor:
+        if params is None:
+            raise ValueError(f"{name} takes a matrix; pass it as params=")
+        dtype = self.tape.settings.dtype.to_complex()
+        return torch.as_tensor(params, dtype=dtype, device=self.device)
+
+
+def _gate_method(name: str) -> Callable[..., None]:
+    def gate(
+        self: Recorder,
+        wires: Any,
+        params: Any = None,
+        n_wires: int | None = None,
+        static: bool = False,
+        parent_graph: Any = None,
+        inverse: bool = False,
+        comp_method: str = "bmm",
+    ) -> None:
+        self.apply_gate(name, wires, params, inverse)
+
+    gate.__name__ = name
+    return gate
+
+
+for _name in (*GATES, *MATRIX_GATES):
+    setattr(Recorder, _name, _gate_method(_name))
+
+
+def encode_amplitudes(qdev: Any, x: Tensor) -> None:
+    """Replace the state of a recorder, or of TorchQuantum's own device, by x / |x|."""
+    if isinstance(qdev, Recorder):
+        qdev.tape.encode(x)
+    else:
+        initial.check_width(x.size(-1), qdev.n_wires)
+        qdev.set_states(initial.normalised(initial.padded(x * 1.0, qdev.n_wires)))

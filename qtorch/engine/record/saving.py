@@ -1,0 +1,30 @@
+"""Traces under hooks on saved tensors, as `torch.utils.checkpoint` sets them.
+
+A checkpoint runs a layer twice and needs both runs to save the same tensors, but the first may
+record the circuit and the second replay it. So the hooks are not shown the angles, which are small
+and differ between the two. Where whole states are saved, the hooks do see them, and both runs
+record.
+"""
+
+from collections.abc import Sized
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
+
+from qtorch.engine.simulators.interface import Settings
+
+
+def current_hooks() -> object:
+    """The innermost pair of hooks, or None. torch has no public way to ask."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False)
+
+
+def without_hooks() -> saved_tensors_hooks:
+    """A context in which tensors are saved as they are."""
+    return saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
+
+
+def saves_states(matrices: Sized, settings: Settings) -> bool:
+    """Whether a run with these matrix gates saves states for backward, and not just angles."""
+    return len(matrices) > 0 or not settings.fused or settings.simulator is not None

@@ -1,0 +1,1 @@
+"""Stage 4: run a program on tensors. Every simulator implements `interface.Simulator`."""

@@ -1,0 +1,55 @@
+"""Estimates from a finite number of shots."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from qtorch.support.drawing import draw_seed
+from qtorch.support.paulis import PauliString
+
+MAX_FLOAT32_SHOTS = 1 << 20  # beyond this, rounding distorts a binomial draw in float32
+
+
+def frequencies(probabilities: Tensor, shots: int, generator: torch.Generator | None) -> Tensor:
+    """Multinomial counts / shots for each row of (rows, 2**n), in O(2**n) whatever the shots.
+
+    The shots are split wire by wire with binomial draws. Only ratios of probabilities enter, so
+    rounding errors in their total do no harm.
+    """
+    device = generator.device if generator else probabilities.device
+    if device.type != "cpu" and _needs_the_host(probabilities, shots):
+        device = torch.device("cpu")
+        generator = generator and torch.Generator().manual_seed(draw_seed(generator))
+    dtype = torch.float64 if device.type == "cpu" else probabilities.dtype
+    levels = [probabilities.to(device).to(dtype).clamp(min=0)]
+    while levels[-1].shape[1] > 1:
+        levels.append(levels[-1][:, 0::2] + levels[-1][:, 1::2])
+    totals = levels.pop()
+    counts = torch.full_like(totals, shots)
+    broken = 0 * totals  # NaN in, NaN out
+    for level in reversed(levels):
+        zeros = torch.binomial(counts, (level[:, 0::2] / totals).nan_to_num(0), generator)
+        counts, totals = torch.stack([zeros, counts - zeros], dim=-1).flatten(1), level
+    return (counts / shots + broken).to(probabilities.dtype).to(probabilities.device)
+
+
+def _needs_the_host(probabilities: Tensor, shots: int) -> bool:
+    """A float32 model makes no float64 on a device, since some devices have none."""
+    if probabilities.device.type == "mps":  # older versions of torch have no binomial there
+        return True
+    return probabilities.dtype != torch.float64 and shots > MAX_FLOAT32_SHOTS
+
+
+def measured_together(strings: Sequence[PauliString]) -> dict[PauliString, list[int]]:
+    """Group strings that commute on every wire: each group's basis, and its members' places."""
+    groups: list[tuple[dict[int, str], list[int]]] = []
+    for place, string in sorted(enumerate(strings), key=lambda item: -len(item[1])):
+        for basis, members in groups:
+            if all(basis.get(wire, letter) == letter for wire, letter in string):
+                basis.update(string)
+                members.append(place)
+                break
+        else:
+            groups.append((dict(string), [place]))
+    return {tuple(sorted(basis.items())): members for basis, members in groups}

@@ -1,0 +1,181 @@
+"""Run a program as a device would: with noise, shots, shift gradients or a Qiskit estimator."""
+
+import functools
+import uuid
+import weakref
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from qtorch.engine.compile.program import Parts, Program, compile_program, order_of
+from qtorch.engine.simulators import density
+from qtorch.engine.simulators.hardware import sampling, shift
+from qtorch.engine.simulators.interface import Inputs, Samplable, Settings
+from qtorch.engine.simulators.noise import Channels
+from qtorch.engine.simulators.statevector.simulator import STATE_VECTOR
+from qtorch.engine.simulators.trajectories import Trajectories
+from qtorch.support.constants import on_device, take_columns
+from qtorch.support.paulis import PauliString
+from qtorch.support.torch_private import under_transform
+
+MAX_WIRES_SAMPLED_TOGETHER = 16
+MAX_WIRES_WHERE_EXACT_IS_CHEAPER = 10  # than trajectories
+
+
+class Resources:
+    """What a layer is lent and cannot write down: a generator, an estimator, a pass manager.
+
+    A compiled graph finds them by a key that is never used again. Export refuses them.
+    """
+
+    def __init__(
+        self,
+        generator: torch.Generator | None = None,
+        estimator: Any = None,
+        pass_manager: Any = None,
+    ) -> None:
+        self.generator = generator
+        self.estimator = estimator
+        self.pass_manager = pass_manager
+        self.key = None
+        if generator is not None or estimator is not None:
+            self.key = uuid.uuid4().hex
+            _resources[self.key] = self
+
+    @staticmethod
+    def find(key: str | None) -> "Resources":
+        found = Resources() if key is None else _resources.get(key)
+        if found is None:
+            raise RuntimeError("this graph uses a generator or an estimator that no longer exists")
+        return found
+
+
+_resources: weakref.WeakValueDictionary[str, Resources] = weakref.WeakValueDictionary()
+
+
+class Hardware(NamedTuple):
+    """A simulator that adds a device's imperfections to one of the others."""
+
+    shots: int | None
+    noise: Channels | None
+    shifts: bool
+    resources: Resources
+
+    def run(self, program: Program, inputs: Inputs, settings: Settings) -> Tensor:
+        if self.shifts and not under_transform() and self._trains(inputs):
+            if self.noise is not None and any(p.requires_grad for p in self.noise.tensors):
+                raise ValueError("gradient='shift' cannot train the noise; use gradient='adjoint'")
+            return shift.run(self._evaluate, program, inputs, settings)
+        return self._evaluate(program, inputs, settings)
+
+    def _trains(self, inputs: Inputs) -> bool:
+        tensors = [inputs.per_sample, inputs.shared, *inputs.matrices, inputs.initial]
+        tensors += [] if self.noise is None else self.noise.tensors
+        needed = any(tensor is not None and tensor.requires_grad for tensor in tensors)
+        return under_transform() or (needed and torch.is_grad_enabled())
+
+    def _evaluate(self, program: Program, inputs: Inputs, settings: Settings) -> Tensor:
+        if self.resources.estimator is not None:
+            from qtorch.engine.simulators.qiskit.estimator import Estimator
+
+            estimator = Estimator(self.resources.estimator, self.resources.pass_manager, self.shots)
+            return estimator.run(program, inputs, settings)
+        if self.shots is None and self.noise is None:
+            return STATE_VECTOR.run(program, inputs, settings)
+        has_gate_noise = self.noise is not None and self.noise.acts_on_gates
+        parts, order = _narrow_parts(program, self.shots is not None, has_gate_noise)
+        outputs = [self._simulate(part, inputs, settings) for part in parts]
+        return outputs[0] if len(parts) == 1 else take_columns(torch.cat(outputs, dim=1), order)
+
+    def _simulator_for(self, program: Program) -> Samplable:
+        """Trajectories are an estimate, so they run only if the user has named them."""
+        noise = self.noise
+        if noise is None or not noise.acts_on_gates:
+            return STATE_VECTOR
+        exact_is_cheaper = program.n_wires <= MAX_WIRES_WHERE_EXACT_IS_CHEAPER and all(
+            len(step.wires) <= density.MAX_GATE_WIRES for step in program.steps
+        )
+        may_choose = noise.method == "auto" and noise.trajectories and noise.is_fixed_pauli
+        if noise.method == "trajectories" or (may_choose and not exact_is_cheaper):
+            return Trajectories(noise, self.resources.generator)
+        return density.DensityMatrix(noise)
+
+    def _simulate(self, program: Program, inputs: Inputs, settings: Settings) -> Tensor:
+        """With shots, the values are sampled and the gradient is that of their mean."""
+        if self.shots is None:
+            return self._mean(program, inputs, settings)
+        with torch.no_grad():
+            sampled = self._sample(program, inputs, settings, self.shots).detach()
+        if not self._trains(inputs):
+            return sampled
+        mean = self._mean(program, inputs, settings)
+        return sampled + (mean - mean.detach())
+
+    def _mean(self, program: Program, inputs: Inputs, settings: Settings) -> Tensor:
+        values = self._simulator_for(program).run(program, inputs, settings)
+        if isinstance(program.readout, str):
+            return self._misread(values)
+        if self.noise is None:
+            return values
+        lengths = on_device(tuple(map(len, program.readout)), values.dtype, values.device)
+        return values * (1 - 2 * self.noise.readout) ** lengths
+
+    def _misread(self, probabilities: Tensor) -> Tensor:
+        error = 0.0 if self.noise is None else self.noise.readout
+        if not isinstance(error, Tensor) and not error:
+            return probabilities
+        stay = torch.eye(2, dtype=probabilities.dtype, device=probabilities.device)
+        return density.per_wire((1 - error) * stay + error * (1 - stay), probabilities)
+
+    def _sample(self, program: Program, inputs: Inputs, settings: Settings, shots: int) -> Tensor:
+        readout = program.readout
+        groups = {(): []} if isinstance(readout, str) else sampling.measured_together(readout)
+        is_wide = program.n_wires > MAX_WIRES_SAMPLED_TOGETHER
+        if is_wide and all(len(members) == 1 for members in groups.values()):
+            return self._sample_each(self._mean(program, inputs, settings), shots)
+        tables = self._simulator_for(program).probabilities(program, inputs, settings, list(groups))
+        estimates = []
+        for members, exact in zip(groups.values(), tables, strict=True):
+            seen = sampling.frequencies(self._misread(exact), shots, self.resources.generator)
+            if isinstance(readout, str):
+                return seen
+            estimates.append(_parities(seen, [readout[k] for k in members], program, settings))
+        places = [place for members in groups.values() for place in members]
+        return take_columns(torch.cat(estimates, dim=1), order_of(places))
+
+    def _sample_each(self, means: Tensor, shots: int) -> Tensor:
+        """A string with shots of its own is a coin, so its mean is all that is needed."""
+        chances = torch.stack([1 + means, 1 - means], dim=-1).flatten(0, 1) / 2
+        plus, minus = sampling.frequencies(chances, shots, self.resources.generator).unbind(1)
+        return (plus - minus).view_as(means)
+
+
+@functools.lru_cache(maxsize=128)
+def _narrow_parts(program: Program, sampled: bool, noisy: bool) -> Parts:
+    """Parts that share no wire are independent. A wide, shallow part is cut further into windows.
+
+    These have exact means, but draw their shots apart, so a part that is narrow enough to be
+    sampled as a whole is left whole.
+    """
+    widest_whole = density.MAX_WIRES if noisy else MAX_WIRES_SAMPLED_TOGETHER
+    independent = program.independent_parts
+    programs: list[Program] = []
+    columns: list[int] = []  # of the outputs of `programs`, in the order of the independent parts
+    for part in independent.programs:
+        windows = part.noisy_windows() if noisy else part.windows
+        if not windows.programs or (sampled and part.n_wires <= widest_whole):
+            windows = Parts([part], tuple(range(len(part.readout))))
+        programs += windows.programs
+        columns += [len(columns) + column for column in windows.order]
+    return Parts(programs, tuple(columns[place] for place in independent.order))
+
+
+def _parities(
+    frequencies: Tensor, strings: list[PauliString], program: Program, settings: Settings
+) -> Tensor:
+    """Mean parities of outcomes are Z expectations in the state sqrt(frequencies)."""
+    readout = tuple(tuple((wire, "Z") for wire, _ in string) for string in strings)
+    state = frequencies.sqrt().to(frequencies.dtype.to_complex())
+    inputs = Inputs(frequencies.new_empty(1, 0), frequencies.new_empty(0), [], state)
+    return STATE_VECTOR.run(compile_program(program.n_wires, (), readout, False), inputs, settings)

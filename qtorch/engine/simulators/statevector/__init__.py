@@ -1,0 +1,1 @@
+"""The ideal simulator, with fused kernels for CPUs and GPUs and a twin in plain torch."""

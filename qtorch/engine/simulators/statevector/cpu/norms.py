@@ -1,0 +1,57 @@
+"""Amplitude encoding: scale each sample's initial state to unit length, and its gradient back."""
+
+from math import nan, sqrt
+
+from qtorch.engine.simulators.statevector.cpu.rows import Job, share
+from qtorch.engine.simulators.statevector.cpu.transfer import from_samples, samples_in
+from qtorch.support.numba.compiling import Array, helper, inline
+from qtorch.support.numba.lanes import load, peek, poke, store
+
+
+@helper(fastmath={"reassoc", "contract"})
+def _dot(a: Array, b: Array, start: int, count: int) -> float:
+    """In float64."""
+    total = 0.0
+    for i in range(start, start + count):
+        total += 1.0 * peek(a, i) * peek(b, i)
+    return total
+
+
+@inline()
+def _samples(job: Job, worker: int, group: int) -> range:
+    own = share(samples_in(job, group), worker % job.parts, job.parts)
+    return range((group << job.sample_bits) + own.start, (group << job.sample_bits) + own.stop)
+
+
+@inline()
+def find_scales(job: Job, worker: int, group: int, initial: Array) -> None:
+    """1 / |x| for each sample, or NaN if x has no direction."""
+    width = len(initial) // job.batch
+    for sample in _samples(job, worker, group):
+        start, largest = sample * width, 1.0
+        total = _dot(initial, initial, start, width)
+        if not 1e-200 < total < 1e200:  # squares may have overflowed or vanished
+            largest = total = 0.0
+            for i in range(start, start + width):
+                largest = max(largest, abs(peek(initial, i)))
+            for i in range(start, start + width):
+                total += (peek(initial, i) / largest) ** 2 if largest else nan
+        job.scales[sample] = 1 / largest / sqrt(total) if total > 0 else nan
+
+
+@inline()
+def scale_state(job: Job, worker: int, group: int, psi: Array) -> None:
+    scales = from_samples(job.scales, job, group, 1, 0)
+    for i in share(2 * len(psi), worker % job.parts, job.parts):
+        store(psi, i, load(psi, i) * scales)
+
+
+@inline()
+def project_gradient(job: Job, worker: int, group: int, initial: Array, gradient: Array) -> None:
+    """g <- (g - (g . u) u) / |x|, with u = x / |x|."""
+    width = len(initial) // job.batch
+    for sample in _samples(job, worker, group):
+        start, scale = sample * width, job.scales[sample]
+        along = _dot(initial, gradient, start, width) * scale
+        for i in range(start, start + width):
+            poke(gradient, i, (peek(gradient, i) - along * (scale * peek(initial, i))) * scale)

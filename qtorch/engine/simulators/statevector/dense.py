@@ -1,0 +1,54 @@
+"""Gates given as matrices. They run in plain torch between the fused segments."""
+
+import torch
+from torch import Tensor
+
+from qtorch.engine.compile.gates import DenseGate
+from qtorch.support.torch_private import under_transform
+
+UNITARITY_TOLERANCE = 1e-4
+POLAR_ITERATIONS = 12
+
+
+def apply(gate: DenseGate, matrix: Tensor, state: Tensor, n_wires: int) -> Tensor:
+    """Apply matrices (batch or 1, 2**k, 2**k) to states (batch, 2**n), in O(2**(n + k))."""
+    if gate.checked and not under_transform():
+        _check_unitary(matrix)
+    batch, size = state.shape[0], matrix.shape[-1]
+    axes, front = [wire + 1 for wire in gate.wires], list(range(1, len(gate.wires) + 1))
+    cube = [batch] + [2] * n_wires
+    rest = 1 << n_wires - len(gate.wires)
+    moved = (
+        state.reshape(cube).movedim(axes, front).reshape(batch, 1 << gate.n_controls, size, rest)
+    )
+    changed = ((matrix.mH if gate.inverse else matrix) @ moved[:, -1])[:, None]
+    moved = torch.cat([moved[:, :-1], changed], dim=1) if gate.n_controls else changed
+    return moved.reshape(cube).movedim(front, axes).reshape(batch, 1 << n_wires)
+
+
+def full_matrix(gate: DenseGate, matrix: Tensor) -> Tensor:
+    """The gate on its own wires, controls included: (rows, 2**k, 2**k)."""
+    width = len(gate.wires)
+    basis = torch.eye(1 << width, dtype=matrix.dtype, device=matrix.device).repeat(len(matrix), 1)
+    own = gate._replace(wires=tuple(range(width)))
+    columns = apply(own, matrix.repeat_interleave(1 << width, dim=0), basis, width)
+    return columns.unflatten(0, (len(matrix), -1)).mT
+
+
+def _check_unitary(matrix: Tensor) -> None:
+    identity = torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
+    if not torch.allclose(matrix @ matrix.mH, identity, atol=UNITARITY_TOLERANCE):
+        raise ValueError(
+            "qubitunitary got a matrix that is not unitary; use qubitunitarystrict for the nearest "
+            "unitary, or qubitunitaryfast to apply it as it is"
+        )
+
+
+def nearest_unitary(matrix: Tensor) -> Tensor:
+    """The polar factor, by scaled Newton steps: an SVD's gradient is not finite at a unitary."""
+    for _ in range(POLAR_ITERATIONS):
+        inverse = torch.linalg.inv(matrix).mH
+        norms = [torch.linalg.matrix_norm(m.detach(), keepdim=True) for m in (inverse, matrix)]
+        balance = (norms[0] / norms[1]).sqrt()
+        matrix = (balance * matrix + inverse / balance) / 2
+    return matrix

@@ -1,0 +1,26 @@
+"""The matrices of named gates, from the same table and kernels that run them."""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from qtorch.engine.compile.gates import GATES, Gate
+from qtorch.engine.compile.operations import Angle
+from qtorch.engine.compile.segment import Segment
+from qtorch.engine.simulators.statevector import adjoint
+
+
+@functools.cache
+def _segment(name: str, n_wires: int, inverse: bool) -> Segment:
+    angles = tuple(Angle(column, 1.0) for column in range(GATES[name].n_angles))
+    return Segment(n_wires, [Gate(name, tuple(range(n_wires)), angles, inverse)], "state", False)
+
+
+def gate_matrices(name: str, n_wires: int, inverse: bool, angles: Tensor, fused: bool) -> Tensor:
+    """Map angles (count, n_angles) to matrices (count, 2**n_wires, 2**n_wires)."""
+    count, size = angles.shape[0], 1 << n_wires
+    basis = torch.eye(size, dtype=angles.dtype.to_complex(), device=angles.device).repeat(count, 1)
+    per_sample, segment = angles.repeat_interleave(size, dim=0), _segment(name, n_wires, inverse)
+    columns = adjoint.run(segment, per_sample, angles.new_empty(0), basis, fused, None)
+    return columns.unflatten(0, (count, size)).mT

@@ -1,0 +1,1 @@
+"""Private helpers that know nothing of circuits, for every other package."""

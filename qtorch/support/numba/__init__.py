@@ -1,0 +1,1 @@
+"""What all Numba kernels share: compiling, SIMD lanes, working arrays and threads."""
