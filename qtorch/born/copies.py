@@ -17,6 +17,7 @@ from qtorch.born.posterior import Weights
 from qtorch.born.recording import GateList
 from qtorch.layer import QuantumLayer
 from qtorch.support import portable
+from qtorch.support.torch_private import outside_transforms
 
 _swapping = threading.RLock()  # `functional_call` changes the module while it runs
 ANSATZ_OPERATOR = "born.ansatz"
@@ -106,7 +107,7 @@ class Copies(nn.Module):
 def _ansatz_gates(width: int, n_wires: int, depth: int, axes: str, entangler: str) -> GateList:
     """The gates of a `HardwareEfficientAnsatz` on a device of `width` wires."""
     # On the meta device its weights take no random numbers.
-    with torch._C._DisableFuncTorch(), torch.no_grad():
+    with outside_transforms(), torch.no_grad():
         with torch.device("meta"):
             ansatz = HardwareEfficientAnsatz(n_wires, depth, axes=axes, entangler=entangler)
         ansatz.weight = nn.Parameter(torch.zeros(ansatz.weight.shape, device="cpu"))

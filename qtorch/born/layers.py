@@ -16,6 +16,7 @@ from qtorch.born.posterior import Posterior
 from qtorch.born.spins import all_spins
 from qtorch.support.checks import check_positive
 from qtorch.support.precision import full_precision
+from qtorch.support.torch_private import in_backward_pass, saved_tensor_hooks
 
 MAX_BLOCK_SIZE = 12
 LAYER_JITTER = 1.0
@@ -34,9 +35,8 @@ def _open_cache() -> Cache | None:
     """None also under `torch.utils.checkpoint`, whose two runs must do the same work."""
     if torch.compiler.is_compiling() or shared.found is None:
         return None
-    is_first_run = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
-    is_in_backward = torch._C._current_graph_task_id() != -1
-    return None if is_first_run or is_in_backward else shared.found
+    is_first_run = saved_tensor_hooks() is not None
+    return None if is_first_run or in_backward_pass() else shared.found
 
 
 class BornLayer(nn.Module):

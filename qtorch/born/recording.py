@@ -1,43 +1,33 @@
 """A circuit as a list of gates and a vector of their angles, for shifts and for chains."""
 
 import functools
-from itertools import count
 
-import torch
 from torch import Tensor
 
 from qtorch.born.chain import Chain
 from qtorch.engine import (
     STATE_VECTOR,
-    Angle,
-    Entry,
     Gate,
     Inputs,
     Program,
     Settings,
     Tape,
+    program_and_angles,
     shift_rule,
-    to_steps,
 )
 
 
 class GateList:
     """The gates of a circuit. They take their angles from the columns of a tensor (..., p)."""
 
-    def __init__(
-        self, n_wires: int, entries: tuple[Entry, ...], numbers: tuple[float, ...]
-    ) -> None:
-        columns = (Angle(column, 1.0) for column in count())
-        steps = to_steps(entries, columns, (Angle(offset=number) for number in numbers))
-        self.n_wires, self.gates = n_wires, tuple(s for s in steps if isinstance(s, Gate))
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self.n_wires = program.n_wires
+        self.gates = tuple(step for step in program.steps if isinstance(step, Gate))
 
     @functools.cached_property
     def chain(self) -> Chain:
         return Chain(self.n_wires, self.gates)
-
-    @functools.cached_property
-    def _program(self) -> Program:
-        return Program(self.n_wires, self.gates, "probs", True)
 
     def probs(self, angles: Tensor) -> Tensor:
         """(..., p) -> (..., 2**n_wires), on the engine."""
@@ -65,14 +55,12 @@ _gate_list = functools.lru_cache(maxsize=16)(GateList)
 
 def split(tape: Tape) -> tuple[GateList, Tensor]:
     """A tape's gates, and its angles (p,)."""
-    named = tuple(entry for entry in tape.entries if isinstance(entry, Entry))
-    if len(named) < len(tape.entries) or tape.start is not None or tape.n_discarded:
+    found = program_and_angles(tape)
+    if found is None:
         raise ValueError(
             "shifts and matrix product states need named gates acting on |0...0>, but the circuit "
             "has a matrix, a reset or a set state; use simulator='statevector' with "
             "estimator='enumerate' or 'score'"
         )
-    dtype, device = tape.settings.dtype, tape.settings.device
-    pieces = [tensor.reshape(-1).to(device, dtype) for tensor in tape.tensors]
-    angles = torch.cat([torch.empty(0, dtype=dtype, device=device), *pieces])
-    return _gate_list(tape.n_wires, named, tuple(tape.numbers)), angles
+    program, angles = found
+    return _gate_list(program), angles

@@ -1,4 +1,3 @@
-from .compile.cones import independent_groups as independent_groups
 from .compile.frame import Frame as Frame
 from .compile.gates import GATES as GATES
 from .compile.gates import Gate as Gate
@@ -21,11 +20,12 @@ from .record.graphs.questions import takes_input as takes_input
 from .record.graphs.questions import writes_to_graph as writes_to_graph
 from .record.leftovers import forgetting_devices as forgetting_devices
 from .record.recorder import encode_amplitudes as encode_amplitudes
+from .record.splitting import independent_states as independent_states
+from .record.splitting import program_and_angles as program_and_angles
 from .record.structure import check_operators as check_operators
 from .record.structure import describe_operators as describe_operators
 from .record.structure import is_drawn_at_random as is_drawn_at_random
 from .record.tape import Tape as Tape
-from .record.tape import to_steps as to_steps
 from .record.tq.hooks import is_capturing as is_capturing
 from .record.tq.hooks import rerouted as rerouted
 from .simulators.hardware.shift import shift_rule as shift_rule

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
+from qtorch.support.torch_private import assert_on_device
+
 Sequences = Tensor | PackedSequence
 Lengths = Tensor | Sequence[int] | None
 HOST_CHECKED = ("cpu", "mps")  # devices that share the host's memory
@@ -28,7 +30,7 @@ def check_range(name: str, values: Tensor, low: int, high: int, advice: str = ""
         is_valid = clamped == values
         if not torch.compiler.is_compiling():
             is_valid = torch.func.debug_unwrap(is_valid)  # `vmap` cannot map the assertion
-        torch._assert_async(is_valid.all(), rule)
+        assert_on_device(is_valid.all(), rule)
         return clamped
     if values.numel():
         for extreme in map(int, torch.func.debug_unwrap(values).aminmax()):

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from qtorch.layer import QuantumLayer
 from qtorch.shadows import bounds, fingerprints, tapes
@@ -15,6 +14,7 @@ from qtorch.shadows.flipped import FlippedLayer
 from qtorch.shadows.radii import Radii
 from qtorch.shadows.record import NEAR_CERTAINTY, ClassicalShadow, Estimates
 from qtorch.support.files import write_atomically
+from qtorch.support.torch_private import tree_map_only
 
 ROUNDING = 1e-4  # allowed for in a simulated expectation
 

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from qtorch.engine import METADATA, SELECTIONS, SIZES
+from qtorch.support.torch_private import tree_leaves, tree_map_only
 
 # Operations by name.
 REARRANGING = SELECTIONS | {"cat", "concat", "stack", "sum", "mean", "to", "float", "double"}

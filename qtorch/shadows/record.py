@@ -87,7 +87,7 @@ class ClassicalShadow:
         """
         tape = tapes.record(circuit, n_wires)
         with torch.no_grad():
-            shadow = cls._measure(tapes.independent_states(tape), n_wires, snapshots, generator)
+            shadow = cls._measure(tapes.single_states(tape), n_wires, snapshots, generator)
         shadow.fingerprint = fingerprints.fingerprint(circuit, tape)
         return shadow
 

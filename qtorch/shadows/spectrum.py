@@ -90,7 +90,7 @@ def _steps(circuit: nn.Module, n_wires: int, n_features: int) -> Array:
         raise _no_spectrum("the circuit chooses its gates by the values of x, or at random")
     if not _same(_dense_parts(first), _dense_parts(second)):
         raise _no_spectrum("x enters through amplitudes or a matrix")
-    entries = [entry for entry, name, _ in tapes.with_arguments(first) if name == "tensors"]
+    entries = [entry for entry in first.entries if isinstance(entry, Entry) and entry.source]
     tested = np.concatenate([x[-len(checks) :] for x in batches])
     steps = []
     for entry, *recorded in zip(entries, first.tensors, second.tensors, strict=True):

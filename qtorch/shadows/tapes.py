@@ -1,13 +1,12 @@
-"""What shadows need from a circuit's gate list: angles and independent states."""
+"""Record a circuit as shadows need it: in eval mode, and as a single state."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine import GATES, Entry, Tape, independent_groups
+from qtorch.engine import Tape, independent_states
 from qtorch.layer import QuantumLayer
 
 
@@ -30,37 +29,10 @@ def record(circuit: nn.Module, n_wires: int, x: Tensor | None = None) -> Tape:
         return QuantumLayer(circuit, n_wires).tape(x)
 
 
-def with_arguments(tape: Tape) -> Iterator[tuple[Any, str | None, Any]]:
-    """Each entry, the name of the tape's list that holds its argument, and that argument."""
-    streams = {name: iter(getattr(tape, name)) for name in ("tensors", "numbers", "matrices")}
-    for entry in tape.entries:
-        if not isinstance(entry, Entry):
-            yield entry, "matrices", next(streams["matrices"])
-        elif GATES[entry.name].n_angles:
-            name = "tensors" if entry.source else "numbers"
-            yield entry, name, next(streams[name])
-        else:
-            yield entry, None, None
-
-
-def independent_states(tape: Tape) -> Iterator[tuple[list[int], Tensor]]:
-    """Groups of wires that never interact, each with its state.
-
-    Wires that hold what resets threw away come last in the state and are not listed.
-    """
+def single_states(tape: Tape) -> Iterator[tuple[list[int], Tensor]]:
+    """As the engine's `independent_states`, for a circuit that prepares just one state."""
     if tape.batch != 1:
         raise ValueError(
             f"the circuit prepares a batch of {tape.batch} states; a shadow records just one"
         )
-    if tape.start is not None:
-        yield list(range(tape.n_wires)), tape.run("state")[0]
-        return
-    everywhere = [((wire, "Z"),) for wire in range(tape.n_wires)]
-    for group in independent_groups(tape.entries, everywhere):  # type: ignore[arg-type]
-        part = Tape(len(group), 1, tape.settings)
-        for entry, name, argument in with_arguments(tape):
-            if entry.wires and entry.wires[0] in group:
-                part.entries.append(entry._replace(wires=tuple(map(group.index, entry.wires))))
-                if name:
-                    getattr(part, name).append(argument)
-        yield [wire for wire in group if wire < tape.n_wires], part.run("state")[0]
+    return ((wires, states[0]) for wires, states in independent_states(tape))

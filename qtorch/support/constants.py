@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from qtorch.support.torch_private import outside_transforms
+
 
 def on_device(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """The values as a tensor that must not be changed."""
@@ -23,5 +25,5 @@ def take_columns(table: Tensor, columns: Iterable[Any]) -> Tensor:
 @functools.lru_cache(maxsize=1024)
 def _kept(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """The tensor outlives any mode or transform, so it is made outside them."""
-    with torch.inference_mode(False), torch._C._DisableFuncTorch():
+    with torch.inference_mode(False), outside_transforms():
         return torch.tensor(values, dtype=dtype, device=device)

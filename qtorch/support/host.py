@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qtorch.support.torch_private import under_transform
+from qtorch.support.torch_private import outside_transforms, under_transform
 
 
 def widest_dtype(like: Tensor) -> torch.dtype:
@@ -41,7 +41,7 @@ class Constant:
 
     def __init__(self, values: Any) -> None:
         self._copies: dict[tuple[torch.dtype, torch.device], Tensor] = {}
-        with torch.inference_mode(False), torch._C._DisableFuncTorch():
+        with torch.inference_mode(False), outside_transforms():
             self.values = torch.as_tensor(values, device="cpu").clone()
 
     def on(self, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
@@ -51,7 +51,7 @@ class Constant:
             return self.values.to(dtype).to(device)
         if (dtype, device) not in self._copies:
             # The copy outlives any mode or transform, so it is made outside them.
-            with torch.inference_mode(False), torch._C._DisableFuncTorch():
+            with torch.inference_mode(False), outside_transforms():
                 self._copies[dtype, device] = self.values.to(dtype).to(device)
         return self._copies[dtype, device]
 

@@ -32,14 +32,21 @@ import itertools
 import json
 import re
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch._C._dynamo.eval_frame import get_eval_frame_callback
+
+from qtorch.support.torch_private import (
+    as_in_eager_mode,
+    below_autograd,
+    dynamo_is_waiting,
+    in_autograd_function,
+    under_torch_func,
+)
 
 FORMAT = 1
 Function = Callable[..., Tensor]
@@ -96,7 +103,7 @@ def whole_or_eager(function: Callable[..., Any], *arguments: Any) -> Any:
     `fullgraph=True` these are errors.
     """
     if not torch.compiler.is_dynamo_compiling():
-        if get_eval_frame_callback() is not None:  # Dynamo would compile the engine piece by piece
+        if dynamo_is_waiting():  # Dynamo would compile the engine piece by piece
             function = torch.compiler.disable(function)
         return function(*arguments)
     from qtorch.support import while_tracing
@@ -147,21 +154,6 @@ def _build_vmap(data: Any) -> Function:
 
 _kept_graphs: dict[int, tuple[Tensor, list[Tensor]]] = {}
 _ticket_numbers = itertools.count()
-_EAGER_KEYS = [
-    key
-    for name, key in torch._C.DispatchKey.__members__.items()
-    if name.startswith(("Conjugate", "Negative", "ZeroTensor", "ADInplaceOrView", "FuncTorch"))
-]
-
-
-@contextmanager
-def _as_in_eager_mode() -> Iterator[None]:
-    """An operator's body runs without autograd, and under a dispatch mode without even more."""
-    with ExitStack() as stack:
-        stack.enter_context(torch.inference_mode(torch.is_inference_mode_enabled()))
-        for key in filter(torch._C._dispatch_tls_is_dispatch_key_excluded, _EAGER_KEYS):
-            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
-        yield
 
 
 def _run(recipe: str, tensors: list[Tensor], wanted: list[int]) -> tuple[Tensor, list[Tensor]]:
@@ -191,7 +183,7 @@ def _fresh(tensor: Tensor) -> Tensor:
 def _forward(
     recipe: str, first: Tensor, rest: list[Tensor], wanted: list[int], shape: Any, dtype: Any
 ) -> tuple[Tensor, Tensor]:
-    with _as_in_eager_mode():
+    with as_in_eager_mode():
         output, leaves = _run(recipe, [first, *rest], wanted)
         result = _fresh(output.detach())
     if (list(result.shape), result.dtype) != (list(shape), dtype):
@@ -212,12 +204,12 @@ def _backward(
 ) -> list[Tensor]:
     # Under create_graph=True, torch runs a compiled backward either with gradients on, or inside an
     # autograd function, where forward mode is off. It would then leave out second derivatives.
-    if torch.is_grad_enabled() or not torch._C._is_fwd_grad_enabled():
+    if torch.is_grad_enabled() or in_autograd_function():
         raise RuntimeError(
             "this back end of torch.compile cannot take second derivatives (create_graph=True) "
             "through a qtorch layer; call the layer without torch.compile"
         )
-    with _as_in_eager_mode(), torch.no_grad():
+    with as_in_eager_mode(), torch.no_grad():
         # A hook that offloads saved tensors keeps only a copy of the ticket, and so no graph.
         output, leaves = _kept_graphs.get(int(ticket)) or _run(recipe, tensors, wanted)
         return _gradients(output, leaves, cotangent)
@@ -242,7 +234,7 @@ class _Differentiated(torch.autograd.Function):
     def forward(
         ctx: Any, recipe: str, wanted: list[int], shape: Any, dtype: Any, *tensors: Tensor
     ) -> tuple[Tensor, Tensor]:
-        with torch._C._AutoDispatchBelowAutograd():
+        with below_autograd():
             output, ticket = _operator(recipe, tensors, wanted, shape, dtype)
         ctx.recipe = recipe
         ctx.wanted = wanted
@@ -268,7 +260,7 @@ class _Differentiated(torch.autograd.Function):
 def _with_autograd(
     recipe: str, first: Tensor, rest: list[Tensor], wanted: list[int], shape: Any, dtype: Any
 ) -> tuple[Tensor, Tensor]:
-    if torch._C._are_functorch_transforms_active():
+    if under_torch_func():
         raise RuntimeError(
             "a compiled or exported qtorch layer takes no derivatives by torch.func; "
             "use torch.autograd, or the layer itself"

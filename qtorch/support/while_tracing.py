@@ -6,11 +6,15 @@ This module loads the compiler, which takes a second or two, so it is imported o
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from qtorch.support import portable
-from qtorch.support.torch_private import under_transform, under_vmap_only
+from qtorch.support.torch_private import (
+    break_graph,
+    under_forward_mode,
+    under_transform,
+    under_vmap_only,
+)
 
 
 def fixed(data: Any) -> Any:
@@ -36,5 +40,5 @@ def _under_derivative_transform() -> bool:
 
 def break_under_derivative_transform() -> None:
     # Reading the level here makes Dynamo trace again when forward mode starts.
-    if forward_ad._current_level >= 0 or _under_derivative_transform():
-        torch._dynamo.graph_break("forward mode and torch.func.grad run a qtorch layer eagerly")
+    if under_forward_mode() or _under_derivative_transform():
+        break_graph("forward mode and torch.func.grad run a qtorch layer eagerly")

@@ -8,16 +8,10 @@ record.
 
 from collections.abc import Sized
 
-import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
 from qtorch.engine.simulators.interface import Settings
-
-
-def current_hooks() -> object:
-    """The innermost pair of hooks, or None. torch has no public way to ask."""
-    return torch._C._autograd._top_saved_tensors_default_hooks(False)
 
 
 def without_hooks() -> saved_tensors_hooks:

@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from qtorch.engine.compile.segment import Readout
 from qtorch.engine.record import driver
-from qtorch.engine.record.saving import current_hooks, saves_states, without_hooks
+from qtorch.engine.record.saving import saves_states, without_hooks
 from qtorch.engine.record.tape import Tape
 from qtorch.engine.record.understood import Untraceable
 from qtorch.engine.simulators.execution import Call
 from qtorch.engine.simulators.interface import Settings
 from qtorch.engine.trace.replay import Trace
 from qtorch.engine.trace.watching import WatchedTape
+from qtorch.support.torch_private import saved_tensor_hooks
 
 MAX_TRACES = 32
 FREE_ATTEMPTS = 4  # after as many misses in a row, tracing is tried only at powers of two
@@ -67,7 +68,7 @@ class TraceCache:
             if weights is None:
                 continue
             replay: Recording | None
-            if current_hooks() is None:
+            if saved_tensor_hooks() is None:
                 replay = trace.replay(weights, x, settings)
             elif saves_states(trace.matrices, settings):
                 return None
@@ -92,7 +93,7 @@ class TraceCache:
         settings: Settings,
     ) -> Recording:
         """Run the circuit's code exactly once, and remember its trace if possible."""
-        is_hooked = current_hooks() is not None
+        is_hooked = saved_tensor_hooks() is not None
         with driver.one_at_a_time, without_hooks() if is_hooked else nullcontext():
             x = None if x is None else x.view_as(x)  # distinct even if the circuit holds it too
             tape = self._record_tape(circuit, x, n_wires, settings)

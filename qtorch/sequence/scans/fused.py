@@ -13,13 +13,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from qtorch.engine import runner_for
 from qtorch.support import portable
 from qtorch.support.memory import require_bytes
 from qtorch.support.precision import full_precision
-from qtorch.support.torch_private import under_transform
+from qtorch.support.torch_private import is_batched_cotangent, under_forward_mode, under_transform
 
 
 class Scan(NamedTuple):
@@ -125,7 +124,7 @@ def _forward(name: str, inputs: list[Tensor], option: float, keep: bool) -> tupl
     state = inputs[-1]
     if any(t.device != state.device or t.dtype not in (state.dtype, torch.int64) for t in inputs):
         raise ValueError("the weights, the input and the state must share one dtype and device")
-    if forward_ad._current_level >= 0:  # only a traced graph gets here: `run` takes the plain path
+    if under_forward_mode():  # only a traced graph gets here: `run` takes the plain path
         raise NotImplementedError(
             "a traced sequence layer has no forward-mode derivative; call the layer itself"
         )
@@ -182,7 +181,7 @@ def _gradients(
         torch.zeros_like(like) if given is None else given
         for given, like in ((d_output, output), (d_state, inputs[-1]))
     ]
-    batched = any(map(torch._C._functorch.is_legacy_batchedtensor, cotangents))
+    batched = any(map(is_batched_cotangent, cotangents))
     # A graph that was traced without gradients has kept no history.
     if ctx.kept and not (higher_order or batched or under_transform()):
         given = [output, history, *cotangents]

@@ -1,7 +1,7 @@
 """Show Dynamo the versions of TorchQuantum's functions that write to a recorder.
 
 Eager code swaps these functions for the length of a call, which Dynamo cannot follow. It does
-trace a function's `_torchdynamo_inline` attribute in its place, and nothing else reads that.
+trace the stand-in that `set_stand_in` attaches to a function, which eager calls ignore.
 `torch.compiler.substitute_in_graph` would be the public way, but it misses a module's `forward`.
 """
 
@@ -13,6 +13,7 @@ import torchquantum as tq
 
 from qtorch.engine.record.recorder import Recorder
 from qtorch.engine.record.tq import hooks, measurements, swaps
+from qtorch.support.torch_private import has_stand_in, set_stand_in
 
 # Each function, the position of its device, and what it does on a recorder.
 _FUNCTIONS: list[tuple[Any, int, Any]] = [
@@ -60,10 +61,10 @@ def _forward(module: Any, *args: Any, **kwargs: Any) -> Any:
 
 def install() -> None:
     for function, position, recorded in _FUNCTIONS:
-        if not hasattr(function, "_torchdynamo_inline"):
-            function._torchdynamo_inline = _stand_in(swaps.clone(function), position, recorded)
+        if not has_stand_in(function):
+            set_stand_in(function, _stand_in(swaps.clone(function), position, recorded))
     for owner, _ in _FORWARDS:
-        owner.forward._torchdynamo_inline = _forward
+        set_stand_in(owner.forward, _forward)
     # Nine gates look their matrix up in a table that their modules never import.
     for gate in tq.functional.func_name_dict.values():
         if "mat_dict" in gate.__code__.co_names:

@@ -19,10 +19,10 @@ from torch import Tensor, nn
 from qtorch.engine.compile.gates import GATES
 from qtorch.engine.record import understood
 from qtorch.engine.record.recorder import Recorder
-from qtorch.engine.record.saving import current_hooks
 from qtorch.engine.record.tape import Tape
 from qtorch.engine.record.tq import measurements, swaps
 from qtorch.engine.simulators.interface import Settings
+from qtorch.support.torch_private import saved_tensor_hooks
 
 
 class QuantumRecorder(Recorder, tq.QuantumDevice):
@@ -112,7 +112,7 @@ class _Scope:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.borrowed: list[Any] = []
-        self.saving_hooks = current_hooks()
+        self.saving_hooks = saved_tensor_hooks()
 
     def new_tape(self, n_wires: int, batch: int, device: torch.device) -> Tape:
         tape = Tape(n_wires, batch, self.settings._replace(device=device))
@@ -151,7 +151,7 @@ _scope: ContextVar[_Scope | None] = ContextVar("scope", default=None)
 def _current_scope() -> _Scope | None:
     """None inside a checkpoint that began in the call, as backward repeats it outside the call."""
     scope = _scope.get()
-    return scope if scope is not None and scope.saving_hooks == current_hooks() else None
+    return scope if scope is not None and scope.saving_hooks == saved_tensor_hooks() else None
 
 
 def is_capturing() -> bool:

@@ -13,7 +13,7 @@ from qtorch.engine.simulators.statevector import plain
 from qtorch.engine.simulators.statevector.gpu import selfcheck
 from qtorch.engine.simulators.statevector.vmap import fold_vmap
 from qtorch.support import memory
-from qtorch.support.torch_private import under_transform, under_vmap_only
+from qtorch.support.torch_private import is_batched_cotangent, under_transform, under_vmap_only
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 
@@ -179,7 +179,7 @@ class _Adjoint(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         inputs, higher_order = ctx.saved_tensors, torch.is_grad_enabled()
-        batched = under_transform() or torch._C._functorch.is_legacy_batchedtensor(cotangent)
+        batched = under_transform() or is_batched_cotangent(cotangent)
         if not (higher_order or batched):
             if ctx.kept:
                 return None, *ctx.kept.pop().backward(cotangent)

@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch._C import _functorch
-from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 
 from qtorch.engine.compile.segment import Segment
+from qtorch.support.torch_private import InnermostVmap
 
 
 def fold_vmap(
@@ -18,27 +17,26 @@ def fold_vmap(
     initial: Tensor | None,
 ) -> Tensor:
     """Run one level of `vmap` as more samples. Mapped weights become per-sample angles."""
-    interpreter = retrieve_current_functorch_interpreter()
-    level, size, batch = interpreter.level(), interpreter.batch_size(), per_sample.shape[0]  # type: ignore[attr-defined]
-    unwrapped = [
-        (None, None) if tensor is None else _functorch._unwrap_batched(tensor, level)
-        for tensor in (per_sample, shared, initial)
-    ]
+    level = InnermostVmap()
+    batch = per_sample.shape[0]
+    angles, angles_axis = level.unwrap(per_sample)
+    weights, weights_axis = level.unwrap(shared)
+    states, states_axis = (None, None) if initial is None else level.unwrap(initial)
 
-    def folded(tensor: Tensor, axis: int | None) -> Tensor:
-        mapped = tensor.expand(size, -1, -1) if axis is None else tensor.movedim(axis, 0)
+    def as_samples(tensor: Tensor, axis: int | None) -> Tensor:
+        mapped = tensor.expand(level.size, -1, -1) if axis is None else tensor.movedim(axis, 0)
         return mapped.flatten(0, 1)
 
-    with interpreter.lower():
-        if all(axis is None for _, axis in unwrapped):
+    with level.outside():
+        if (angles_axis, weights_axis, states_axis) == (None, None, None):
             return run(segment, per_sample, shared, initial)
-        own, (common, axis), start = unwrapped
-        assert common is not None
-        angles = folded(*own)  # type: ignore[arg-type]
-        if axis is not None:
+        angles = as_samples(angles, angles_axis)
+        if weights_axis is not None:
             segment = segment.with_shared_columns_from(angles.shape[1])
-            weights = common.movedim(axis, 0).repeat_interleave(batch, dim=0)
-            angles, common = torch.cat([angles, weights], dim=1), common.new_empty(0)
-        output = run(segment, angles, common, None if initial is None else folded(*start))  # type: ignore[arg-type]
-        output = output.unflatten(0, (size, batch))
-    return _functorch._add_batch_dim(output, 0, level)
+            repeated = weights.movedim(weights_axis, 0).repeat_interleave(batch, dim=0)
+            angles = torch.cat([angles, repeated], dim=1)
+            weights = weights.new_empty(0)
+        if states is not None:
+            states = as_samples(states, states_axis)
+        output = run(segment, angles, weights, states).unflatten(0, (level.size, batch))
+    return level.wrap(output)
