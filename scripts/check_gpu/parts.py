@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 import traceback
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -19,6 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch import QuantumLayer
+from qtorch.engine.simulators.statevector.gpu import selfcheck
 from qtorch.tasks.capture import CaptureSteps
 from scripts.benchmarks import harness
 from scripts.check_gpu.running import Part
@@ -38,6 +40,7 @@ def checks(device: str) -> list[Part]:
     """The parts that can share the card, the longest first."""
     parts = []
     if device == "cuda":
+        parts.append(Part("self-check", self_check))
         for path in sorted(ROOT.glob("tests/contract/cases_*.py")):
             name = f"tests: contract, {path.stem.removeprefix('cases_')}"
             parts.append(Part(name, partial(device_tests, ["tests/contract"], path.stem)))
@@ -69,6 +72,13 @@ def gpu_kernels(device: str) -> AbstractContextManager[Any]:
     if device == "cuda":
         return nullcontext()
     return importlib.import_module("tests.backends").engine("triton")
+
+
+def self_check() -> Iterator[str]:
+    """Without this, a card on which the kernels fail would only look slow."""
+    warnings.filterwarnings("error", "qtorch cannot use its GPU kernels")
+    selfcheck.kernels_work(torch.device("cuda"), selfcheck.WIDE)
+    yield "the kernels agree with plain torch"
 
 
 class _Counts(Counter[str]):

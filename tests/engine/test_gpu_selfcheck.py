@@ -10,7 +10,7 @@ from qtorch.engine.simulators.statevector.gpu import selfcheck
 from tests.backends import engine
 
 runner = pytest.importorskip("qtorch.engine.simulators.statevector.gpu.runner")
-pytestmark = [pytest.mark.device, pytest.mark.filterwarnings("error:qtorch cannot")]
+pytestmark = pytest.mark.device
 
 
 @pytest.fixture

@@ -1,5 +1,3 @@
-import math
-
 import torch
 from torch.testing import assert_close
 
@@ -9,16 +7,22 @@ from tests.oracle import Script
 
 
 def test_each_group_of_wires_keeps_its_own_numbers_tensors_and_matrices():
-    def circuit(qdev, x, weight):
-        qdev.u3(0, [0.4, 0.0, 0.0])
-        qdev.ry(1, torch.tensor(0.9))
-        qdev.u3(2, [1.3, 0.0, 0.0])
-        qdev.qubitunitary(3, [[0, 1], [1, 0]])
-        qdev.ry(0, 0.2)
+    angles = torch.linspace(0.2, 2.5, 15)
+    turned = torch.stack([(angles / 2).cos(), (angles / 2).sin()], dim=1)
 
-    states = {
-        wire: state[0]
-        for (wire,), state in independent_states(QuantumLayer(Script(circuit), 4).tape())
-    }
-    for wire, angle in enumerate([0.6, 0.9, 1.3, math.pi]):
-        assert_close(states[wire], torch.tensor([math.cos(angle / 2), math.sin(angle / 2) + 0j]))
+    def circuit(qdev, x, weight):
+        for wire, (cos, sin) in enumerate(turned.tolist()):
+            if wire % 3 == 0:
+                qdev.u3(wire, [angles[wire].item(), 0.0, 0.0])
+            elif wire % 3 == 1:
+                qdev.ry(wire, angles[wire])
+            else:
+                qdev.qubitunitary(wire, [[cos, -sin], [sin, cos]])
+
+    groups = list(independent_states(QuantumLayer(Script(circuit), len(angles)).tape()))
+    assert len(groups) > 1
+    for wires, states in groups:
+        expected = torch.ones(1, dtype=torch.complex64)
+        for wire in wires:
+            expected = torch.kron(expected, turned[wire])
+        assert_close(states[0], expected)
