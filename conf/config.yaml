@@ -64,6 +64,6 @@ hydra:
         --cfg job                           show every KEY and its value
         --config-dir FOLDER                 add your own configs
 
-      Choices:
+      Choices (a model of one study is given with its folder, as in model=shadows/mlp):
 
       $APP_CONFIG_GROUPS

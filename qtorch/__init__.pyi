@@ -7,6 +7,7 @@ from . import kernels as kernels
 from . import runs as runs
 from . import sequence as sequence
 from . import shadows as shadows
+from . import studies as studies
 from . import tasks as tasks
 from .acceleration import accelerate as accelerate
 from .boltzmann import QuantumBoltzmannMachine as QuantumBoltzmannMachine

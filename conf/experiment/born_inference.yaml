@@ -2,7 +2,7 @@
 defaults:
   - override /data: none
   - override /circuit: born_torchquantum
-  - override /model: born_inference
+  - override /model: born/inference
   - _self_
 
 description: >-

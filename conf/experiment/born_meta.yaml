@@ -2,7 +2,7 @@
 defaults:
   - override /data: sine_tasks
   - override /circuit: born_ansatz
-  - override /model: born_meta
+  - override /model: born/meta
   - _self_
 
 description: >-

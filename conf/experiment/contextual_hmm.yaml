@@ -2,7 +2,7 @@
 defaults:
   - override /data: symbol_sequences
   - override /circuit: none
-  - override /model: markov_density
+  - override /model: sequence/markov_density
 
 description: >-
   Held-out NLL per symbol of basis-enhanced HMMs, against classical ones with as many hidden

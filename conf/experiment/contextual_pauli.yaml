@@ -44,40 +44,40 @@ comparison:
       overrides: [model=enhanced_hmm, model.net.n_states=2]
     HMM equal memory:
       <<: &hmm {family: HMM, baseline: true, space: {model.lr: {log: [0.1, 1.0]}}}
-      overrides: [model=outcome_baseline, model.net.kind=hmm, model.net.width=memory]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=hmm, model.net.width=memory]
     HMM 32:
       <<: *hmm
-      overrides: [model=outcome_baseline, model.net.kind=hmm, model.net.width=32]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=hmm, model.net.width=32]
     HMM 64:
       <<: *hmm
-      overrides: [model=outcome_baseline, model.net.kind=hmm, model.net.width=64]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=hmm, model.net.width=64]
     LSTM equal memory:
       <<: &lstm {family: LSTM, baseline: true}
-      overrides: [model=outcome_baseline, model.net.kind=lstm, model.net.width=memory]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=lstm, model.net.width=memory]
     LSTM 16:
       <<: *lstm
-      overrides: [model=outcome_baseline, model.net.kind=lstm, model.net.width=16]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=lstm, model.net.width=16]
     LSTM 64:
       <<: *lstm
-      overrides: [model=outcome_baseline, model.net.kind=lstm, model.net.width=64]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=lstm, model.net.width=64]
     GRU equal memory:
       <<: &gru {family: GRU, baseline: true}
-      overrides: [model=outcome_baseline, model.net.kind=gru, model.net.width=memory]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=gru, model.net.width=memory]
     GRU equal parameters:
       <<: *gru
-      overrides: [model=outcome_baseline, model.net.kind=gru, model.net.width=parameters]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=gru, model.net.width=parameters]
     GRU 32:
       <<: *gru
-      overrides: [model=outcome_baseline, model.net.kind=gru, model.net.width=32]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=gru, model.net.width=32]
     orthogonal equal memory:
       <<: &orthogonal {family: orthogonal, baseline: true, space: {model.lr: {log: [0.005, 0.05]}}}
-      overrides: [model=outcome_baseline, model.net.kind=orthogonal, model.net.width=memory]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=orthogonal, model.net.width=memory]
     orthogonal 32:
       <<: *orthogonal
-      overrides: [model=outcome_baseline, model.net.kind=orthogonal, model.net.width=32]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=orthogonal, model.net.width=32]
     Transformer 24:
       <<: &transformer {family: Transformer, baseline: true, space: {model.lr: {log: [0.005, 0.05]}}}
-      overrides: [model=outcome_baseline, model.net.kind=transformer, model.net.width=24]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=transformer, model.net.width=24]
     quantum, 3 qubits:
       family: quantum
       overrides: [data=pauli_3, model=quantum_rnn]
@@ -86,39 +86,39 @@ comparison:
       overrides: [data=pauli_3, model=enhanced_hmm, model.net.n_states=2]
     HMM 32, 3 qubits:
       <<: *hmm
-      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=hmm, model.net.width=32]
+      overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=hmm, model.net.width=32]
     LSTM equal parameters, 3 qubits:
       <<: *lstm
-      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=lstm, model.net.width=parameters]
+      overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=lstm, model.net.width=parameters]
     GRU equal memory, 3 qubits:
       <<: *gru
-      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=gru, model.net.width=memory]
+      overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=gru, model.net.width=memory]
     orthogonal equal memory, 3 qubits:
       <<: *orthogonal
-      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=orthogonal, model.net.width=memory]
+      overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=orthogonal, model.net.width=memory]
     Transformer equal parameters, 3 qubits:
       <<: *transformer
-      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=transformer, model.net.width=parameters]
+      overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=transformer, model.net.width=parameters]
     HMM 128:
       <<: *hmm
       budget: full
-      overrides: [model=outcome_baseline, model.net.kind=hmm, model.net.width=128]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=hmm, model.net.width=128]
     LSTM 128:
       <<: *lstm
       budget: full
-      overrides: [model=outcome_baseline, model.net.kind=lstm, model.net.width=128]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=lstm, model.net.width=128]
     GRU 128:
       <<: *gru
       budget: full
-      overrides: [model=outcome_baseline, model.net.kind=gru, model.net.width=128]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=gru, model.net.width=128]
     orthogonal 128:
       <<: *orthogonal
       budget: full
-      overrides: [model=outcome_baseline, model.net.kind=orthogonal, model.net.width=128]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=orthogonal, model.net.width=128]
     Transformer 128:
       <<: *transformer
       budget: full
-      overrides: [model=outcome_baseline, model.net.kind=transformer, model.net.width=128]
+      overrides: [model=sequence/outcome_baseline, model.net.kind=transformer, model.net.width=128]
     quantum, 4 qubits:
       family: quantum
       budget: full
@@ -130,63 +130,63 @@ comparison:
     HMM 128, 3 qubits:
       <<: *hmm
       budget: full
-      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=hmm, model.net.width=128]
+      overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=hmm, model.net.width=128]
     HMM equal memory, 4 qubits:
       <<: *hmm
       budget: full
-      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=hmm, model.net.width=memory]
+      overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=hmm, model.net.width=memory]
     HMM 128, 4 qubits:
       <<: *hmm
       budget: full
-      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=hmm, model.net.width=128]
+      overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=hmm, model.net.width=128]
     LSTM 128, 3 qubits:
       <<: *lstm
       budget: full
-      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=lstm, model.net.width=128]
+      overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=lstm, model.net.width=128]
     LSTM equal memory, 4 qubits:
       <<: *lstm
       budget: full
-      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=lstm, model.net.width=memory]
+      overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=lstm, model.net.width=memory]
     LSTM 128, 4 qubits:
       <<: *lstm
       budget: full
-      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=lstm, model.net.width=128]
+      overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=lstm, model.net.width=128]
     GRU 128, 3 qubits:
       <<: *gru
       budget: full
-      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=gru, model.net.width=128]
+      overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=gru, model.net.width=128]
     GRU equal memory, 4 qubits:
       <<: *gru
       budget: full
-      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=gru, model.net.width=memory]
+      overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=gru, model.net.width=memory]
     GRU 128, 4 qubits:
       <<: *gru
       budget: full
-      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=gru, model.net.width=128]
+      overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=gru, model.net.width=128]
     orthogonal 128, 3 qubits:
       <<: *orthogonal
       budget: full
-      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=orthogonal, model.net.width=128]
+      overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=orthogonal, model.net.width=128]
     orthogonal equal memory, 4 qubits:
       <<: *orthogonal
       budget: full
-      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=orthogonal, model.net.width=memory]
+      overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=orthogonal, model.net.width=memory]
     orthogonal 128, 4 qubits:
       <<: *orthogonal
       budget: full
-      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=orthogonal, model.net.width=128]
+      overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=orthogonal, model.net.width=128]
     Transformer 128, 3 qubits:
       <<: *transformer
       budget: full
-      overrides: [data=pauli_3, model=outcome_baseline, model.net.kind=transformer, model.net.width=128]
+      overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=transformer, model.net.width=128]
     Transformer equal parameters, 4 qubits:
       <<: *transformer
       budget: full
-      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=transformer, model.net.width=parameters]
+      overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=transformer, model.net.width=parameters]
     Transformer 128, 4 qubits:
       <<: *transformer
       budget: full
-      overrides: [data=pauli_4, model=outcome_baseline, model.net.kind=transformer, model.net.width=128]
+      overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=transformer, model.net.width=128]
   pairs: # those whose models are absent are skipped
     - ["quantum", "TorchQuantum circuit"]
     - ["quantum", "enhanced HMM 2"]

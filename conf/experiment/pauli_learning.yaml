@@ -2,7 +2,7 @@
 defaults:
   - override /data: none
   - override /circuit: none
-  - override /model: pauli_learning
+  - override /model: kernels/pauli_learning
 
 description: >-
   All Pauli expectations of an unknown state, from copies measured singly or in pairs.

@@ -2,7 +2,7 @@
 defaults:
   - override /data: none
   - override /circuit: none
-  - override /model: pqk_calibration
+  - override /model: kernels/calibration
 
 description: >-
   How often the audit says "possible" on twenty classical data sets, and on engineered ones.

@@ -2,7 +2,7 @@
 defaults:
   - override /data: none
   - override /circuit: none
-  - override /model: pqk_discrete_log
+  - override /model: kernels/discrete_log
 
 description: >-
   Labels that depend on a discrete logarithm: a projected kernel that is given the logarithm,

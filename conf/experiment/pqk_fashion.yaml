@@ -1,7 +1,7 @@
 # @package _global_
 defaults:
   - override /data: dress_shirt
-  - override /model: pqk_fashion
+  - override /model: kernels/fashion
 
 description: >-
   The Fashion-MNIST study of Huang et al.: classical, fidelity and projected kernels on real,

@@ -2,7 +2,7 @@
 defaults:
   - override /data: retina
   - override /circuit: none
-  - override /model: qbm_spikes
+  - override /model: boltzmann/spikes
 
 description: >-
   Held-out negative log-likelihood of spike patterns from a salamander retina, in nats per time bin:

@@ -2,7 +2,7 @@
 defaults:
   - override /data: none
   - override /circuit: none
-  - override /model: qbm_xxz
+  - override /model: boltzmann/xxz
 
 description: >-
   A fully connected quantum Boltzmann machine learns the Gibbs state of an XXZ chain by SGD with

@@ -2,7 +2,7 @@
 defaults:
   - override /data: cube_roots
   - override /circuit: none
-  - override /model: cube_root_shadow
+  - override /model: shadows/cube_root
 
 description: >-
   Labels that depend on the discrete cube root of the input. The shadow model factors the modulus,
@@ -20,18 +20,18 @@ comparison:
   models:
     shadow model: {}
     MLP:
-      overrides: [model=cube_root_mlp]
+      overrides: [model=shadows/cube_root_mlp]
       space: &mlp
         model.lr: {log: [3.0e-3, 1.0e-1]}
         model.weight_decay: {log: [1.0e-3, 0.3]}
       baseline: true
     boosted trees:
-      overrides: [model=cube_root_trees]
+      overrides: [model=shadows/cube_root_trees]
       space:
         model.learning_rate: {log: [2.0e-2, 0.5]}
         model.max_leaf_nodes: {log: [8, 128]}
       baseline: true
     MLP given the roots:
-      overrides: [model=cube_root_mlp, data.reveal_roots=true]
+      overrides: [model=shadows/cube_root_mlp, data.reveal_roots=true]
       space: *mlp
       baseline: true

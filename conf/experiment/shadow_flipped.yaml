@@ -2,7 +2,7 @@
 defaults:
   - override /data: digits
   - override /circuit: shadow_state
-  - override /model: shadow_flipped
+  - override /model: shadows/flipped
 
 description: >-
   A flipped layer whose weight matrix is made of Pauli expectations, exact and deployed from records
@@ -31,16 +31,16 @@ comparison:
       space: *flipped
       baseline: true
     ridge:
-      overrides: [model=shadow_ridge]
+      overrides: [model=shadows/ridge]
       space: {model.ridge: {log: [1.0e-5, 1.0e-1]}}
       baseline: true
     linear:
-      overrides: [model=shadow_logistic]
+      overrides: [model=shadows/logistic]
       space: &classical
         model.lr: {log: [1.0e-2, 3.0e-1]}
         model.weight_decay: {log: [1.0e-3, 0.3]}
       baseline: true
     MLP:
-      overrides: [model=shadow_mlp]
+      overrides: [model=shadows/mlp]
       space: *classical
       baseline: true

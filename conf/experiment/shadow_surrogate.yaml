@@ -2,7 +2,7 @@
 defaults:
   - override /data: digits
   - override /circuit: shadow_reuploading
-  - override /model: shadow_explicit
+  - override /model: shadows/explicit
 
 description: >-
   A re-uploading circuit on six principal components, its Fourier surrogates off the grid, and the
@@ -27,12 +27,12 @@ comparison:
     circuit:
       space: {model.lr: {log: [2.0e-2, 3.0e-1]}}
     direct Fourier:
-      overrides: [model=shadow_fourier]
+      overrides: [model=shadows/fourier]
       space:
         model.ridge: {log: [1.0e-5, 1.0e-3]}
         model.decay: {linear: [0.5, 2.0]}
       baseline: true
     MLP:
-      overrides: [model=shadow_mlp]
+      overrides: [model=shadows/mlp]
       space: {model.lr: {log: [2.0e-2, 3.0e-1]}}
       baseline: true

@@ -2,7 +2,7 @@
 defaults:
   - override /data: none
   - override /circuit: none
-  - override /model: single_particle
+  - override /model: kernels/single_particle
 
 description: >-
   One particle on n sites enters a deep random circuit. Regression on n^2 samples replaces the

@@ -20,10 +20,11 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import nn
 
 from qtorch.circuits import from_qasm
+from qtorch.runs import migration
 from qtorch.runs.building import Config, build_data, build_task, locate
+from qtorch.runs.migration import FORMAT
 from qtorch.support.files import write_atomically
 
-FORMAT = 2
 TRUSTED = ("qtorch", "torch.nn", "torchquantum")
 _DIGEST_BYTES = 64
 # A zip archive ends with this mark, 16 bytes of counts, its comment's length, and the comment.
@@ -65,6 +66,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def read(path: str | Path) -> dict[str, Any]:
+    """The checkpoint's content, with its config in today's names. Nothing is built or imported."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no checkpoint {path}")
     stored = Path(path).read_bytes()
@@ -79,9 +81,10 @@ def read(path: str | Path) -> dict[str, Any]:
         raise ValueError(f"{path} is damaged, or holds more than tensors and plain data") from error
     if not isinstance(content, dict) or "qtorch" not in content:
         raise ValueError(f"{path} was not written by qtorch-train")
-    if content["qtorch"]["format"] > FORMAT:
-        raise ValueError(f"{path} has format {content['qtorch']['format']}; upgrade qtorch")
-    return content
+    version = content["qtorch"]["format"]
+    migration.refuse_newer(path, version)
+    config = migration.upgrade_config(content["qtorch"]["config"], version)
+    return content | {"qtorch": {"format": FORMAT, "config": config}}
 
 
 class CheckpointIO(TorchCheckpointIO):

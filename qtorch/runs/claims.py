@@ -97,8 +97,7 @@ def _start(folder: Path, config: Config, inputs: Fingerprints, continues: bool) 
     if not continues and run.wandb_id_file.exists():
         write_atomically(run.wandb_id_file, "")
     if is_format_1 or not continues:
-        settings = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-        write_atomically(folder / "config.yaml", settings)
+        run.save_config(config)
     _forget_fruitless_attempts(folder)
     inputs.keep_in(folder)
 

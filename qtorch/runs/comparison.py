@@ -21,6 +21,7 @@ from qtorch.runs.arguments import key_of, literal, merge, setting
 from qtorch.runs.building import Config
 from qtorch.runs.folders import INDEX, RunFolder
 from qtorch.runs.launchers import Launcher
+from qtorch.runs.migration import FORMAT
 from qtorch.support.files import write_atomically
 from qtorch.tasks.statistics import direction
 
@@ -45,11 +46,11 @@ def compare(arguments: list[str], launcher: Launcher) -> None:
         inputs.configs[str(file)] = fingerprints.digest(file) or ""
 
     if claims.check(root, config, inputs, arguments) and (root / INDEX).exists():
-        for model in folders.read_versioned(root / INDEX)["models"]:
+        for model in RunFolder(root).index()["models"]:
             _check_earlier_jobs(model, config, data, arguments, root, launcher)
     with claims.claim(root, config, inputs, arguments) as continues:
         if continues and (root / INDEX).exists():
-            index = folders.read_versioned(root / INDEX)
+            index = RunFolder(root).index()
         models = index["models"]
         print(folders.resume_hint(root))
         report.announce_columns(RunFolder(root), data)
@@ -186,7 +187,7 @@ def _plan(config: Config, arguments: list[str]) -> dict[str, Any]:
                 "runs": {f"{folder}/seed{seed}": seed for seed in seeds},
             }
         )
-    return {"format": folders.FORMAT, "models": models}
+    return {"format": FORMAT, "models": models}
 
 
 def _overrides(model: Model, point: search.Point, arguments: list[str]) -> list[str]:

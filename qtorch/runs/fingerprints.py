@@ -19,6 +19,7 @@ from typing import Any
 
 from qtorch.runs import folders, sources
 from qtorch.runs.building import Config
+from qtorch.runs.migration import FORMAT
 
 RECORD = "inputs.json"
 SAVED_AT_ONCE = 20  # files; any further ones are saved before and after the training
@@ -92,7 +93,7 @@ class Fingerprints:
 
     def overwrite(self, folder: Path) -> None:
         record = {
-            "format": folders.FORMAT,
+            "format": FORMAT,
             "files": self.files,
             "code": self.code,
             "configs": self.configs,

@@ -100,9 +100,10 @@ def _make_trainer(
     options = {"profiler": _NoProfiler()} | config["trainer"]
     if options.pop("fast_dev_run"):
         options |= _QUICK
-    if options.get("precision") in ("16-true", "bf16-true") and _needs_float32_weights(task):
+    has_half_weights = options.get("precision") in ("16-true", "bf16-true")
+    if has_half_weights and getattr(task, "needs_float32_weights", False):
         mixed = options["precision"].replace("true", "mixed")
-        print(f"sequence models keep float32 weights, so {options['precision']} runs as {mixed}")
+        print(f"this model keeps float32 weights, so {options['precision']} runs as {mixed}")
         options["precision"] = mixed
     own = [callbacks.SeedEachEpoch(config["seed"]), callbacks.StopOnNaN(), *records]
     own.append(callbacks.KeepLast(run, config["checkpoint_seconds"]))  # it stores those before it
@@ -112,14 +113,6 @@ def _make_trainer(
     options |= {"callbacks": own, "logger": logger, "default_root_dir": run.path}
     options["plugins"] = [checkpoints.CheckpointIO(config), *options.get("plugins", ())]
     return _build_trainer(options)
-
-
-def _needs_float32_weights(task: LightningModule) -> bool:
-    """Complex products and matrix solves have no half precision in torch.
-
-    The classical rivals of the sequence models are included, so that a comparison stays even.
-    """
-    return any(kind.__module__.startswith("qtorch.tasks.sequence.") for kind in type(task).__mro__)
 
 
 @contextmanager

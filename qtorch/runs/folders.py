@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import yaml
 
-from qtorch.runs import arguments, plots
+from qtorch.runs import arguments, migration, plots
 from qtorch.runs.building import Config
+from qtorch.runs.migration import FORMAT
 from qtorch.support.files import write_atomically
 from qtorch.tasks.findings import Findings
 
-FORMAT = 2  # format 1 has neither inputs.json nor columns.json
 INDEX = "comparison.json"
+_FORMAT_KEY = "qtorch_format"  # in config.yaml, since format 2
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -32,8 +33,7 @@ def read_json(path: Path) -> Any:
 
 def read_versioned(path: Path) -> dict[str, Any]:
     content: dict[str, Any] = read_json(path)
-    if content["format"] > FORMAT:
-        raise ValueError(f"{path} has format {content['format']}; upgrade qtorch to read it")
+    migration.refuse_newer(path, content["format"])
     return content
 
 
@@ -89,7 +89,20 @@ class RunFolder:
         return {title: self.path / file for title, file in files.items()}
 
     def config(self) -> Config:
-        return dict(yaml.safe_load((self.path / "config.yaml").read_text("utf-8")))
+        """The settings of the run or comparison, in today's names."""
+        path = self.path / "config.yaml"
+        config = dict(yaml.safe_load(path.read_text("utf-8")))
+        version = config.pop(_FORMAT_KEY, 1)
+        migration.refuse_newer(path, version)
+        return migration.upgrade_config(config, version)
+
+    def save_config(self, config: Config) -> None:
+        text = yaml.safe_dump(config | {_FORMAT_KEY: FORMAT}, sort_keys=False, allow_unicode=True)
+        write_atomically(self.path / "config.yaml", text)
+
+    def index(self) -> dict[str, Any]:
+        """A comparison's list of its models and their runs, in today's names."""
+        return migration.upgrade_index(read_versioned(self.path / INDEX), self.config())
 
     def metrics(self) -> dict[str, float]:
         return dict(read_json(self.path / "metrics.json"))

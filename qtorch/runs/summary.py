@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from qtorch.runs import fingerprints, search
-from qtorch.runs.folders import INDEX, RunFolder, read_versioned
+from qtorch.runs.folders import RunFolder
 from qtorch.tasks.statistics import Estimate, direction, estimate, paired_difference, verdict
 
 Row = dict[str, Any]
@@ -44,7 +44,8 @@ class Model:
 
 class Summary:
     def __init__(self, root: Path) -> None:
-        index, config = read_versioned(root / INDEX), RunFolder(root).config()
+        index = RunFolder(root).index()
+        config = RunFolder(root).config()
         self.config, self.metric = config, config["metric"]
         self.models = [Model(root, entry) for entry in index["models"]]
         fingerprints.refuse_mixture(run.path for m in self.models for run in m.finished.values())

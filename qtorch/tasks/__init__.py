@@ -1,4 +1,4 @@
-"""LightningModules and studies. They need no Hydra."""
+"""LightningModules, networks and the kernel audit, to use on your own data. They need no Hydra."""
 
 import lazy_loader
 

@@ -1,5 +1,3 @@
-from .boltzmann.spikes import SpikeStudy as SpikeStudy
-from .boltzmann.xxz import XXZStudy as XXZStudy
 from .born.classifier import BayesianClassifier as BayesianClassifier
 from .born.meta import MetaLearning as MetaLearning
 from .capture import CaptureSteps as CaptureSteps

@@ -18,7 +18,13 @@ class Task(LightningModule):
 
     A step calls `tally`, and each epoch logs the means as `stage/name`. With several loaders, the
     names end in `/dataloader_idx_0` and so on, as Lightning's own do.
+
+    Attributes:
+        needs_float32_weights: the model has no half-precision form, so `train.py` runs "16-true"
+            and "bf16-true" as mixed precision.
     """
+
+    needs_float32_weights = False
 
     def __init__(self, lr: float = 1e-2, weight_decay: float = 0.0) -> None:
         super().__init__()

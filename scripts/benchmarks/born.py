@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from qtorch import born
 from qtorch.data.sine_tasks import SineTasks
-from qtorch.tasks.born.meta import TanhBasis
+from qtorch.studies.born.sine_curves import TanhBasis
 from scripts.benchmarks.harness import Case, Step, median_seconds
 from scripts.benchmarks.sequence import saved_mebibytes
 

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from qtorch import BornLinear, BornMachine, born
 from qtorch.data.sine_tasks import SineTasks
-from qtorch.tasks.born.meta import TanhBasis
+from qtorch.studies.born.sine_curves import TanhBasis
 from tests.born.machines import scrambled
 from tests.born.test_machine import FAMILIES
 from tests.devices import without_float64

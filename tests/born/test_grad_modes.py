@@ -7,7 +7,7 @@ from torch.utils.checkpoint import checkpoint
 
 from qtorch import BornLinear, BornMachine, born
 from qtorch.data.sine_tasks import SineTasks
-from qtorch.tasks.born.meta import TanhBasis
+from qtorch.studies.born.sine_curves import TanhBasis
 
 
 @pytest.mark.parametrize("simulator", ["statevector", "mps"])

@@ -9,7 +9,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from qtorch import born
 from qtorch.data.sine_tasks import SineTasks
-from qtorch.tasks.born.meta import MetaLearning, TanhBasis
+from qtorch.studies.born.sine_curves import TanhBasis
+from qtorch.tasks.born.meta import MetaLearning
 from tests.born.machines import machine_at
 
 

@@ -130,7 +130,7 @@ def test_one_flipped_bit_never_changes_a_checkpoint_of_format_1(tmp_path):
         except ValueError:
             continue
         assert found["weight"].tolist() == list(range(8))  # the bit was in the padding
-        assert found["qtorch"] == {"format": 1, "config": {"a": 1}}
+        assert found["qtorch"]["config"] == {"a": 1}
 
 
 @pytest.mark.parametrize("name", ["last", "best"])

@@ -8,7 +8,7 @@ from tests.experiments import train
 
 META = ["experiment=born_meta", "model.inner_steps=1"]
 PAULIS = ["experiment=contextual_pauli", "data.n_train=256", "data.n_test=64"]
-LSTM = ["model=outcome_baseline", "model.net.kind=lstm", "model.net.width=8"]
+LSTM = ["model=sequence/outcome_baseline", "model.net.kind=lstm", "model.net.width=8"]
 CLIPPED = ["circuit=reuploading", "circuit.n_wires=2", "+trainer.gradient_clip_val=1.0"]
 
 

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 from qtorch import QuantumRNN
 from qtorch.baselines.feedforward import count_parameters
 from qtorch.data.sequences.pairs import END, PAD
-from qtorch.tasks.sequence.outcomes import OutcomeBaseline
+from qtorch.studies.sequence.outcomes import OutcomeBaseline
 from qtorch.tasks.sequence.translator import Translator
 from tests.sequence.references import all_strings, assert_drawn_from
 

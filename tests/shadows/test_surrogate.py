@@ -11,7 +11,7 @@ from qtorch import FourierSurrogate, QuantumLayer, circuits
 from qtorch.circuits.tq_reuploading import TorchQuantumReuploading
 from qtorch.engine.compile.gates import GATES
 from qtorch.shadows import FourierSeries
-from qtorch.tasks.shadows import grover
+from qtorch.studies.shadows import grover
 from tests.shadows.helpers import Encode
 
 

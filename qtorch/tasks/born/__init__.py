@@ -1,1 +1,1 @@
-"""The experiments on Born machines."""
+"""Classification and meta-learning with binary weights drawn from Born machines."""

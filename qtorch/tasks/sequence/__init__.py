@@ -1,1 +1,1 @@
-"""Tasks for sequence models: Pauli measurements, density estimation and translation."""
+"""Tasks for sequence models: Pauli measurements and translation."""

@@ -20,6 +20,9 @@ class MeasurementTask(Task):
     sequences. `valid` is the share of sampled sequences that quantum mechanics allows.
     """
 
+    # torch has no complex products in half precision. The classical rivals are treated alike.
+    needs_float32_weights = True
+
     def __init__(self, net: Any, lr: float = 0.05, weight_decay: float = 0.0) -> None:
         super().__init__(lr, weight_decay)
         self.net = net

@@ -25,6 +25,9 @@ class TranslationTask(Task):
     BLEU and chrF score greedy translations, in lower case, against all of a sentence's references.
     """
 
+    # torch has no matrix solves in half precision. The classical rivals are treated alike.
+    needs_float32_weights = True
+
     def __init__(self, net: Translator, lr: float = 0.01, weight_decay: float = 0.0) -> None:
         super().__init__(lr, weight_decay)
         self.net = net

@@ -1,1 +1,1 @@
-"""The experiments of shadow models."""
+"""Training a flipped layer on principal components, and measuring its deployment."""

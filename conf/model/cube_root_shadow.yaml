@@ -1,2 +1,0 @@
-_target_: qtorch.tasks.shadows.cube_root.CubeRootShadow
-modulus: ${facts.modulus}

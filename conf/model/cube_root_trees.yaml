@@ -1,4 +1,0 @@
-_target_: qtorch.tasks.shadows.cube_root.BoostedTrees
-learning_rate: 0.1
-max_leaf_nodes: 31
-seed: ${seed}

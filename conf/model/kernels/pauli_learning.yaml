@@ -1,0 +1,4 @@
+_target_: qtorch.studies.kernels.pauli_learning.PauliLearning
+max_qubits: 8
+repeats: 3
+seed: ${seed}

@@ -1,4 +1,0 @@
-_target_: qtorch.tasks.kernels.pauli_learning.PauliLearning
-max_qubits: 8
-repeats: 3
-seed: ${seed}

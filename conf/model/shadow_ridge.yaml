@@ -1,6 +1,0 @@
-defaults: [shadow_components, _self_]
-
-_target_: qtorch.tasks.shadows.least_squares.RidgeStudy
-n_outputs: ${facts.n_outputs}
-ridge: 1.0e-3
-snapshots: ${snapshots}

@@ -1,0 +1,2 @@
+_target_: qtorch.studies.shadows.cube_root.CubeRootShadow
+modulus: ${facts.modulus}

@@ -1,5 +1,0 @@
-_target_: qtorch.tasks.kernels.single_particle.SingleParticle
-n_sites: 8
-depth: 20
-n_test: 200
-seed: ${seed}

@@ -1,0 +1,1 @@
+"""Born machines: inference in a Bayesian network, and meta-learning of sine curves."""

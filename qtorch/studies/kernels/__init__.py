@@ -1,0 +1,1 @@
+"""Projected kernels: Fashion-MNIST, three solvable problems, and the audit's calibration."""

@@ -1,0 +1,152 @@
+"""The Fashion-MNIST study of Huang et al., beside its published figures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from qtorch.baselines.selection import Array, Selection, Tuned, best
+from qtorch.data.components import FashionComponents
+from qtorch.kernels.diagnostics import effective_dimension
+from qtorch.kernels.embeddings import SCALE, Embedding, named_embedding
+from qtorch.kernels.geometry import ClassicalKernels, Closest
+from qtorch.kernels.labels import labels_attaining, quantum_labels, reference_gram
+from qtorch.kernels.spectrum import Spectrum
+from qtorch.studies.kernels.fashion_report import CONTROL, Results
+from qtorch.tasks.findings import Findings, Study
+from qtorch.tasks.kernels import contest
+
+QUICK_WIDTH, QUICK_ROWS = 3, 40
+CONTROL_FREQUENCY = 2.0  # the deviation of the random features' phases
+
+
+@dataclass
+class _Embedded:
+    """Points under a feature map. There is no fidelity kernel if their states do not fit."""
+
+    features: Array | Tensor
+    fidelity: Array | None = None
+
+
+class FashionStudy(Study):
+    """Three kinds of labels, learned by classical models and by fidelity and projected kernels.
+
+    "clothes" is dress against shirt; "quantum" and "engineered" label images of all ten classes.
+    """
+
+    def __init__(
+        self,
+        widths: Sequence[int] = (8, 12),
+        embeddings: Sequence[str] = ("E1", "E2", "E3"),
+        scale: float = SCALE,
+        folds: int = 4,
+        grid: str = "default",
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        self.widths, self.embeddings, self.scale = widths, embeddings, scale
+        self.folds, self.grid, self.seed = folds, grid, seed
+
+    def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
+        if not isinstance(data, FashionComponents):
+            raise ValueError("this study needs data=dress_shirt; for other data, run pqk_audit")
+        if max(self.widths) > data.n_components:
+            raise ValueError(
+                f"the data have {data.n_components} columns, fewer than the width "
+                f"{max(self.widths)}; raise data.n_components"
+            )
+        max_rows, grid = (QUICK_ROWS, "quick") if quick else (None, self.grid)
+        clothes, y, n_train = contest.labelled_rows(data, test, max_rows)
+        mixed, _, _ = contest.labelled_rows(data.of_all_classes(), test, max_rows)
+        results = Results()
+        for width in tqdm([QUICK_WIDTH] if quick else self.widths, "widths", disable=None):
+            trial = _Width(self, results, width, n_train, grid)
+            trial.clothes(clothes[:, :width], y)
+            trial.made_labels(mixed[:, :width])
+        return results.findings()
+
+
+class _Width:
+    """The study at one number of principal components."""
+
+    def __init__(
+        self, study: FashionStudy, results: Results, width: int, n_train: int, grid: str
+    ) -> None:
+        self.study, self.results = study, results
+        self.width, self.n_train, self.grid = width, n_train, grid
+        self.circuits = {
+            name: named_embedding(name, width, study.scale).to(study.device)
+            for name in study.embeddings
+        }
+
+    def clothes(self, x: Array, y: Array) -> None:
+        selection = self._selection(y)
+        classical = best(contest.classical_models(selection, x, self.grid))
+        rivals = ClassicalKernels(x)
+        for name, circuit in self.circuits.items():
+            points = self._embed(circuit, x)
+            self._measure("clothes", name, rivals, points)
+            tuned = {"classical": classical} | self._quantum(selection, points)
+            self.results.contests["clothes", self.width, name] = tuned
+
+    def made_labels(self, x: Array) -> None:
+        rivals, rows = ClassicalKernels(x), torch.from_numpy(x).float().to(self.study.device)
+        for name, circuit in self.circuits.items():
+            embedded = self._embed(circuit, x)
+            y = quantum_labels(circuit, rows, seed=self.study.seed)
+            self._contest("quantum", name, x, y.numpy(force=True), embedded)
+            self._engineer(rivals, name, x, embedded)
+        self._engineer(rivals, CONTROL, x, _Embedded(_random_features(x, self.study.seed)))
+
+    def _engineer(self, rivals: ClassicalKernels, name: str, x: Array, points: _Embedded) -> None:
+        y = labels_attaining(self._measure("mixed", name, rivals, points), seed=self.study.seed)
+        self._contest("engineered", name, x, y, points)
+
+    def _measure(
+        self, images: str, name: str, rivals: ClassicalKernels, points: _Embedded
+    ) -> Closest:
+        """Record d and g, and return the projected kernel's closest rival."""
+        grams = {
+            "fidelity": points.fidelity,
+            "projected": reference_gram(points.features, self.width),
+        }
+        closest, found = {}, self.results.geometry[images]
+        for kernel, gram in grams.items():
+            if gram is not None:
+                closest[kernel] = rivals.closest(spectrum := Spectrum(gram))
+                found[f"d {kernel}", self.width, name] = effective_dimension(spectrum)
+                found[f"g {kernel}", self.width, name] = closest[kernel].g
+        return closest["projected"]
+
+    def _contest(self, labels: str, name: str, x: Array, y: Array, points: _Embedded) -> None:
+        selection = self._selection(y)
+        tuned = {"classical": best(contest.classical_models(selection, x, self.grid))}
+        self.results.contests[labels, self.width, name] = tuned | self._quantum(selection, points)
+
+    def _selection(self, y: Array) -> Selection:
+        return Selection(y, self.n_train, self.study.folds, self.study.seed)
+
+    def _embed(self, circuit: Embedding, x: Array) -> _Embedded:
+        embedded = _Embedded(contest.projected_features(circuit, x, self.study.device))
+        try:
+            embedded.fidelity = contest.fidelity_gram(circuit, x, self.study.device)
+        except MemoryError:
+            self.results.too_large.add(circuit.n_wires)
+        return embedded
+
+    def _quantum(self, selection: Selection, points: _Embedded) -> dict[str, Tuned]:
+        grams = {"projected": contest.gaussians(selection, points.features, self.width)}
+        if points.fidelity is not None:
+            grams["fidelity"] = iter([({}, points.fidelity)])
+        return {kernel: selection.tune_kernel(kernel, options) for kernel, options in grams.items()}
+
+
+def _random_features(x: Array, seed: int) -> Array:
+    """cos(W x + b), as many as E1 and E2 have features: a map with nothing quantum in it."""
+    rng, width = np.random.default_rng(seed), x.shape[1]
+    weights = rng.normal(scale=CONTROL_FREQUENCY / width**0.5, size=(width, 3 * width))
+    return np.cos(x @ weights + rng.uniform(0, 2 * np.pi, 3 * width))

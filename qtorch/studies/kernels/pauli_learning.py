@@ -1,0 +1,87 @@
+"""Quantum memory helps with the worst-case error, and not with the average one."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from qtorch.studies.kernels.copies import Array, from_single_copies, from_two_copies
+from qtorch.support.checks import check_positive
+from qtorch.tasks.findings import Curve, Findings, Study
+
+LEARNERS = {"single copies": from_single_copies, "two copies": from_two_copies}
+TARGETS = {"worst-case": 0.3, "average": 0.05}
+MEAN_WEIGHT = 2  # of the random strings behind the average
+MAX_QUBITS = 10  # the single-copy histogram has 6**n bins
+
+
+def hidden_pauli_state(n_qubits: int, rng: np.random.Generator) -> Array:
+    """The expectations of an even mixture of a random product state and (I ± P) / 2**n.
+
+    P acts on every qubit, so that random single-copy bases match it once in 3**n.
+    """
+    bloch = rng.normal(size=(n_qubits, 3))
+    bloch /= np.linalg.norm(bloch, axis=1, keepdims=True)
+    state = reduce(np.multiply.outer, np.column_stack([np.ones(n_qubits), bloch])) / 2
+    state.flat[0] = 1
+    state[tuple(rng.integers(1, 4, n_qubits))] += rng.choice([-0.5, 0.5])
+    return state
+
+
+class PauliLearning(Study):
+    """Errors over all Pauli strings as the copies double, for 2 to `max_qubits` qubits."""
+
+    def __init__(self, max_qubits: int = 8, repeats: int = 3, seed: int = 0) -> None:
+        super().__init__()
+        check_positive(repeats=repeats)
+        if not 2 <= max_qubits <= MAX_QUBITS:
+            raise ValueError(f"max_qubits must be from 2 to {MAX_QUBITS}, got {max_qubits}")
+        self.max_qubits, self.repeats, self.seed = max_qubits, repeats, seed
+
+    def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
+        widths = list(range(2, 1 + (min(self.max_qubits, 6) if quick else self.max_qubits)))
+        needed: dict[str, Any] = {}
+        for n_qubits in widths:
+            copies = [1 << k for k in range(7, max(20, (1000 * 3**n_qubits).bit_length()))]
+            errors = self._errors(n_qubits, copies)
+            for (learner, measure), line in errors.items():
+                enough = (c for c, e in zip(copies, line, strict=True) if e <= TARGETS[measure])
+                needed.setdefault(f"{learner}, {measure}", []).append(next(enough, np.nan))
+        last = {name: line[-1] for name, line in needed.items()}
+        lines: dict[str, Any] = {", ".join(key): line for key, line in errors.items()}
+        return Findings(
+            {f"test/{name.replace(', ', '_').replace(' ', '_')}": n for name, n in last.items()},
+            curves={
+                f"Error at {widths[-1]} qubits": Curve(
+                    "copies", "error", copies, lines, True, True
+                ),
+                "Copies to reach the target": Curve("qubits", "copies", widths, needed, log_y=True),
+            },
+            notes=[
+                *(
+                    f"At {widths[-1]} qubits, the {measure} error falls to {target} with "
+                    f"{last[f'single copies, {measure}']:,} copies measured singly, and with "
+                    f"{last[f'two copies, {measure}']:,} measured in pairs."
+                    for measure, target in TARGETS.items()
+                ),
+                "The average is the root mean square over random strings that act on two qubits in "
+                "the mean. Over uniformly drawn strings, guessing 0 errs by under 2^(-n/2).",
+                "Shortcuts: outcomes are drawn from their exact distributions, not from circuits, "
+                "and the coherent majority vote for each sign is a binomial draw.",
+            ],
+        )
+
+    def _errors(self, n_qubits: int, copies: list[int]) -> dict[tuple[str, str], list[float]]:
+        """Medians over the repeats, each with a state of its own."""
+        rng = np.random.default_rng([self.seed, n_qubits])
+        states = [hidden_pauli_state(n_qubits, rng) for _ in range(self.repeats)]
+        acts = MEAN_WEIGHT / n_qubits
+        chances = reduce(np.kron, [np.array([1 - acts, *[acts / 3] * 3])] * n_qubits)
+        errors: dict[tuple[str, str], list[float]] = {}
+        for name, learner in LEARNERS.items():
+            for count in copies:
+                gaps = np.abs([(learner(s, count, rng) - s).ravel() for s in states])
+                found = {"worst-case": gaps.max(1), "average": np.sqrt(gaps**2 @ chances)}
+                for measure, values in found.items():
+                    errors.setdefault((name, measure), []).append(float(np.median(values)))
+        return errors

@@ -1,0 +1,1 @@
+"""Sequence models: basis-enhanced HMMs, and the classical rivals on Pauli measurements."""

@@ -1,0 +1,1 @@
+"""Shadow models: discrete cube roots, Fourier surrogates and their least-squares rivals."""
