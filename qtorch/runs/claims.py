@@ -4,7 +4,7 @@ It may if the folder is empty, or is qtorch's own and holds no results of other 
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -75,15 +75,16 @@ def check_data_of_format_1(run: RunFolder, data: Any) -> None:
 
 
 def earlier_encoding(folder: Path, data_config: Config) -> dict[str, Any] | None:
-    """How this run, or a run of format 1 in this sweep, encoded the same table.
+    """How this run, or any run of this sweep, encoded the same table.
 
     The rules for reading tables may have changed since, and the rest must be read alike.
     """
-    format_1_jobs = (job for job in jobs_in(folder) if not (job / RECORD).exists())
-    for run in map(RunFolder, (folder, *format_1_jobs)):
-        if run.last_checkpoint.exists() and _is_own_config(run.path / "config.yaml"):
-            differences = _differences(run.config()["data"], data_config)
-            if all(key == "seed" or old is ... for key, old, _ in differences):
+    for run in map(RunFolder, (folder, *jobs_in(folder))):
+        if not (run.last_checkpoint.exists() and _is_own_config(run.path / "config.yaml")):
+            continue
+        differences = _differences(run.config()["data"], data_config)
+        if all(key == "seed" or old is ... for key, old, _ in differences):
+            with suppress(ValueError):  # a damaged checkpoint stops only the run that needs it
                 name = data_config["_target_"].rpartition(".")[2]
                 return checkpoints.read(run.last_checkpoint).get(name)
     return None

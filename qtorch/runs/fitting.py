@@ -43,7 +43,8 @@ def fit(
                 trainer.validate(task, datamodule=data, verbose=False)
         _restore_best(task, trainer, run)
         metrics: dict[str, float] = {}
-        for stage in (trainer.validate, trainer.test)[: 1 + config["test"]]:
+        stages = [trainer.validate, trainer.test] if config["test"] else [trainer.validate]
+        for stage in stages:
             with _exit_on_sigterm(trainer):
                 for results in stage(task, datamodule=data, verbose=False):
                     metrics |= results
@@ -168,7 +169,6 @@ def _quiet() -> Iterator[None]:
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", "Checkpoint directory .* exists")
         warnings.filterwarnings("ignore", ".*LeafSpec.*")
-        warnings.filterwarnings("ignore", "You have overridden `on_before_batch_transfer` in `Li")
         for logger in loggers:
             logger.setLevel(logging.WARNING)
         try:

@@ -1,6 +1,7 @@
 """Turn a config as Hydra composes it into plain settings, with what the data says filled in."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,9 @@ def prepare(composed: DictConfig, folder: Path) -> tuple[Config, Any]:
     data_config = plain(_with_absolute_data_path(composed).data)
     data = building.build_data(data_config)
     if isinstance(data, Table) and (encoding := claims.earlier_encoding(folder, data_config)):
+        # Today's rules give the notes on each column. The stored encoding wins where it differs.
+        with suppress(ValueError):
+            data.setup("fit")
         data.load_state_dict(encoding)
     if data is not None:
         data.prepare_data()

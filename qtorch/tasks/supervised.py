@@ -62,9 +62,15 @@ class Supervised(Task):
             output = output.double()
         return self.target_mean + self.target_scale * output
 
-    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        if self.device.type in DEVICES_WITH_FLOAT64:
-            return batch
+    def setup(self, stage: str) -> None:
+        # Beside a data module, Lightning warns of this hook, so it is set only where it is needed.
+        vars(self).pop("on_before_batch_transfer", None)
+        if self.trainer.strategy.root_device.type not in DEVICES_WITH_FLOAT64:
+            vars(self)["on_before_batch_transfer"] = self._without_float64
+
+    def _without_float64(self, batch: Any, dataloader_idx: int) -> Any:
+        """Prepare a batch on the host for a device that has no float64."""
+        batch = type(self).on_before_batch_transfer(self, batch, dataloader_idx)  # a subclass's
         if isinstance(batch, Tensor):
             return self._cast(batch)
         x, *rest = batch

@@ -4,6 +4,7 @@ import torch
 from lightning import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from qtorch import circuits
 from qtorch.baselines import ConvFeatures, Perceptron
@@ -31,6 +32,14 @@ def test_fit_and_reload_without_hydra(tmp_path):
     x, y = data.splits["test"]
     assert accuracy > 0.85
     assert (loaded(x).argmax(1) == y).to(torch.float32).mean().item() == pytest.approx(accuracy)
+
+
+def test_lightning_has_no_hook_to_warn_of():
+    """It warns only once in a process, so a test cannot wait for the warning itself."""
+    task = Supervised(hybrid())
+    Trainer(accelerator="cpu", logger=False).test(task, Digits(), verbose=False)
+    for hook in ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer"):
+        assert not is_overridden(hook, task)
 
 
 @pytest.mark.parametrize("trunk", [lambda: None, lambda: ConvFeatures([1, 8, 8])])

@@ -107,13 +107,16 @@ def test_other_tasks_in_a_default_trainer(build):
 
 def test_regression_needs_no_float64_on_the_device(second_device, monkeypatch):
     """The targets differ only in digits that float32 lacks."""
-    monkeypatch.setattr(supervised, "DEVICES_WITH_FLOAT64", ("cpu",))
+    monkeypatch.setattr(supervised, "DEVICES_WITH_FLOAT64", ())
     task = Supervised(nn.Linear(3, 1), target_mean=1e9, target_scale=2.0)
     x = torch.randn(6, 3, dtype=torch.float64)
     y = 1e9 + 2 * torch.randn(6, dtype=torch.float64)
     with torch.no_grad():
         prediction = 1e9 + 2 * task.net(x.float()).double()
     error = (prediction.flatten() - y).square()
+    (scores,) = trainer().test(task, loader(x, y), verbose=False)  # which sets the task up
+    assert scores["test/mse"] == pytest.approx(error.mean().item(), rel=1e-5)
+    monkeypatch.setattr(supervised, "DEVICES_WITH_FLOAT64", ("cpu",))
     with without_float64(second_device), task.diverting_tallies() as scores:
         batch = task.to(second_device).on_before_batch_transfer((x, y), 0)
         batch = move_data_to_device(batch, second_device)

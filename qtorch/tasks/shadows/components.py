@@ -66,6 +66,7 @@ class ComponentTask(Supervised):
         self.snapshots = list(snapshots)
 
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         if stage == "fit":
             self.net.fit(self.trainer.datamodule.splits["train"][0])  # type: ignore[attr-defined]
 
