@@ -380,3 +380,16 @@ def test_two_registered_calls_in_one_graph_keep_their_own_data():
     x = X.clone().requires_grad_()
     (gradient,) = torch.autograd.grad(compiled(model)(x).sum(), x)
     assert_close(gradient, 2 * X + 3 * X**2)
+
+
+def test_every_registered_function_is_found_in_a_new_process():
+    """Packages load lazily, and a file may name any of their functions first."""
+    script = (
+        "import qtorch\n"
+        "from qtorch.support import portable\n"
+        "for name in ('kernels.snapshots', 'boltzmann.quantity', 'born.ansatz', 'sequence.scan'):\n"
+        "    portable._load_until_registered('qtorch.' + name.partition('.')[0], name)\n"
+        "    assert name in portable._builders, name\n"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from qtorch.engine.compile.program import Program
 from qtorch.engine.compile.segment import Readout
 from qtorch.engine.record import driver
+from qtorch.engine.record.graphs import recipe  # noqa: F401  (exported files need it registered)
 from qtorch.engine.record.tape import Tape
 from qtorch.engine.simulators.interface import Inputs, Settings
 from qtorch.engine.trace.cache import Recording, TraceCache

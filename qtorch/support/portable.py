@@ -20,8 +20,8 @@ values) registers that code as a function of data and tensors:
         return solve(self.pauli_terms, self.theta)
 
 Saved files keep the name, so it must not change. Its first part is the module of qtorch whose
-import registers it. What `build` returns is cached and shared between threads, so it must keep no
-state, and must not change its tensors. The operator gives gradients to all its tensors, folds
+public names register it. What `build` returns is cached and shared between threads, so it must keep
+no state, and must not change its tensors. The operator gives gradients to all its tensors, folds
 `vmap`, and refuses forward mode and `torch.func.grad`: wrap a call in `whole_or_eager` to run those
 eagerly instead. Call `refuse_jit_trace` before code that reads tensors behind torch's back.
 """
@@ -132,8 +132,7 @@ def _function_of(recipe: str) -> Function:
             raise ValueError(f"it has format {parsed['format']}, and this qtorch reads {FORMAT}")
         name = parsed["function"]
         if name not in _builders and (match := re.fullmatch(r"([a-z]+)\.\w+", name)):
-            with suppress(ModuleNotFoundError):
-                importlib.import_module(f"qtorch.{match[1]}")
+            _load_until_registered(f"qtorch.{match[1]}", name)
         if name not in _builders:
             raise ValueError(f"there is no function {name!r}")
         return _builders[name](parsed["data"])
@@ -141,6 +140,18 @@ def _function_of(recipe: str) -> Function:
         raise ValueError(
             f"the graph holds a recipe that is damaged or from a newer qtorch: {error}"
         ) from error
+
+
+def _load_until_registered(module_name: str, name: str) -> None:
+    """Import the module. A package may load its public names only on first use, so use them."""
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError:
+        return
+    for public_name in getattr(module, "__all__", ()):
+        if name not in _builders:
+            with suppress(ImportError):  # it needs an extra that is not installed
+                getattr(module, public_name)
 
 
 @register("engine.vmap")

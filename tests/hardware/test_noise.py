@@ -140,6 +140,25 @@ def test_wide_circuits(device):
         entangled()
 
 
+def test_noise_is_exact_unless_trajectories_are_named():
+    class Parity(nn.Module):
+        def forward(self, qdev):
+            for wire in range(qdev.n_wires - 1):
+                qdev.cnot([wire, wire + 1])
+
+    def last_wire(n_wires, **options):
+        measure = ["I" * (n_wires - 1) + "Z"]
+        return QuantumLayer(Parity(), n_wires, measure, noise=Noise(0.05, **options))().item()
+
+    # The parity passes one channel after each CNOT. One trajectory gives 1 or -1.
+    assert last_wire(11) == pytest.approx(0.95**10, abs=1e-5)
+    assert abs(last_wire(11, trajectories=1)) == pytest.approx(1, abs=1e-5)
+    assert last_wire(4, trajectories=1) == pytest.approx(0.95**3, abs=1e-5)
+    wide = QuantumLayer(circuits.HardwareEfficient(14), 14, "probs", noise=Noise(0.05))
+    with pytest.raises(ValueError, match=r"13 interacting wires, got 14.*method='trajectories'"):
+        wide()
+
+
 @pytest.mark.parametrize("value", [-0.1, 1.5, float("nan")])
 @pytest.mark.parametrize("name", [*STRENGTHS, "readout"])
 def test_bad_probability_is_named(name, value):

@@ -3,6 +3,7 @@ import random
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from qtorch import Noise, QuantumLayer, circuits
 from qtorch.engine.compile.gates import GATES
@@ -143,3 +144,24 @@ def test_what_a_device_cannot_do_is_refused():
     peeking = oracle.Script(lambda qdev, x, weight: qdev.get_states_1d())
     with pytest.raises(ValueError, match="reads the state"):
         QuantumLayer(peeking, 1, shots=5)()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpoint_refuses_to_draw_again_from_the_layers_own_generator(reentrant):
+    def gradient(is_checkpointed, **options):
+        generator = torch.Generator().manual_seed(0)
+        layer = QuantumLayer(circuits.AngleEncoding(1), 1, generator=generator, **options)
+        x = torch.ones(2, 1, requires_grad=True)
+
+        def loss(x):
+            return layer(x).square().sum()
+
+        (checkpoint(loss, x, use_reentrant=reentrant) if is_checkpointed else loss(x)).backward()
+        return x.grad
+
+    for drawn in ({"shots": 9, "gradient": "shift"}, {"noise": Noise(0.1, method="trajectories")}):
+        assert gradient(False, **drawn).isfinite().all()
+        with pytest.raises(RuntimeError, match="restores neither its generator"):
+            gradient(True, **drawn)
+    exact = -(0.9**2) * torch.full((2, 1), 2.0).sin()
+    assert_close(gradient(True, noise=Noise(0.1)), exact)

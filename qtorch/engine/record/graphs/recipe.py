@@ -40,17 +40,18 @@ from qtorch.support import portable
 from qtorch.support.precision import full_precision
 
 NAME = "layer.circuit"
+TRAINED = "trained"
 ANY_BATCH = 1000  # more than any gate has angles
 
 
 def hardware_data(hardware: Hardware) -> dict[str, Any]:
-    """A key stands for the live objects, and None for a probability that comes as a tensor."""
+    """A key stands for the live objects, and TRAINED for a probability that is a tensor."""
     if hardware.resources.key is not None and torch.compiler.is_exporting():
         raise ValueError(
             "an exported file cannot hold a generator or an estimator; set them to None, and "
             "seed shots with torch.manual_seed"
         )
-    noise = hardware.noise and [None if isinstance(v, Tensor) else v for v in hardware.noise]
+    noise = hardware.noise and [TRAINED if isinstance(v, Tensor) else v for v in hardware.noise]
     return {
         "shots": hardware.shots,
         "noise": noise,
@@ -128,7 +129,7 @@ def _read_readout(readout: Any, n_wires: int) -> Readout:
 def _read_hardware(data: Any, tensors: Iterator[Tensor]) -> Hardware:
     channels = None
     if data["noise"] is not None:
-        values = [next(tensors) if value is None else value for value in data["noise"]]
+        values = [next(tensors) if value == TRAINED else value for value in data["noise"]]
         channels = Channels(*values).checked()  # type: ignore[arg-type]
     return Hardware(
         data["shots"], channels, bool(data["shifts"]), Resources.find(data["resources"])

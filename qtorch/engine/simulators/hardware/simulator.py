@@ -17,7 +17,7 @@ from qtorch.engine.simulators.statevector.simulator import STATE_VECTOR
 from qtorch.engine.simulators.trajectories import Trajectories
 from qtorch.support.constants import on_device, take_columns
 from qtorch.support.paulis import PauliString
-from qtorch.support.torch_private import under_transform
+from qtorch.support.torch_private import in_backward_pass, under_transform
 
 MAX_WIRES_SAMPLED_TOGETHER = 16
 MAX_WIRES_WHERE_EXACT_IS_CHEAPER = 10  # than trajectories
@@ -63,11 +63,27 @@ class Hardware(NamedTuple):
     resources: Resources
 
     def run(self, program: Program, inputs: Inputs, settings: Settings) -> Tensor:
+        if in_backward_pass() and self._cannot_be_repeated(program):
+            raise RuntimeError(
+                "torch.utils.checkpoint runs the layer again during backward, but restores neither "
+                "its generator nor its estimator, so the draws would differ; keep the layer "
+                "outside the checkpoint, or set generator=None and seed with torch.manual_seed"
+            )
         if self.shifts and not under_transform() and self._trains(inputs):
             if self.noise is not None and any(p.requires_grad for p in self.noise.tensors):
                 raise ValueError("gradient='shift' cannot train the noise; use gradient='adjoint'")
             return shift.run(self._evaluate, program, inputs, settings)
         return self._evaluate(program, inputs, settings)
+
+    def _cannot_be_repeated(self, program: Program) -> bool:
+        """Whether a run draws from another source than torch's own generator."""
+        if self.resources.key is None:
+            return False
+        if self.shots is not None:
+            return True
+        has_gate_noise = self.noise is not None and self.noise.acts_on_gates
+        parts = _narrow_parts(program, False, has_gate_noise).programs
+        return any(isinstance(self._simulator_for(part), Trajectories) for part in parts)
 
     def _trains(self, inputs: Inputs) -> bool:
         tensors = [inputs.per_sample, inputs.shared, *inputs.matrices, inputs.initial]
