@@ -1,6 +1,6 @@
 """What a user can say about a table, and how to tell them to say it."""
 
-import json
+import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ class Options:
     keep_case: bool | None
     encoding: str
     header: bool | None
+    separator: str | None = None  # set for new rows that have no header to show it
+    for_new_rows: bool = False  # predict and evaluate take flags in place of Hydra's overrides
 
     def __post_init__(self) -> None:
         if self.task not in ("auto", "classification", "regression"):
@@ -29,10 +31,24 @@ class Options:
         if not isinstance(self.header, bool | None):
             raise ValueError(f"header must be true or false, got {self.header!r}")
 
-    def override(self, option: str, more: Iterable[str]) -> str:
-        """What to type to add `more` to a list option, quoted for both Hydra and the shell."""
-        items = [
-            item if item.isascii() and item.isidentifier() else json.dumps(item, ensure_ascii=False)
-            for item in dict.fromkeys([*getattr(self, option), *more])
-        ]
-        return shlex.quote(f"data.{option}=[{','.join(items)}]")
+    def setting(self, option: str, value: str) -> str:
+        """What to type in a shell to set an option."""
+        if self.for_new_rows:
+            return shlex.quote(f"--{option}={value}")
+        return shlex.quote(f"data.{option}={_quoted_for_hydra(value)}")
+
+    def adding(self, option: str, more: Iterable[str]) -> str:
+        """What to type in a shell to add `more` to a list option."""
+        if self.for_new_rows:
+            return " ".join(self.setting(option, item) for item in dict.fromkeys(more))
+        items = dict.fromkeys([*getattr(self, option), *more])
+        return shlex.quote(f"data.{option}=[{','.join(map(_quoted_for_hydra, items))}]")
+
+
+def _quoted_for_hydra(text: str) -> str:
+    """Hydra must not take the text for a number, a keyword, a list or an interpolation."""
+    if re.fullmatch(r"(?i)(?!(true|false|null|inf|nan)$)[a-z_][a-z_0-9]*|\.", text):
+        return text
+    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+    text = re.sub(r'(\\*)("|$)', r"\1\1\2", text).replace('"', r"\"")
+    return f'"{text}"'

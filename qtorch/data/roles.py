@@ -7,16 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qtorch.data.columns import ANY_NUMBER, GAPS, Columns
-from qtorch.data.reading import TEXT, is_text
+from qtorch.data.columns import GAPS, Columns
+from qtorch.data.reading import ANY_NUMBER, TEXT, is_text
 
 MAX_NUMERIC_CLASSES = 20
 MAX_LEVELS = 100
 MAX_REQUESTED_LEVELS = 1000
+MIN_IDENTIFIERS = 10  # with fewer different values, only a name in ID_NAME marks an identifier
 USUAL_GAP_CODES = (-9, -99, -200, -999, -9999)
 # Patterns of names, once PassengerId or passenger_id is written "passenger id".
-ID_NAME = "(.* )?(id|uuid|guid)|id .*|index|idx|row|level 0"
-COUNTER_NAME = f"{ID_NAME}|(.* )?(no|nr|num|number|code|key|serial|#)"
+ID_NAME = "(.* )?(id|uuid|guid)|id .*|index|idx|row|(index )?level [0-9]"
+_COUNTER = "(id|no|nr|num|number|code|key|serial|#)"
+_PERSON = "(patient|subject|participant|respondent|person|student|customer|client|user)"
+PERSON_OR_DATE_NAME = f"{_PERSON}( ?{_COUNTER})?|(.* )?(timestamp|date)"
+COUNTER_NAME = f"(.* )?{_COUNTER}|(row|record|sample|case|item|order|u|p)id"
 
 
 def choose_schema(columns: Columns) -> dict[str, Any]:
@@ -32,7 +36,7 @@ def choose_schema(columns: Columns) -> dict[str, Any]:
         elif filled.empty:
             columns.note(name, "empty")
         elif not is_requested and (reason := _reason_to_ignore(filled, as_numbers)):
-            columns.note(name, f"{reason}; {options.override('keep', [name])} uses it")
+            columns.note(name, f"{reason}; {options.adding('keep', [name])} uses it")
         else:
             is_numeric[name] = as_numbers
     numeric = [name for name in is_numeric if is_numeric[name]]
@@ -41,14 +45,18 @@ def choose_schema(columns: Columns) -> dict[str, Any]:
 
     features: dict[str, list[str] | None] = {}
     for name, as_numbers in is_numeric.items():
+        is_requested = name in (*options.keep, *options.categorical)
+        if not is_requested and _is_identifier(columns, name, as_numbers):
+            continue
         if as_numbers:
-            if name in options.keep or _is_measurement(columns, name):
-                features[name] = None
+            features[name] = None
+            _point_out_gap_code(columns, name)
         elif len(levels := columns.levels(name)) <= MAX_REQUESTED_LEVELS:
             features[name] = levels
         else:
-            columns.problems.append(f"column {name!r} has over {MAX_REQUESTED_LEVELS} labels")
-    if not features:
+            advice = f"{options.adding('drop', [name])} leaves it out"
+            columns.problems.append(f"{name!r} has over {MAX_REQUESTED_LEVELS} labels; {advice}")
+    if not features and not columns.problems:
         ignored = [f"{name!r}: {e['note']}" for name, e in columns.notes.items() if e["note"]]
         reasons = "; ".join(ignored) or "check the separator"
         columns.problems.append(f"no column besides the target is a feature ({reasons})")
@@ -56,6 +64,7 @@ def choose_schema(columns: Columns) -> dict[str, Any]:
 
 
 def _choose_classes(columns: Columns, as_numbers: bool) -> list[Any] | None:
+    """The target's labels in order, or None for regression."""
     target = columns.options.target
     if columns.options.task == "regression":
         return None
@@ -67,7 +76,7 @@ def _choose_classes(columns: Columns, as_numbers: bool) -> list[Any] | None:
         classes = (values.astype(int) if whole else values).tolist()
     else:
         classes = columns.levels(target)
-    if target not in columns.faulty and not 2 <= len(classes) <= len(columns.frame) // 2:
+    if target not in columns.bad_cells and not 2 <= len(classes) <= len(columns.frame) // 2:
         columns.problems.append(
             f"column {target!r} has {len(classes)} class(es) in {len(columns.frame)} rows; "
             "choose another data.target, or data.task=regression"
@@ -77,49 +86,91 @@ def _choose_classes(columns: Columns, as_numbers: bool) -> list[Any] | None:
 
 def _holds_numbers(filled: pd.Series) -> bool:
     """Whether the column is meant as numbers, so that any other cell in it is a mistake."""
-    if not is_text(filled) or _share(filled, "-?[0-9]+[.]?[0-9]*") == 1:
+    if not is_text(filled) or _share(filled, ANY_NUMBER) == 1:
         return True
-    if not _has_too_many_labels(filled):
-        return _share(filled, f"[$€£]? ?{ANY_NUMBER} ?[%$€£]?") >= 0.5
     distinct = filled.drop_duplicates()
+    if not has_too_many_labels(filled):  # "11th" and "<=50K" are labels
+        return _share(distinct, f"[$€£]? ?{ANY_NUMBER} ?[%$€£]?") >= 0.5
     are_codes = _share(distinct, "[A-Za-z].*[0-9].*") >= 0.1  # such as the ticket PC 17599
     return not are_codes and _share(distinct, f"[^0-9]{{0,3}}{ANY_NUMBER}[^0-9]{{0,8}}") >= 0.5
 
 
 def _reason_to_ignore(filled: pd.Series, as_numbers: bool) -> str | None:
+    """Why the column's name, or its variety of texts, shows that it is no feature."""
     if _is_named(filled, "unnamed .*"):
         return "has no name"
     if _is_named(filled, ID_NAME) and _share(filled, "-?[0-9]*[.,][0-9]*[1-9].*") < 0.5:
         return "named like an identifier"
-    if not as_numbers and _has_too_many_labels(filled):
+    if _is_named(filled, PERSON_OR_DATE_NAME) and filled.nunique() >= MIN_IDENTIFIERS:
+        return "named like an identifier or a date"
+    if not as_numbers and has_too_many_labels(filled):
         return f"{filled.nunique()} different texts such as {filled.iloc[0][:40]!r}"
     return None
 
 
-def _is_measurement(columns: Columns, name: str) -> bool:
-    """False for row numbers, which give the label away in a file that is sorted by class."""
-    values = columns.numbers(name)
-    override = columns.options.override
-    if values.min() in USUAL_GAP_CODES and values[values < 0].nunique() == 1:
-        code = f"{values.min():g}"
-        columns.note(name, f"if {code} marks a gap, add {override('missing', [code])}")
-    n_distinct = values.nunique()
-    are_distinct = n_distinct >= max(10, 0.9 * len(values))
-    is_named = _is_named(values, COUNTER_NAME)
-    if (values % 1 != 0).any() or not (are_distinct or (is_named and n_distinct > 20)):
-        return True
-    is_ordered = values.is_monotonic_increasing or values.is_monotonic_decreasing
-    # Among n measurements in a range of r values, at least n² / 2r pairs should coincide.
-    expected_repeats = len(values) ** 2 / (2 * (np.ptp(values) + 1))
-    is_packed = expected_repeats >= 5 * (len(values) - n_distinct + 1)
-    is_identifier = are_distinct and (is_named or is_ordered or is_packed)
-    if is_identifier:
-        guess = f"is taken for an identifier; {override('keep', [name])} uses it"
+def _is_identifier(columns: Columns, name: str, as_numbers: bool) -> bool:
+    """Whether the values number the rows. Warns if they do, or if they could be an identifier."""
+    cells = columns.filled(name)
+    n_distinct = cells.nunique()  # before float64 rounds long numbers
+    values = columns.numbers(name) if as_numbers else cells
+    if n_distinct < MIN_IDENTIFIERS or name in columns.bad_cells:
+        return False
+    has_fractions = as_numbers and (values.to_numpy() % 1).any()
+    if as_numbers and n_distinct >= 0.9 * len(cells):
+        is_ordered = values.is_monotonic_increasing or values.is_monotonic_decreasing
+        # Among n measurements in a range of r values, at least n² / 2r pairs should coincide.
+        expected_repeats = len(cells) ** 2 / (2 * (np.ptp(values.to_numpy()) + 1))
+        is_packed = expected_repeats >= 5 * (len(cells) - n_distinct + 1)
+        is_doubtful = is_ordered or not has_fractions
+        is_identifier = not has_fractions and (is_ordered or is_packed or _looks_like_codes(cells))
     else:
-        guess = f"could be an identifier; {override('drop', [name])} leaves it out"
+        target = columns.frame[columns.options.target]
+        is_doubtful = not has_fractions and _may_identify_groups(cells, target)
+        is_identifier = False
+    if not is_doubtful:
+        return False
+    if is_identifier:
+        guess = f"is taken for an identifier; {columns.options.adding('keep', [name])} uses it"
+    else:
+        guess = f"could be an identifier; {columns.options.adding('drop', [name])} leaves it out"
     columns.note(name, guess)
     warnings.warn(f"column {name!r} {guess}", stacklevel=1)
-    return not is_identifier
+    return bool(is_identifier)
+
+
+def _may_identify_groups(cells: pd.Series, target: pd.Series) -> bool:
+    """Whether repeated values could each stand for one patient, say, with several rows.
+
+    Such rows follow one another, or have codes, or are equally many, or share their target.
+    """
+    groups, values = pd.factorize(cells)
+    if (np.diff(groups) >= 0).all():
+        return True
+    if len(values) <= 20:
+        return False
+    sizes = np.bincount(groups)
+    if _looks_like_codes(cells) or sizes.min() == sizes.max():
+        return True
+    n_repeats = len(cells) - len(values)
+    targets = pd.factorize(target.loc[cells.index])[0]
+    first_rows = np.unique(groups, return_index=True)[1]
+    return n_repeats >= 10 and (targets == targets[first_rows][groups]).all()
+
+
+def _looks_like_codes(cells: pd.Series) -> bool:
+    """Whether the column is named like "sample number", or has cells such as 007 or P12."""
+    return _is_named(cells, COUNTER_NAME) or _share(cells, "0[0-9]{2,}|[A-Za-z]+.?[0-9]+") >= 0.05
+
+
+def _point_out_gap_code(columns: Columns, name: str) -> None:
+    """Add a note if the only negative value is one that often stands for a gap, such as -999."""
+    values = columns.numbers(name).to_numpy()
+    negative = np.unique(values[values < 0])
+    if len(negative) == 1 and negative[0] in USUAL_GAP_CODES:
+        code = f"{negative[0]:g}"
+        columns.note(
+            name, f"if {code} marks a gap, add {columns.options.adding('missing', [code])}"
+        )
 
 
 def header_may_be_data(frame: pd.DataFrame, target: str) -> bool:
@@ -135,20 +186,24 @@ def header_may_be_data(frame: pd.DataFrame, target: str) -> bool:
 
 def ends_with_totals(frame: pd.DataFrame) -> bool:
     """Whether the last row is labelled "Total", as no other row is."""
-    return any(
+    return len(frame) > 2 and any(
         re.fullmatch(r"(?i)(grand )?totals?:?", str(last)) and (frame[name] == last).sum() == 1
         for name, last in frame.iloc[-1].items()
     )
 
 
-def _has_too_many_labels(filled: pd.Series) -> bool:
+def has_too_many_labels(filled: pd.Series) -> bool:
+    """Whether the cells vary like names do, too much to learn from as labels."""
     return filled.nunique() > min(MAX_LEVELS, len(filled) // 2)
 
 
 def _share(cells: pd.Series, pattern: str) -> float:
-    return float(cells.astype(TEXT).str.fullmatch(pattern).sum() / max(1, len(cells)))
+    """The fraction of the cells that match."""
+    matches = cells.astype(TEXT).str.fullmatch(pattern).to_numpy(bool)
+    return np.count_nonzero(matches) / max(1, len(cells))
 
 
 def _is_named(column: pd.Series, pattern: str) -> bool:
+    """Whether the name matches, once it is written as lower-case words."""
     words = re.findall(r"[^\W_]+|#", re.sub("(?<=[a-z])(?=[A-Z])", " ", str(column.name)))
     return bool(re.fullmatch(pattern, " ".join(words).lower()))

@@ -1,5 +1,6 @@
 """The user's own table as a data module."""
 
+import dataclasses
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,9 +16,10 @@ from torch import Tensor
 from qtorch.data import roles
 from qtorch.data.columns import Columns
 from qtorch.data.options import Options
-from qtorch.data.reading import plain, read_table
+from qtorch.data.reading import normalised, read_table
 from qtorch.data.splits import Splits, Tensors, split_rows
 
+MAX_GAP_MARKS = 10  # a column with more kinds of bad cells has another fault than gaps
 Names = str | Sequence[str] | None
 
 
@@ -89,8 +91,10 @@ class Table(Splits):
         """A schema from a checkpoint is followed as it is, whatever would be chosen today."""
         options = self.options
         named = [*options.drop, *options.keep, *options.categorical]
-        columns = self._read(self.path, [self.target, *named, *self.schema.get("features", ())])
-        schema = self.schema or roles.choose_schema(columns) | {"width": columns.frame.shape[1]}
+        wanted = [self.target, *named, *self.schema.get("features", ())]
+        columns = self._read(self.path, wanted, options)
+        layout = {"width": columns.frame.shape[1], "separator": columns.separator}
+        schema = self.schema or roles.choose_schema(columns) | layout
         columns.decimal = schema["decimal"]
         y = self._targets(columns, schema["classes"])
         x = self._features(columns, schema["features"], self.path)
@@ -124,6 +128,7 @@ class Table(Splits):
         return self._scaled(x), columns.frame[others]
 
     def use_as_test(self, path: Path) -> None:
+        """Replace the splits by a test split of all rows of this file."""
         columns = self._read_like_training(path, [self.target])
         y = self._targets(columns, self.schema["classes"])
         x = self._features(columns, self.schema["features"], path)
@@ -156,37 +161,36 @@ class Table(Splits):
             self.splits = {}
             self.setup()
 
-    def _read(self, path: Path, wanted: list[str]) -> Columns:
+    def _read(self, path: Path, wanted: list[str], options: Options) -> Columns:
         """The rows to use, with the `wanted` columns under exactly those names."""
         problems: list[str] = []
-        has_header = self.options.header is not False
-        frame, separator = read_table(path, wanted, has_header, self.options.encoding, problems)
+        frame, separator = read_table(path, wanted, options, problems)
         is_text_file = separator is not None
-        if is_text_file and not has_header and self.schema:
+        if is_text_file and options.header is False and self.schema:
             frame.columns = pd.Index(self._names_by_place(path, frame.shape[1]))
-        for name in [name for name in wanted if name not in frame]:
-            similar = [own for own in frame if plain(own) == plain(name) and own not in wanted]
-            if len(similar) == 1:
+        for name in [name for name in dict.fromkeys(wanted) if name not in frame]:
+            similar = [own for own in frame if normalised(own) == normalised(name)]
+            if len(similar) == 1 and similar[0] not in wanted:
                 frame = frame.rename(columns={similar[0]: name})
-        columns = Columns(frame, separator, self.options, problems)
+        columns = Columns(frame, separator, options, problems)
         if absent := [name for name in dict.fromkeys(wanted) if name not in frame]:
             listed = ", ".join(map(repr, absent))
             problems.append(f"there is no column {listed}; its columns are {list(frame)[:30]}")
-        may_lack_header = is_text_file and self.options.header is None and not self.schema
-        if may_lack_header and (
-            self.target in absent or roles.header_may_be_data(frame, self.target)
-        ):
+        lacks_target = self.target in absent
+        may_lack_header = is_text_file and options.header is None and not self.schema
+        if may_lack_header and (lacks_target or roles.header_may_be_data(frame, self.target)):
             problems.append(_header_advice(list(frame), self.target))
-            self._refuse(columns, path)
-        if absent or frame.empty:
-            self._refuse(columns, path)
+            _refuse(columns, path)
+        if lacks_target or frame.empty:
+            _refuse(columns, path)
 
         if roles.ends_with_totals(frame):
             columns.keep_rows(frame.index[:-1], f"the totals in row {frame.index[-1]}")
         if self.target in wanted:
             labelled = columns.filled(self.target).index
             if labelled.empty:
-                raise ValueError(f"{path}: no row has a value in column {self.target!r}")
+                problems.append(f"no row has a value in column {self.target!r}")
+                _refuse(columns, path)
             if len(labelled) < len(columns.frame):
                 columns.keep_rows(labelled, f"{columns.describe_gaps(self.target)} in the target")
         self._notes = columns.notes
@@ -202,14 +206,18 @@ class Table(Splits):
         return names
 
     def _read_like_training(self, path: Path, targets: list[str]) -> Columns:
+        """A new file's features and `targets`, by the conventions of the training file."""
         features = self.schema["features"]
-        columns = self._read(path, [*features, *targets])
-        numeric = [name for name, levels in features.items() if levels is None] + targets
-        usual = self.schema["decimal"]
-        columns.decimal = self.options.decimal or columns.find_decimal_mark(numeric, usual)
+        separator = self.schema["separator"] if self.options.header is False else None
+        options = dataclasses.replace(self.options, separator=separator, for_new_rows=True)
+        columns = self._read(path, [*features, *targets], options)
+        numeric = [name for name in features if features[name] is None and name in columns.frame]
+        trained = self.schema["decimal"]
+        columns.decimal = options.decimal or columns.find_decimal_mark(numeric + targets, trained)
         return columns
 
     def _targets(self, columns: Columns, classes: list[Any] | None) -> Tensor:
+        """Numbers, or each row's place in `classes`."""
         columns.note(self.target, "", use="target")
         if classes is None:
             return torch.tensor(columns.numbers(self.target).to_numpy())
@@ -217,9 +225,13 @@ class Table(Splits):
 
     def _features(self, columns: Columns, features: dict[str, Any], path: Path) -> np.ndarray:
         """The last step of reading, so it refuses a file in which any step found a problem."""
-        parts = [columns.encode(name, levels) for name, levels in features.items()]
+        parts = [
+            columns.encode(name, levels)
+            for name, levels in features.items()
+            if name in columns.frame
+        ]
         if columns.problems:
-            self._refuse(columns, path)
+            _refuse(columns, path)
         return np.hstack(parts)
 
     def _scaled(self, x: np.ndarray) -> Tensor:
@@ -227,22 +239,35 @@ class Table(Splits):
         scaled = (x - self.schema["mean"]) / self.schema["scale"]
         return torch.from_numpy(np.where(np.isnan(x), 0, scaled)).float()
 
-    def _refuse(self, columns: Columns, path: Path) -> NoReturn:
-        lines = [f"{path} cannot be used as it is:"]
-        lines += [f"- {problem}" for problem in dict.fromkeys(columns.problems)]
-        if columns.faulty and not self.schema:
-            override = self.options.override
-            lines.append("Correct such cells, or add one of these to the command:")
-            if features := [name for name in columns.faulty if name != self.target]:
-                lines.append(f"  {override('drop', features)} to leave the columns out")
-            lines.append(f"  {override('categorical', columns.faulty)} if they hold labels")
-            lines.append(f"  {override('missing', columns.faulty.values())} if these mark gaps")
-        raise ValueError("\n".join(lines))
+
+def _refuse(columns: Columns, path: Path) -> NoReturn:
+    """Raise one error with all problems, and with each override that can mend bad cells."""
+    options = columns.options
+    bad_cells = columns.bad_cells
+    features = [name for name in bad_cells if name != options.target]
+    labels = [name for name in bad_cells if not roles.has_too_many_labels(columns.filled(name))]
+    if options.task == "regression":
+        labels = [name for name in labels if name in features]
+    gappy = [name for name in bad_cells if len(bad_cells[name]) <= MAX_GAP_MARKS]
+    lines = [f"{path} cannot be used as it is:"]
+    lines += [f"- {problem}" for problem in dict.fromkeys(columns.problems)]
+    if features and not options.for_new_rows:
+        lines.append(f"To leave out {features}, add {options.adding('drop', features)}")
+    if labels and not options.for_new_rows:
+        lines.append(f"If {labels} hold labels, add {options.adding('categorical', labels)}")
+    if marks := [cell for name in gappy for cell in bad_cells[name]]:
+        lines.append(
+            f"To take such cells of {gappy} for gaps, add {options.adding('missing', marks)}"
+        )
+    raise ValueError("\n".join(lines))
 
 
 def _header_advice(names: list[str], target: str) -> str:
+    """How to say whether the line `names` is a header."""
     last = len(names) - 1
     place = names.index(target) if target in names else last
+    if target.isdecimal() and int(target) <= last:
+        place = int(target)
     advice = (
         f"if the line {names[:5]} is data and no header, add data.header=false "
         f"data.target={place} (the columns are then named 0 to {last})"

@@ -59,16 +59,19 @@ def _is_standard_output(path: Path) -> bool:
 
 
 def _report_changes(table: Any) -> None:
-    """Say which gaps were filled and which rows left out. Standard output holds the result."""
+    """Say which cells were filled or respelled, and which rows left out, on standard error."""
     for row in table.column_notes():
-        if "gap" in row["note"] or row["used as"] == "left out":
+        if "gap" in row["note"] or " read as " in row["note"] or row["used as"] == "left out":
             print(f"{row['column']}, {row['used as']}: {row['note']}", file=sys.stderr)
 
 
 def _as_table(data: Any, options: argparse.Namespace) -> Any:
+    """The checkpoint's table, set to read a new file as the command's flags say."""
     if not hasattr(data, "read_inputs"):
         raise ValueError("this checkpoint was not trained with data=table, so it cannot read one")
     data.options.decimal = options.decimal or data.options.decimal
+    data.options.encoding = options.encoding or data.options.encoding
+    data.options.missing += options.missing
     return data
 
 
@@ -97,6 +100,14 @@ def run(arguments: list[str]) -> None:
         )
     for name in ("evaluate", "predict"):
         parsers[name].add_argument("--decimal", choices=[".", ","], help="the table's decimal mark")
+        parsers[name].add_argument("--encoding", help="the table's encoding, such as cp1252")
+        parsers[name].add_argument(
+            "--missing",
+            action="append",
+            default=[],
+            metavar="CELL",
+            help="a further value to treat as a gap, such as a label that training did not have",
+        )
     parsers["evaluate"].add_argument("--table", type=Path, help="test on all rows of this file")
     parsers["predict"].add_argument("table", type=Path)
     parsers["translate"].add_argument("sentences", nargs="+")

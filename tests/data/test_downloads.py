@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import struct
+import sys
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 from torchvision.datasets import FashionMNIST as Source
 
+from qtorch.data import SymbolSequences
 from qtorch.data.downloads import fetch
 from qtorch.data.images import read_fashion_mnist
 from tests.experiments import train
@@ -63,3 +65,10 @@ def test_fashion_downloads_trains_and_is_validated(publisher, tmp_path, monkeypa
     images.write_bytes(images.read_bytes()[:-784])
     with pytest.raises(ValueError, match="damaged"):
         read_fashion_mnist(train=False)
+
+
+def test_missing_rdata_names_its_extra(tmp_path, monkeypatch):
+    monkeypatch.setenv("QTORCH_DATA", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "rdata", None)
+    with pytest.raises(ImportError, match=r"\[experiments\]"):
+        SymbolSequences("biofam").setup()

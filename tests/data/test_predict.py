@@ -21,8 +21,8 @@ def checkpoint(tmp_path_factory):
     return folder / "run" / "checkpoints" / "best.ckpt"
 
 
-def predict(checkpoint, folder, text, *options):
-    (folder / "new.csv").write_text(text)
+def predict(checkpoint, folder, text, *options, encoding="utf-8"):
+    (folder / "new.csv").write_text(text, encoding)
     with contextlib.redirect_stdout(io.StringIO()) as output:
         command("predict", checkpoint, folder / "new.csv", *options)
     return pd.read_csv(io.StringIO(output.getvalue()), dtype=str)
@@ -56,3 +56,15 @@ def test_output_is_never_written_into_the_input(checkpoint, tmp_path):
     with path.open("a") as file, contextlib.redirect_stdout(file), refusal:
         command("predict", checkpoint, path)
     assert path.read_text() == "size,noise\n1,0\n"
+
+
+def test_the_flags_that_a_refusal_names_mend_it(checkpoint, tmp_path):
+    text = "noise,size\n-tbd,2\n"
+    with pytest.raises(SystemExit, match="add --missing=-tbd"):
+        predict(checkpoint, tmp_path, text)
+    assert predict(checkpoint, tmp_path, text, "--missing=-tbd").kind.tolist() == ["big"]
+    text = "name,size,noise\nRené,2,0\n"
+    with pytest.raises(SystemExit, match="--encoding=cp1252"):
+        predict(checkpoint, tmp_path, text, encoding="cp1252")
+    found = predict(checkpoint, tmp_path, text, "--encoding=cp1252", encoding="cp1252")
+    assert found.name.tolist() == ["René"]

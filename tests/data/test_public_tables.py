@@ -98,7 +98,7 @@ TABLES = {
     ),
     "heart disease": (
         "",
-        lambda k, r: f"{40 + k % 25}.0,{3 * r:.1f},{gappy(k, f'{k % 4}.0', '?')},{k % 5}",
+        lambda k, r: f"{40 + k % 25}.0,{3 * r:.1f},{gappy(k, f'{k % 4}.0', '?')},{k // 12}",
         {"target": 3, "header": False},
         "0 1 2",
         ROWS,

@@ -56,6 +56,7 @@ VARIANTS = {
     "letter case and spaces": TEXT.replace("label", " LABEL ").replace("yes", "Yes ", 3),
     "trailing separators": TEXT.replace("\n", ",,\n"),
     "full-width letters and a full stop": TEXT.replace("yes", "\uff59es.", 1),
+    "padding after quotes": TEXT.replace('blue",', 'blue"  , '),
     "empty column": CLEAN.assign(remarks="").to_csv(index=False),
     "named row numbers": CLEAN.to_csv(index_label="Id"),
     "row numbers": CLEAN.to_csv(),
@@ -132,6 +133,7 @@ def with_cell(row, column, value):
         (CLEAN[["label"]].to_csv(index_label="id"), "is a feature.*'id': named like an identifier"),
         (TEXT.replace("red", "rosé").encode("cp1252"), "not utf-8-sig text.*data.encoding"),
         ("a,label\n1,0.5\n2,0.7\n", "2 rows cannot be split"),
+        pytest.param("a,label\n" + "x" * 200_000, "field limit", id="endless cell"),
         ("a,label\n", "no rows"),
         ("", "is empty"),
     ],
@@ -154,6 +156,7 @@ def test_one_refusal_lists_all_problems_and_its_override_mends_them(tmp_path):
         assert splits(path, **{option: value})["train"][0].shape[1] == width
 
 
+@pytest.mark.filterwarnings("ignore:column")
 def test_gaps_are_filled_from_the_training_split_alone(tmp_path):
     frame = CLEAN.assign(width=np.arange(30) + 0.5).astype(object)
     frame.loc[::4, "width"] = ["", "?", "NA", "-200"] * 2
@@ -163,7 +166,7 @@ def test_gaps_are_filled_from_the_training_split_alone(tmp_path):
     mean = np.mean([value for value in widths["train"] if abs(value % 1 - 0.5) < 1e-4])
     assert np.isclose(np.concatenate(list(widths.values())), mean).sum() == 8
     assert table.schema["features"]["colour"] == ["dark, blue", "green", "red"]
-    assert notes(table)["width"].startswith("number: 8 gap(s) ('', '?', 'NA', '-200') filled")
+    assert notes(table)["width"].count("8 gap(s) ('', '?', 'NA', '-200') filled") == 1
 
 
 def test_a_column_that_training_never_sees_stays_zero(tmp_path):
@@ -296,3 +299,66 @@ def test_a_stored_schema_outlives_the_rules_that_chose_it(tmp_path, set_up_first
     saved(tmp_path, CLEAN.set_axis(HOLES + 1).to_csv(index_label="id"))
     with pytest.raises(ValueError, match="has changed since training"):
         loaded(path).load_state_dict(old.state_dict())
+
+
+@pytest.mark.parametrize(("mark", "cell"), [(-99.9, "-99,90"), (-200.0, "-200"), (999, "9,99E2")])
+def test_a_gap_code_matches_however_it_is_written(tmp_path, mark, cell):
+    text = CLEAN.to_csv(index=False, sep=";", decimal=",") + f"{cell};1200;red;yes\n"
+    assert "1 gap(s)" in notes(loaded(saved(tmp_path, text), missing=[mark]))["width"]
+
+
+def test_numbers_among_many_dashes_do_not_become_labels(tmp_path):
+    frame = CLEAN.assign(dose=["-"] * 20 + [0.5, 1.5, 2, 4, 8] * 2)
+    with pytest.raises(ValueError, match="'-' is not a number"):
+        loaded(saved(tmp_path, frame.to_csv()))
+
+
+def test_spaces_in_a_header_cannot_shift_the_columns(tmp_path):
+    rows = CLEAN[["width", "price"]].to_csv(index=False, header=False, sep=" ")
+    with pytest.raises(ValueError, match="2 cells under a header of 3"):
+        loaded(saved(tmp_path, "# width price\n" + rows), target="width")
+
+
+def test_new_rows_without_a_header_keep_the_separator(tmp_path):
+    text = CLEAN[["width", "label"]].to_csv(index=False, header=False, sep=";", decimal=",")
+    table = loaded(saved(tmp_path, text), target=1, header=False)
+    rows = table.read_inputs(saved(tmp_path, "0,5\n1,25\n"))
+    assert unscaled(table, rows)[:, 0] == pytest.approx([0.5, 1.25], abs=1e-3)
+
+
+def test_a_first_row_with_gaps_is_no_title(tmp_path):
+    table = loaded(saved(tmp_path, CLEAN.to_csv(index=False, header=False)), target=3, header=False)
+    assert len(table.read_inputs(saved(tmp_path, "0.5,,\n0.1,1200,red\n"))) == 2
+
+
+def test_a_respelled_label_of_a_new_row_is_noted(tmp_path):
+    table = loaded(saved(tmp_path, CLEAN.assign(gas=["CO", "NO"] * 15).to_csv()))
+    table.read_inputs(saved(tmp_path, "gas,colour,price,width\nCo,red,1200,1\n"))
+    assert "'Co' read as 'CO'" in notes(table)["gas"]
+
+
+@pytest.mark.parametrize(
+    ("line", "first_cell"),
+    [
+        ("1 to 5,0 to 3,", "1 to 5"),
+        ("1 to 5\t0 to 3\t", "1 to 5"),
+        ("5 kg, 3 kg, ", "5 kg"),
+        ("a;b,c,", "a;b"),
+        ("a, b\tc\t", "a, b"),
+        ("1 234,5;1.234,5;", "1 234,5"),
+        ("1,5 2,5 ", "1,5"),
+        ("1.5   2\t", "1.5"),
+    ],
+)
+def test_separator_is_found_without_a_header(tmp_path, line, first_cell):
+    path = saved(tmp_path, f"{line}yes\n{line}no\n" * 9)
+    with pytest.raises(ValueError, match=r"data\.header=false data\.target=2"):
+        loaded(path)
+    table = loaded(path, header=False, target=2, categorical=[0])
+    assert table.schema["features"]["0"] == [first_cell]
+    assert table.schema["classes"] == ["no", "yes"]
+
+
+def test_a_single_new_row_is_no_total(tmp_path):
+    table = loaded(saved(tmp_path, TEXT))
+    assert len(table.read_inputs(saved(tmp_path, "firm,width,price,colour\nTotal,1,9,red\n"))) == 1

@@ -42,7 +42,13 @@ def _promoters(folder: Path) -> list[list[str]]:
 def _biofam(folder: Path) -> list[list[str]]:
     path = folder / "biofam.csv"
     if not path.exists():
-        import rdata
+        try:
+            import rdata
+        except ImportError as error:
+            raise ImportError(
+                "biofam is published as an R file, which needs rdata; "
+                "install qtorch's [experiments] extra"
+            ) from error
 
         with tarfile.open(downloads.fetch(BIOFAM_URL, folder / "TraMineR.tar.gz")) as archive:
             packed: Any = archive.extractfile("TraMineR/data/biofam.RData")
