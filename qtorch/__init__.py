@@ -10,7 +10,9 @@ from qtorch.support import startup
 
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
 # The packages for experiments are attributes too, but `import *` should not bind them.
-__all__ = [name for name in _names if name not in ("baselines", "data", "runs", "tasks")]
+__all__ = [
+    name for name in _names if name not in ("__version__", "baselines", "data", "runs", "tasks")
+]
 
 startup.define_operator_with_torch()
 del startup

@@ -28,6 +28,7 @@ from qtorch.engine import (
     resolve,
 )
 from qtorch.support import memory, portable
+from qtorch.support.arguments import wires_of
 from qtorch.support.modules import first_weight
 from qtorch.support.precision import complex_type, full_precision
 from qtorch.support.stored_structure import StoresStructure
@@ -46,7 +47,8 @@ class QuantumLayer(StoresStructure):
 
     Args:
         circuit: a module with `forward(qdev, x)`, where x is (batch, d), or `forward(qdev)`.
-        n_wires: the width of the device that the circuit is given.
+        n_wires: the width of the device that the circuit is given; by default the circuit's own
+            `n_wires`.
         measure: "z" (n_wires,), "bloch" (n_wires, 3), "probs" or "state" (2**n_wires,), or a list
             of Pauli strings ("ZIX") and sums ({"ZZI": 0.5, "IXX": -1.0}) with one output each.
         backend: "auto" (fused kernels on CPU and CUDA, plain torch elsewhere), "torch", or
@@ -75,7 +77,7 @@ class QuantumLayer(StoresStructure):
     def __init__(
         self,
         circuit: nn.Module,
-        n_wires: int,
+        n_wires: int | None = None,
         measure: Measure = "z",
         backend: str = "auto",
         *,
@@ -93,12 +95,10 @@ class QuantumLayer(StoresStructure):
             raise TypeError(
                 f"circuit must be an nn.Module with forward(qdev, x), got {type(circuit).__name__}"
             )
-        if not hasattr(n_wires, "__index__") or n_wires < 1:
-            raise ValueError(f"n_wires must be a positive integer, got {n_wires!r}")
         if memory_budget is not None and memory_budget < 1:
             raise ValueError(f"memory_budget must be a positive size in bytes, got {memory_budget}")
         self.circuit = circuit
-        self.n_wires = operator.index(n_wires)
+        self.n_wires = wires_of(circuit, n_wires)
         self.backend = backend
         self.gradient = gradient
         self.memory_budget = memory_budget and int(memory_budget)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from qtorch.boltzmann.targets import Target, moments_like, moments_of
 from qtorch.boltzmann.terms import PauliTerms, check_wires
 from qtorch.shadows import ClassicalShadow
 from qtorch.support import portable
+from qtorch.support.arguments import SampleShape, as_shape
 from qtorch.support.checks import check_choice
 from qtorch.support.drawing import OutcomeSampler
 from qtorch.support.host import to_double
@@ -172,18 +174,20 @@ class QuantumBoltzmannMachine(StoresStructure):
         return self._compute("log_prob", bits.shape[:-1], bits.detach())
 
     @torch.no_grad()
-    def sample(self, n_samples: int, generator: torch.Generator | None = None) -> Tensor:
-        """Outcomes of measuring Z on all wires: (n_samples, n_wires) of 0 and 1, in int64."""
-        if not hasattr(n_samples, "__index__") or n_samples < 0:
-            raise ValueError(f"n_samples must be an integer of at least 0, got {n_samples!r}")
+    def sample(
+        self, sample_shape: SampleShape = (), generator: torch.Generator | None = None
+    ) -> Tensor:
+        """Outcomes of measuring Z on all wires: (*sample_shape, n_wires) of 0 and 1, in int64."""
+        shape = as_shape(sample_shape)
         solver, theta = self.solver.pinned(generator).for_training(self.pauli_terms, self.theta)
         with full_precision(theta.device):
             probabilities = solver.probabilities(self.pauli_terms, theta)
         if probabilities.isnan().any():
             raise ValueError("theta holds NaN or infinity; restart training with smaller steps")
         device = self.theta.device
-        states = OutcomeSampler(probabilities[None]).draw(n_samples, generator)[0].to(device)
-        return states[:, None] >> torch.arange(self.n_wires - 1, -1, -1, device=device) & 1
+        states = OutcomeSampler(probabilities[None]).draw(prod(shape), generator).to(device)
+        shifts = torch.arange(self.n_wires - 1, -1, -1, device=device)
+        return (states.reshape(*shape, 1) >> shifts) & 1
 
     def fit(
         self,

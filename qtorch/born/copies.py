@@ -36,7 +36,9 @@ class Copies(nn.Module):
         self.count = count
         circuit = copy.deepcopy(circuit) if count > 1 else circuit
         self.layer = QuantumLayer(circuit, n_wires, "probs", **layer_options)
-        for weight in circuit.parameters() if count > 1 else ():
+        if count == 1:
+            return
+        for weight in circuit.parameters():
             weight.data = weight.data.expand(count, *weight.shape).clone()
             if weight.requires_grad:
                 weight.data += jitter * torch.randn_like(weight)
@@ -78,7 +80,9 @@ class Copies(nn.Module):
 
     def _is_ansatz(self) -> bool:
         """Then the gates are known, and the angles are the weights in their own order."""
-        return type(self.layer.circuit) in (HardwareEfficientAnsatz, MeanFieldAnsatz)
+        circuit: Any = self.layer.circuit
+        is_built_in = type(circuit) in (HardwareEfficientAnsatz, MeanFieldAnsatz)
+        return is_built_in and circuit.topology == "chain" and circuit.final_rotations
 
     def _each(self, module: nn.Module, prefix: str, weights: Weights | None) -> Tensor:
         """`module() -> (d,)` for every copy and batch member: (..., copies, d).

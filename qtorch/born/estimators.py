@@ -16,16 +16,16 @@ from qtorch.support.checks import check_choice, check_positive
 from qtorch.support.constants import on_device
 
 Loss = Callable[[Tensor], Tensor]  # spins (samples, *batch, n) -> (samples, *batch)
-ESTIMATORS = ("auto", "enumerate", "score", "shift", "moments")
+GRADIENTS = ("auto", "enumerate", "score", "shift", "moments")
 SHIFT_CHUNK = 1 << 22  # spins drawn, or probabilities held, at once
 
 
-def choose_estimator(estimator: str, size: int) -> str:
-    check_choice("estimator", estimator, ESTIMATORS)
-    if estimator == "enumerate":
+def choose_gradient(gradient: str, size: int) -> str:
+    check_choice("gradient", gradient, GRADIENTS)
+    if gradient == "enumerate":
         check_enumerable(size)
-    if estimator != "auto":
-        return estimator
+    if gradient != "auto":
+        return gradient
     return "enumerate" if size <= CHEAP_TO_ENUMERATE else "score"
 
 
@@ -35,21 +35,21 @@ def free_energy(
     prior: Prior = None,
     *,
     beta: float = 1.0,
-    estimator: str = "auto",
+    gradient: str = "auto",
     samples: int = 32,
     control_variate: bool = True,
     log_ratio: Loss | None = None,
     weights: Weights | None = None,
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    """F = E_q[loss(w)] + beta KL(q‖prior). Its `backward` gives the estimator's gradient.
+    """F = E_q[loss(w)] + beta KL(q‖prior). Its `backward` follows the rule `gradient`.
 
     Real parameters inside `loss`, and a trainable prior, get their gradients too.
 
     Args:
         loss: maps spins (samples, *batch, n) to (samples, *batch). For "enumerate" it may be its
             own values on `enumerate_support()`, to be reused over many steps.
-        estimator: "enumerate" is exact, at 2**n losses. "score" is unbiased, at `samples` losses.
+        gradient: "enumerate" is exact, at 2**n losses. "score" is unbiased, at `samples` losses.
             "shift" is unbiased and only ever samples circuits, at 2 * angles * samples losses.
             "moments" feeds the loss Gaussians with q's mean and covariance: little noise, but
             biased unless the loss is quadratic. "auto" enumerates up to 14 wires, then scores.
@@ -58,12 +58,12 @@ def free_energy(
         log_ratio: stands in for log q - log prior, as a trained `RatioClassifier` does.
         weights: replace the posterior's parameters, and may add batch axes.
     """
-    estimator = choose_estimator(estimator, posterior.size)
+    gradient = choose_gradient(gradient, posterior.size)
     check_positive(samples=samples)
     q = posterior(weights)
     prior = divergence.as_distribution(prior, q.size, q.like)
-    if isinstance(loss, Tensor) and estimator != "enumerate":
-        raise TypeError(f"estimator={estimator!r} needs the loss as a function, got a tensor")
+    if isinstance(loss, Tensor) and gradient != "enumerate":
+        raise TypeError(f"gradient={gradient!r} needs the loss as a function, got a tensor")
     losses = _checked(loss, q)
 
     def penalty(spins: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ def free_energy(
             own = q.unchecked_log_prob(spins) if log_ratio is None else log_ratio(spins)
         return beta * (own - divergence.log_prior(prior, spins) if log_ratio is None else own)
 
-    if estimator == "enumerate":
+    if gradient == "enumerate":
         cost = losses(loss if isinstance(loss, Tensor) else q.enumerate_support())
         if log_ratio is not None:
             cost = cost + penalty(q.enumerate_support())
@@ -81,18 +81,18 @@ def free_energy(
         log_prior = divergence.log_prior_table(prior, q.size)
         log_joint = torch.rsub(cost.movedim(0, -1), log_prior, alpha=1 / beta)
         return beta * relative_entropy(q.table(), log_joint)
-    if estimator == "moments":
+    if gradient == "moments":
         if not isinstance(q, Blocks) or log_ratio is not None:
             raise ValueError(
-                "estimator='moments' needs blocks or a state vector, and no log_ratio; use 'score'"
+                "gradient='moments' needs blocks or a state vector, and no log_ratio; use 'score'"
             )
         relaxed = q.relaxed_sample(samples, generator)
         energy = losses(relaxed).mean(0)
         if relaxed.requires_grad and not energy.requires_grad:
-            raise ValueError("estimator='moments' needs a loss with a gradient in w; use 'score'")
+            raise ValueError("gradient='moments' needs a loss with a gradient in w; use 'score'")
         return energy + beta * divergence.kl_divergence(q, prior, generator=generator)
     spins = q.sample((samples,), generator)
-    if estimator == "shift":
+    if gradient == "shift":
         shifted = _shift(posterior, weights, lambda w: losses(w) + penalty(w), samples, generator)
         return (losses(spins) + penalty(spins)).mean(0) + shifted
     kl = divergence.exact_kl(q, prior) if log_ratio is None else None
@@ -142,7 +142,7 @@ def _shift(
     """Zero, with the gradient Σ factor E_shifted[cost] for each gate angle of each block."""
     if not isinstance(machine, BornMachine):
         raise TypeError(
-            f"estimator='shift' needs a BornMachine, got {type(machine).__name__}; use 'score'"
+            f"gradient='shift' needs a BornMachine, got {type(machine).__name__}; use 'score'"
         )
     gates, angles = machine.record(weights)
     if not (angles.requires_grad and gates.shifts):
@@ -168,5 +168,5 @@ def _shift(
             means.append(cost(spins.flatten(0, 1)).unflatten(0, spins.shape[:2]).mean(0))
         multipliers = on_device(factors, flat.dtype, flat.device).repeat(machine.blocks)
         terms = torch.cat(means).movedim(0, -1) * multipliers
-        gradient = torch.zeros_like(flat).index_add_(-1, places, terms.to(flat.dtype))
-    return gradient_only((gradient * angles.flatten(-2)).sum(-1))
+        slopes = torch.zeros_like(flat).index_add_(-1, places, terms.to(flat.dtype))
+    return gradient_only((slopes * angles.flatten(-2)).sum(-1))

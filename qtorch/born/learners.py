@@ -1,5 +1,6 @@
 """Networks with binary weights that can be adapted to a batch of tasks at once."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -33,7 +34,9 @@ class Learner(nn.Module):
         super().__init__()
         if sigma <= 0 or kl_weight < 0:
             raise ValueError(f"need sigma > 0 and kl_weight >= 0, got {sigma} and {kl_weight}")
-        self.sigma, self.kl_weight, self.samples = sigma, kl_weight, samples
+        self.sigma = sigma
+        self.kl_weight = kl_weight
+        self.samples = samples
 
     def initialisation(self) -> dict[str, Tensor]:
         """The parameters that each task adapts."""
@@ -83,14 +86,18 @@ class Hypernetwork(Learner):
         *,
         sigma: float = 1.0,
         kl_weight: float = 1.0,
-        estimator: str = "auto",
+        gradient: str = "auto",
         samples: int = 32,
         **options: Any,
     ) -> None:
         super().__init__(sigma, kl_weight, samples)
-        self.posterior, self.network, self.prior = posterior, network, prior
-        self.estimator = estimators.choose_estimator(estimator, posterior.size)
-        self.is_exact, self.options = self.estimator == "enumerate", options
+        inspect.signature(estimators.free_energy).bind_partial(**options)  # refuses unknown ones
+        self.posterior = posterior
+        self.network = network
+        self.prior = prior
+        self.gradient = estimators.choose_gradient(gradient, posterior.size)
+        self.is_exact = self.gradient == "enumerate"
+        self.options = options
         like = next(posterior.parameters()).detach()
         with torch.no_grad():
             divergence.as_distribution(prior, posterior.size, like)
@@ -116,7 +123,7 @@ class Hypernetwork(Learner):
             loss,
             prior,
             beta=self.kl_weight / x.shape[1],
-            estimator=self.estimator,
+            gradient=self.gradient,
             samples=self.samples,
             weights=weights,
             **self.options,
@@ -185,9 +192,8 @@ class LayeredNetwork(Learner):
             return networks.predict(self.model, x, self.samples, logits=logits).mean
         with networks.shared_circuits(), networks.in_mode(self.model, training=True):
             kl = networks.model_kl(self.model)
-            return self._nll(self.model(x)[None, ..., None], y[None])[
-                0, 0
-            ] + self.kl_weight * kl / len(y)
+            nll = self._nll(self.model(x)[None, ..., None], y[None])[0, 0]
+            return nll + self.kl_weight * kl / len(y)
 
     def initialisation(self) -> dict[str, Tensor]:
         return {name: p for name, p in self.named_parameters() if p.requires_grad}

@@ -12,6 +12,7 @@ from qtorch.born.mps import MatrixProduct
 from qtorch.born.posterior import Posterior, Weights
 from qtorch.born.recording import GateList
 from qtorch.born.spins import Spins
+from qtorch.support.arguments import wires_of
 from qtorch.support.checks import check_choice
 
 MAX_AUTO_STATE_VECTOR = 24
@@ -22,7 +23,7 @@ class BornMachine(Posterior):
 
     Args:
         circuit: a module with `forward(qdev)`.
-        n_wires: the circuit's width.
+        n_wires: the width of a block; by default the circuit's own `n_wires`.
         blocks: how many independent copies of the circuit lie side by side. For more than one,
             the machine trains its own copy, whose weights have a leading axis of this length.
         simulator: "statevector" costs O(blocks * gates * 2**n_wires). "mps" is an exact matrix
@@ -35,13 +36,14 @@ class BornMachine(Posterior):
     def __init__(
         self,
         circuit: nn.Module,
-        n_wires: int,
+        n_wires: int | None = None,
         *,
         blocks: int = 1,
         simulator: str = "auto",
         jitter: float = JITTER,
         **layer_options: Any,
     ) -> None:
+        n_wires = wires_of(circuit, n_wires)
         super().__init__(n_wires, blocks)
         check_choice("simulator", simulator, ("auto", "statevector", "mps"))
         if simulator == "auto":
@@ -70,8 +72,8 @@ class BornMachine(Posterior):
         """The circuit's gates, and their angles (..., blocks, p)."""
         if self.copies.layer.noise or self.copies.layer.shots:
             raise ValueError(
-                "estimator='shift' samples the ideal circuit, so it cannot have noise= or shots=; "
-                "use estimator='enumerate' or 'score'"
+                "gradient='shift' samples the ideal circuit, so it cannot have noise= or shots=; "
+                "use gradient='enumerate' or 'score'"
             )
         return self.copies.record(self._within_circuit(weights))
 

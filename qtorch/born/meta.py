@@ -25,7 +25,7 @@ def adapt(
     if second_order and not learner.is_exact:
         raise ValueError(
             "second-order MAML is biased by sampled inner steps, so it needs a Hypernetwork with "
-            "estimator='enumerate'; use 'first_order' or 'reptile'"
+            "gradient='enumerate'; use 'first_order' or 'reptile'"
         )
     if x.dim() < 2 or x.shape[:2] != y.shape[:2] or 0 in x.shape[:2]:
         raise ValueError(
@@ -66,7 +66,7 @@ def meta_loss(
     if outer == "prediction":
         if not (isinstance(learner, Hypernetwork) and learner.is_exact):
             raise ValueError(
-                "outer='prediction' needs a Hypernetwork with estimator='enumerate'; use "
+                "outer='prediction' needs a Hypernetwork with gradient='enumerate'; use "
                 "outer='free_energy'"
             )
         build = learner.prediction_loss

@@ -1,6 +1,6 @@
 """A module whose output is a distribution over ±1 vectors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from qtorch.born.blocks import Blocks
 from qtorch.born.spins import Spins
+from qtorch.support.arguments import SampleShape
 from qtorch.support.checks import check_positive
 from qtorch.support.host import may_inspect
 
@@ -47,8 +48,9 @@ class Posterior(nn.Module):
         return torch.Size([self.size])
 
     def sample(
-        self, sample_shape: Sequence[int] = (), generator: torch.Generator | None = None
+        self, sample_shape: SampleShape = (), generator: torch.Generator | None = None
     ) -> Tensor:
+        """Vectors of ±1, (*sample_shape, size), for a count or a shape."""
         with torch.no_grad():
             return self().sample(sample_shape, generator)
 

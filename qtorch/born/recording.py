@@ -60,7 +60,7 @@ def split(tape: Tape) -> tuple[GateList, Tensor]:
         raise ValueError(
             "shifts and matrix product states need named gates acting on |0...0>, but the circuit "
             "has a matrix, a reset or a set state; use simulator='statevector' with "
-            "estimator='enumerate' or 'score'"
+            "gradient='enumerate' or 'score'"
         )
     program, angles = found
     return _gate_list(program), angles

@@ -1,14 +1,15 @@
 """What every distribution over ±1 vectors offers. Bit b is the spin 1 - 2b; wire 0 comes first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
-from math import log
+from math import log, prod
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from qtorch.support.arguments import SampleShape, as_shape
 from qtorch.support.host import may_inspect
 
 MAX_ENUMERATED = 20
@@ -53,7 +54,7 @@ def check_enumerable(n_wires: int) -> None:
     if n_wires > MAX_ENUMERATED:
         raise ValueError(
             f"enumeration stops at {MAX_ENUMERATED} wires, got {n_wires}; draw samples instead, "
-            "as estimator='score' does"
+            "as gradient='score' does"
         )
 
 
@@ -63,7 +64,7 @@ def gradient_only(surrogate: Tensor) -> Tensor:
     def refuse_second_order(_: Tensor) -> None:
         if torch.is_grad_enabled():
             raise RuntimeError(
-                "a sampled gradient cannot be differentiated again; use estimator='enumerate'"
+                "a sampled gradient cannot be differentiated again; use gradient='enumerate'"
             )
 
     if surrogate.requires_grad:
@@ -90,12 +91,13 @@ class Spins(Distribution):
         self.size, self.like = n_wires, like  # `like` has the dtype and device of the results
 
     def sample(  # type: ignore[override]
-        self, sample_shape: Sequence[int] = (), generator: torch.Generator | None = None
+        self, sample_shape: SampleShape = (), generator: torch.Generator | None = None
     ) -> Tensor:
-        """Exact, independent draws (*sample_shape, *batch_shape, n)."""
+        """Exact, independent draws (*sample_shape, *batch_shape, n), for a count or a shape."""
+        shape = as_shape(sample_shape)
         with torch.no_grad():
-            drawn = self._draw(torch.Size(sample_shape).numel(), generator)
-        return drawn.reshape(*sample_shape, *self.batch_shape, self.size)
+            drawn = self._draw(prod(shape), generator)
+        return drawn.reshape(*shape, *self.batch_shape, self.size)
 
     def log_prob(self, value: Tensor) -> Tensor:
         """(..., n) -> (...). An impossible vector gets a large negative number, not -inf.

@@ -14,6 +14,8 @@ class HardwareEfficient(nn.Module):
     """`depth` times: rotations about `axes` on every wire, then `entangler` gates.
 
     `weight` is (depth, n_wires, len(axes)). `topology` is "ring", "chain", "full" or "none".
+    `final_rotations` closes the circuit with rotations, which add a row to `weight`; `depth` may
+    then be 0.
     """
 
     def __init__(
@@ -24,23 +26,43 @@ class HardwareEfficient(nn.Module):
         axes: str = "yz",
         topology: str = "ring",
         entangler: str = "cnot",
+        final_rotations: bool = False,
     ) -> None:
         super().__init__()
-        check_positive(n_wires=n_wires, depth=depth)
+        check_positive(n_wires=n_wires)
+        if not final_rotations:
+            check_positive(depth=depth)
+        elif not hasattr(depth, "__index__") or depth < 0:
+            raise ValueError(f"depth must be an integer from 0, got {depth!r}")
         parts.check_axes(axes)
         check_choice("topology", topology, parts.TOPOLOGIES)
         check_choice("entangler", entangler, ("cnot", "cz"))
-        self.n_wires, self.depth = n_wires, depth
-        self.axes, self.topology, self.entangler = axes, topology, entangler
-        self.weight = parts.random_angles(depth, n_wires, len(axes))
+        self.n_wires = n_wires
+        self.depth = depth
+        self.axes = axes
+        self.topology = topology
+        self.entangler = entangler
+        self.final_rotations = final_rotations
+        n_rotation_layers = depth + 1 if final_rotations else depth
+        self.weight = self._first_angles(n_rotation_layers, n_wires, len(axes))
+
+    def _first_angles(self, *shape: int) -> nn.Parameter:
+        return parts.random_angles(*shape)
 
     def forward(self, qdev: Device) -> None:
-        for angles in self.weight.unbind(-3):
+        layers = self.weight.unbind(-3)
+        for number, angles in enumerate(layers, start=1):
             parts.rotate(qdev, self.axes, angles)
-            parts.entangle(qdev, self.n_wires, self.topology, self.entangler)
+            if number < len(layers) or not self.final_rotations:
+                parts.entangle(qdev, self.n_wires, self.topology, self.entangler)
 
     def extra_repr(self) -> str:
-        return f"{self.n_wires}, depth={self.depth}, axes={self.axes!r}, topology={self.topology!r}"
+        text = f"{self.n_wires}, depth={self.depth}, axes={self.axes!r}, topology={self.topology!r}"
+        if self.entangler != "cnot":
+            text += f", entangler={self.entangler!r}"
+        if self.final_rotations:
+            text += ", final_rotations=True"
+        return text
 
 
 class MeanField(HardwareEfficient):
@@ -59,7 +81,8 @@ class StronglyEntangling(nn.Module):
     def __init__(self, n_wires: int, depth: int = 1) -> None:
         super().__init__()
         check_positive(n_wires=n_wires, depth=depth)
-        self.n_wires, self.depth = n_wires, depth
+        self.n_wires = n_wires
+        self.depth = depth
         self.weight = parts.random_angles(depth, n_wires, 3)
 
     def forward(self, qdev: Device) -> None:

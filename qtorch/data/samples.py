@@ -39,7 +39,8 @@ def engineered(n_rows: int, seed: int, width: int = 8) -> Sample:
     """Gaussian inputs, with labels engineered for the projected kernel of E3."""
     x = np.random.default_rng(seed).normal(size=(n_rows, width)).astype(np.float32)
     features = ProjectedFeatures(HeisenbergEmbedding(width)).transform(x)
-    return x.astype(np.float64), engineered_labels(x, reference_gram(features, width), seed=seed)
+    gram = reference_gram(features, width)
+    return x.astype(np.float64), engineered_labels(x, gram, generator=np.random.default_rng(seed))
 
 
 _clusters = partial(_generated, datasets.make_classification, n_features=10)

@@ -111,12 +111,3 @@ EMBEDDINGS: dict[str, type[Embedding]] = {
 def named_embedding(name: str, n_features: int, scale: float = SCALE) -> Embedding:
     check_choice("embedding", name, EMBEDDINGS)
     return EMBEDDINGS[name](n_features, scale=scale)
-
-
-def wires_of(circuit: nn.Module, n_wires: int | None) -> int:
-    """`n_wires` if given, else the circuit's attribute of that name."""
-    n_wires = getattr(circuit, "n_wires", None) if n_wires is None else n_wires
-    if n_wires is None:
-        raise ValueError(f"{type(circuit).__name__} has no attribute n_wires; pass n_wires=")
-    check_positive(n_wires=n_wires)
-    return n_wires

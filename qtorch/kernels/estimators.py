@@ -60,9 +60,9 @@ def _hashable(pair: Any) -> Any:
 
 
 @lru_cache(maxsize=32)
-def _named_kernel(kind: str, name: str, width: int, *options: Any) -> QuantumKernel:
+def _named_kernel(kind: str, name: str, n_features: int, *options: Any) -> QuantumKernel:
     """Shared by all fits of a search, since tracing a circuit can cost more than running it."""
-    return _frozen_kernel(kind, named_embedding(name, width, scale=1.0), *options)
+    return _frozen_kernel(kind, named_embedding(name, n_features, scale=1.0), *options)
 
 
 class _Embedded(BaseEstimator):
@@ -70,8 +70,8 @@ class _Embedded(BaseEstimator):
 
     Args:
         embedding: "E1", "E2", "E3", or a circuit with `forward(qdev, x)`, which is copied.
-        width: the number of inputs to the circuit; wider tables are reduced by PCA. By default
-            all columns up to 12, or for a circuit its `n_features`, else all columns.
+        n_features: the number of inputs to the circuit; wider tables are reduced by PCA. By
+            default all columns up to 12, or for a circuit its own `n_features`, else all columns.
         n_wires: for a circuit without that attribute.
         scale: multiplies the standardised inputs; it is the embedding's bandwidth. A circuit's
             own scale comes on top.
@@ -83,40 +83,46 @@ class _Embedded(BaseEstimator):
         self,
         embedding: str | nn.Module = "E3",
         *,
-        width: int | None = None,
+        n_features: int | None = None,
         n_wires: int | None = None,
         scale: float = SCALE,
         pairs: Pairs = (),
         device: str = "cpu",
     ) -> None:
-        self.embedding, self.width, self.n_wires = embedding, width, n_wires
-        self.scale, self.pairs, self.device = scale, pairs, device
+        self.embedding = embedding
+        self.n_features = n_features
+        self.n_wires = n_wires
+        self.scale = scale
+        self.pairs = pairs
+        self.device = device
 
     def _fit_embedding(self, x: Matrix, kind: str) -> None:
         circuit = self.embedding if isinstance(self.embedding, nn.Module) else None
         usual: Any = min(x.shape[1], DEFAULT_WIDTH)
         if circuit is not None:
             usual = getattr(circuit, "n_features", x.shape[1])
-        width = usual if self.width is None else self.width
-        self.reduction_ = Reduction(width).fit(x)
+        n_features = usual if self.n_features is None else self.n_features
+        self.reduction_ = Reduction(n_features).fit(x)
         pairs = self.pairs if isinstance(self.pairs, str) else tuple(map(_hashable, self.pairs))
         options = self.n_wires, pairs, self.device
         if circuit is None:
-            self._kernel = _named_kernel(kind, self.embedding, width, *options)
+            self._kernel = _named_kernel(kind, self.embedding, n_features, *options)
             return
         self._kernel = _frozen_kernel(kind, copy.deepcopy(circuit), *options)
-        if self.width is None and not hasattr(circuit, "n_features"):
-            self._require_last_column(width)
+        if self.n_features is None and not hasattr(circuit, "n_features"):
+            self._require_last_column(n_features)
 
-    def _require_last_column(self, width: int) -> None:
+    def _require_last_column(self, n_features: int) -> None:
         """A circuit that does not say how wide x is could silently drop columns."""
-        probes = np.random.default_rng(0).normal(size=(2, N_PROBES, width))
+        probes = np.random.default_rng(0).normal(size=(2, N_PROBES, n_features))
         probes[1, :, :-1] = probes[0, :, :-1]
-        before, after = self._kernel.transform(probes.reshape(-1, width), progress=False).chunk(2)
+        rows = probes.reshape(-1, n_features)
+        before, after = self._kernel.transform(rows, progress=False).chunk(2)
         if before.allclose(after, rtol=0, atol=1e-12):
             raise ValueError(
-                f"{type(self.embedding).__name__} ignores the last of the table's {width} columns; "
-                "pass width=, the number that it reads, and PCA will reduce the table to it"
+                f"{type(self.embedding).__name__} ignores the last of the table's {n_features} "
+                "columns; pass n_features=, the number that it reads, and PCA will reduce the "
+                "table to it"
             )
 
     def _embed(self, x: Matrix) -> Tensor:
@@ -140,7 +146,7 @@ class ProjectedTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _E
 
 
 class _Kernelised(_Embedded):
-    """Adds `kernel`, "projected" or "fidelity", and `gamma` in units of 1 / (width Var)."""
+    """Adds `kernel`, "projected" or "fidelity", and `gamma` in units of 1 / (n_features Var)."""
 
     kernel: str
     gamma: float
@@ -154,7 +160,7 @@ class _Kernelised(_Embedded):
         self._fit_embedding(x, self.kernel)
         points, self._stretch = self._embed(kept), 1.0
         if self.kernel == "projected":  # the module's own bandwidth stays 1
-            unit = unit_gamma_of_expectations(points, self.reduction_.width)
+            unit = unit_gamma_of_expectations(points, self.reduction_.n_features)
             self._stretch = sqrt(self.gamma * unit)
         self._points = points.mul_(self._stretch)
         return self._kernel.gram(self._points)
@@ -183,17 +189,24 @@ class QuantumNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Kernel
         gamma: float = 1.0,
         n_components: int = 500,
         random_state: Any = 0,
-        width: int | None = None,
+        n_features: int | None = None,
         n_wires: int | None = None,
         scale: float = SCALE,
         pairs: Pairs = (),
         device: str = "cpu",
     ) -> None:
         super().__init__(
-            embedding, width=width, n_wires=n_wires, scale=scale, pairs=pairs, device=device
+            embedding,
+            n_features=n_features,
+            n_wires=n_wires,
+            scale=scale,
+            pairs=pairs,
+            device=device,
         )
-        self.kernel, self.gamma = kernel, gamma
-        self.n_components, self.random_state = n_components, random_state
+        self.kernel = kernel
+        self.gamma = gamma
+        self.n_components = n_components
+        self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         check_positive(n_components=self.n_components)
@@ -220,16 +233,23 @@ class QuantumKernelClassifier(ClassifierMixin, _Kernelised):
         kernel: str = "projected",
         gamma: float = 1.0,
         C: float = 1.0,
-        width: int | None = None,
+        n_features: int | None = None,
         n_wires: int | None = None,
         scale: float = SCALE,
         pairs: Pairs = (),
         device: str = "cpu",
     ) -> None:
         super().__init__(
-            embedding, width=width, n_wires=n_wires, scale=scale, pairs=pairs, device=device
+            embedding,
+            n_features=n_features,
+            n_wires=n_wires,
+            scale=scale,
+            pairs=pairs,
+            device=device,
         )
-        self.kernel, self.gamma, self.C = kernel, gamma, C
+        self.kernel = kernel
+        self.gamma = gamma
+        self.C = C
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         x, labels = validate_data(self, X, y, dtype=np.float64)
@@ -260,16 +280,23 @@ class QuantumKernelRegressor(RegressorMixin, _Kernelised):
         kernel: str = "projected",
         gamma: float = 1.0,
         alpha: float = 0.1,
-        width: int | None = None,
+        n_features: int | None = None,
         n_wires: int | None = None,
         scale: float = SCALE,
         pairs: Pairs = (),
         device: str = "cpu",
     ) -> None:
         super().__init__(
-            embedding, width=width, n_wires=n_wires, scale=scale, pairs=pairs, device=device
+            embedding,
+            n_features=n_features,
+            n_wires=n_wires,
+            scale=scale,
+            pairs=pairs,
+            device=device,
         )
-        self.kernel, self.gamma, self.alpha = kernel, gamma, alpha
+        self.kernel = kernel
+        self.gamma = gamma
+        self.alpha = alpha
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         x, targets = validate_data(self, X, y, dtype=np.float64, y_numeric=True)

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits import AmplitudeEncoding
-from qtorch.kernels.embeddings import wires_of
 from qtorch.kernels.streaming import Rows, stream
 from qtorch.layer import QuantumLayer
 from qtorch.support import portable
+from qtorch.support.arguments import wires_of
 from qtorch.support.checks import check_positive
 from qtorch.support.paulis import MATRICES, strings_on
 from qtorch.support.torch_private import under_transform
@@ -46,13 +46,15 @@ class ProjectedFeatures(nn.Module):
         **layer_options: Any,
     ) -> None:
         super().__init__()
-        self.n_wires = n_wires = wires_of(circuit, n_wires)
+        n_wires = wires_of(circuit, n_wires)
+        self.n_wires = n_wires
         self.pairs = _checked_pairs(pairs, n_wires)
         groups = [*combinations(range(n_wires), 1), *self.pairs]
         self.paulis = [string for wires in groups for string in strings_on(wires, n_wires)]
         self.out_features = len(self.paulis)
         measure = self.paulis if self.pairs else "bloch"
-        self.snapshots, self.generator = snapshots, layer_options.get("generator")
+        self.snapshots = snapshots
+        self.generator = layer_options.get("generator")
         if snapshots is not None:
             check_positive(snapshots=snapshots)
             if layer_options.get("shots"):

@@ -23,7 +23,7 @@ def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     return left @ torch.cat([b, torch.ones_like(b_norm), b_norm], -1).mT  # one pass over the result
 
 
-def unit_gamma(features: Tensor, n_inputs: int) -> float:
+def unit_gamma(features: Tensor, n_features: int) -> float:
     """1 / (n Var), with one variance pooled over all entries. Bandwidths are multiples of it.
 
     Entries that are equal but for rounding count as a variance of 1.
@@ -31,21 +31,24 @@ def unit_gamma(features: Tensor, n_inputs: int) -> float:
     precise = to_double(features.detach())
     variance = float(precise.var(correction=0))
     rounding = ROUNDING * torch.finfo(features.dtype).eps * float(precise.abs().max())
-    return 1 / (n_inputs * (variance if variance > rounding**2 else 1.0))
+    return 1 / (n_features * (variance if variance > rounding**2 else 1.0))
 
 
-def unit_gamma_of_expectations(features: Tensor, n_inputs: int) -> float:
+def unit_gamma_of_expectations(features: Tensor, n_features: int) -> float:
     """A simulation's rounding errors do not shrink with the expectations, which may all be 0."""
     is_flat = features.detach().var(correction=0) <= FLAT
-    return 1 / n_inputs if is_flat else unit_gamma(features, n_inputs)
+    return 1 / n_features if is_flat else unit_gamma(features, n_features)
 
 
 def gaussian_grams(
-    features: ArrayLike | Tensor, gammas: Iterable[float], n_inputs: int, n_train: int | None = None
+    features: ArrayLike | Tensor,
+    gammas: Iterable[float],
+    n_features: int,
+    n_train: int | None = None,
 ) -> Iterator[tuple[float, Matrix]]:
     """Each relative bandwidth with its Gram matrix. The first `n_train` rows set the unit."""
     rows = torch.as_tensor(features).cpu().double()
-    exponent = -unit_gamma(rows[:n_train], n_inputs) * squared_distances(rows, rows)
+    exponent = -unit_gamma(rows[:n_train], n_features) * squared_distances(rows, rows)
     for gamma in gammas:
         # Subnormal entries would slow every factorisation down many times.
         yield gamma, (gamma * exponent).clamp_(-60, 0).exp_().numpy()

@@ -12,28 +12,28 @@ from qtorch.support.checks import check_positive
 
 
 class Reduction:
-    """Standardise the columns; if there are more than `width`, keep their principal components.
+    """Standardise the columns, and reduce more than `n_features` to their principal components.
 
     Components have unit variance, or are 0 where the training rows do not vary. Columns that
     already fit are not rotated, since an embedding treats each one differently.
     """
 
-    def __init__(self, width: int) -> None:
-        check_positive(width=width)
-        self.width = width
+    def __init__(self, n_features: int) -> None:
+        check_positive(n_features=n_features)
+        self.n_features = n_features
 
     def fit(self, x: Matrix) -> Self:
-        if x.shape[1] < self.width:
+        if x.shape[1] < self.n_features:
             raise ValueError(
-                f"the data have {x.shape[1]} feature(s), fewer columns than the {self.width} that "
-                f"the qubits encode; use a width of at most {x.shape[1]}"
+                f"the data have {x.shape[1]} feature(s), fewer columns than the {self.n_features} "
+                f"that the qubits encode; use n_features of at most {x.shape[1]}"
             )
         scaler = StandardScaler().fit(x)
         self.mean, self.deviation = scaler.mean_, scaler.scale_
-        if x.shape[1] > self.width:
-            self.projection = np.zeros((x.shape[1], self.width))
+        if x.shape[1] > self.n_features:
+            self.projection = np.zeros((x.shape[1], self.n_features))
             if (scaled := scaler.transform(x)).any():
-                pca = PCA(min(self.width, len(x)), random_state=0).fit(scaled)
+                pca = PCA(min(self.n_features, len(x)), random_state=0).fit(scaled)
                 varies = np.flatnonzero(pca.explained_variance_ > FLAT * x.shape[1])
                 deviations = np.sqrt(pca.explained_variance_[varies])
                 self.projection[:, varies] = pca.components_[varies].T / deviations
@@ -41,7 +41,7 @@ class Reduction:
 
     def transform(self, x: Matrix) -> Matrix:
         scaled = (x - self.mean) / self.deviation
-        if x.shape[1] == self.width:
+        if x.shape[1] == self.n_features:
             return scaled
         # NumPy's BLAS would leave threads spinning on the cores that the circuit needs next.
         return (torch.from_numpy(scaled) @ torch.tensor(self.projection)).numpy()

@@ -7,34 +7,48 @@ from torch import Tensor, nn
 
 from qtorch.circuits import Chain
 from qtorch.circuits.parts import Device
-from qtorch.kernels.embeddings import heisenberg_sweeps, wires_of
+from qtorch.kernels.embeddings import heisenberg_sweeps
 from qtorch.kernels.gaussian import Matrix, gaussian_grams
 from qtorch.kernels.geometry import ClassicalKernels, Closest
 from qtorch.kernels.spectrum import Kernel
 from qtorch.kernels.streaming import Rows, stream
 from qtorch.layer import QuantumLayer
+from qtorch.support.arguments import wires_of
+from qtorch.support.drawing import draw_seed
 from qtorch.support.paulis import spell
 
 SWEEPS = 10
+DEFAULT_SEED = 0  # so that labels made in two calls belong to one problem
 REFERENCE_GAMMA = 0.1
 
 
-def reference_gram(features: ArrayLike | Tensor, n_inputs: int) -> Matrix:
+def reference_gram(features: ArrayLike | Tensor, n_features: int) -> Matrix:
     """The projected kernel at the bandwidth that gives the paper's d, g and engineered labels."""
-    return next(gaussian_grams(features, [REFERENCE_GAMMA], n_inputs))[1]
+    return next(gaussian_grams(features, [REFERENCE_GAMMA], n_features))[1]
 
 
 def engineered_labels(
-    x: ArrayLike | Tensor, k_quantum: Kernel, noise: float = 0.1, seed: int = 0
+    x: ArrayLike | Tensor,
+    k_quantum: Kernel,
+    noise: float = 0.1,
+    *,
+    generator: torch.Generator | np.random.Generator | None = None,
 ) -> NDArray[np.int64]:
     """Labels 0 and 1 for x (N, d) that are easy for `k_quantum` and hardest for classical kernels.
 
-    They exist only for these points, so pass training and test inputs together.
+    They exist only for these points, so pass training and test inputs together. A share `noise`
+    is redrawn by `generator`, torch's or NumPy's. Without one, every call gives the same labels.
     """
-    return labels_attaining(ClassicalKernels(x).closest(k_quantum), noise, seed)
+    if generator is None:
+        generator = np.random.default_rng(DEFAULT_SEED)
+    elif isinstance(generator, torch.Generator):
+        generator = np.random.default_rng(draw_seed(generator))
+    return labels_attaining(ClassicalKernels(x).closest(k_quantum), noise, generator)
 
 
-def labels_attaining(closest: Closest, noise: float = 0.1, seed: int = 0) -> NDArray[np.int64]:
+def labels_attaining(
+    closest: Closest, noise: float = 0.1, seed: int | np.random.Generator = DEFAULT_SEED
+) -> NDArray[np.int64]:
     """Cut the hardest real labels at their median, then redraw a share `noise` by a fair coin."""
     if not 0 <= noise <= 1:
         raise ValueError(f"noise must lie between 0 and 1, got {noise!r}")
@@ -46,24 +60,31 @@ def labels_attaining(closest: Closest, noise: float = 0.1, seed: int = 0) -> NDA
 class _RandomChain(nn.Module):
     couplings: Tensor
 
-    def __init__(self, n_wires: int, seed: int) -> None:
+    def __init__(self, n_wires: int, generator: torch.Generator) -> None:
         super().__init__()
-        generator = torch.Generator().manual_seed(seed)
-        self.register_buffer("couplings", torch.randn(n_wires - 1, generator=generator))
+        couplings = torch.randn(n_wires - 1, generator=generator, device=generator.device)
+        self.register_buffer("couplings", couplings)
 
     def forward(self, qdev: Device) -> None:
         heisenberg_sweeps(qdev, self.couplings, SWEEPS)
 
 
 def quantum_labels(
-    circuit: nn.Module, x: Rows, n_wires: int | None = None, seed: int = 0
+    circuit: nn.Module,
+    x: Rows,
+    n_wires: int | None = None,
+    *,
+    generator: torch.Generator | None = None,
 ) -> Tensor:
     """<Z> of wire 0 after the embedding and ten sweeps of Heisenberg bonds: (rows, d) -> (rows,).
 
-    The couplings are standard normal, drawn once from `seed`.
+    The couplings are standard normal, drawn from `generator`. Without one, every call uses the
+    same couplings.
     """
+    if generator is None:
+        generator = torch.Generator().manual_seed(DEFAULT_SEED)
     n_wires = wires_of(circuit, n_wires)
     device = next(iter([*circuit.parameters(), *circuit.buffers(), torch.as_tensor(x[:0])])).device
-    evolved = Chain(circuit, _RandomChain(n_wires, seed))
+    evolved = Chain(circuit, _RandomChain(n_wires, generator))
     layer = QuantumLayer(evolved, n_wires, [spell({0: "Z"}, n_wires)]).to(device)
     return stream(layer, layer, x, progress=False)[:, 0]

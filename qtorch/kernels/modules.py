@@ -6,7 +6,6 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from qtorch.kernels.embeddings import wires_of
 from qtorch.kernels.features import ProjectedFeatures
 from qtorch.kernels.gaussian import squared_distances, unit_gamma_of_expectations
 from qtorch.kernels.streaming import Rows, rows_for, rows_per_step, stream
@@ -70,11 +69,14 @@ class ProjectedKernel(QuantumKernel):
     def transform(self, x: Rows, progress: bool = True) -> Tensor:
         return self.features.transform(x, progress)
 
-    def calibrate(self, features: Tensor, n_inputs: int, gamma: float = 1.0) -> Self:
-        """Set the bandwidth to gamma / (n_inputs Var(features)), from the training features."""
+    def calibrate(self, features: Tensor, n_features: int, gamma: float = 1.0) -> Self:
+        """Set the bandwidth to gamma / (n_features Var(features)), from the training features.
+
+        `n_features` is the width of x, not that of `features`.
+        """
         require_positive(gamma=gamma)
         with torch.no_grad():
-            self.log_gamma.fill_(log(gamma * unit_gamma_of_expectations(features, n_inputs)))
+            self.log_gamma.fill_(log(gamma * unit_gamma_of_expectations(features, n_features)))
         return self
 
     def _compare(self, a: Tensor, b: Tensor) -> Tensor:
@@ -90,7 +92,7 @@ class FidelityKernel(QuantumKernel):
 
     def __init__(self, circuit: nn.Module, n_wires: int | None = None, **options: Any) -> None:
         super().__init__()
-        self.layer = QuantumLayer(circuit, wires_of(circuit, n_wires), "state", **options)
+        self.layer = QuantumLayer(circuit, n_wires, "state", **options)
 
     def embed(self, x: Tensor) -> Tensor:
         return self.layer(x)

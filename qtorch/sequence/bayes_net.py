@@ -13,6 +13,7 @@ from qtorch.sequence.batches import check_range
 from qtorch.sequence.distributions import draw, logits_of, near_identity, offsets_of, unit_vectors
 from qtorch.sequence.elimination import Factor, factor_of, factor_of_logs, log_magnitude
 from qtorch.sequence.unitaries import exp_unitary
+from qtorch.support.arguments import SampleShape, as_shape
 from qtorch.support.checks import check_positive
 from qtorch.support.memory import require_bytes
 from qtorch.support.precision import full_precision
@@ -30,7 +31,8 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         count = len(parents)
-        self.parents, self.hidden = [tuple(own) for own in parents], tuple(hidden)
+        self.parents = [tuple(own) for own in parents]
+        self.hidden = tuple(hidden)
         self.n_values = list(n_values) if isinstance(n_values, Sequence) else [n_values] * count
         if len(self.n_values) != count:
             raise ValueError(f"n_values has {len(self.n_values)} entries for {count} nodes")
@@ -50,8 +52,8 @@ class Network(nn.Module):
             raise ValueError("the network needs at least one node that is not hidden")
         self.families = [(*own, node) for node, own in enumerate(self.parents)]
         self.shapes = [[self.n_values[node] for node in family] for family in self.families]
-        needed, device = 32 * sum(map(prod, self.shapes)), torch.get_default_device()
-        require_bytes(needed, device, "the tables", "give nodes fewer parents")
+        needed = 32 * sum(map(prod, self.shapes))
+        require_bytes(needed, torch.get_default_device(), "the tables", "give nodes fewer parents")
 
     def forward(self, values: Tensor) -> Tensor:
         """The exact log-probability of each row."""
@@ -72,7 +74,21 @@ class Network(nn.Module):
         """The same as calling the model."""
         return self(values)
 
+    @torch.no_grad()
+    def sample(
+        self, sample_shape: SampleShape = (), generator: torch.Generator | None = None
+    ) -> Tensor:
+        """Exact draws (*sample_shape, visible nodes), at about the cost of their likelihood."""
+        shape = as_shape(sample_shape)
+        drawn = self._draw(prod(shape), generator)
+        rows = torch.stack([drawn[node] for node in self.visible], 1)
+        return rows.reshape(*shape, len(self.visible))
+
     def _log_marginal(self, seen: dict[int, Tensor], batch: int) -> Tensor:
+        raise NotImplementedError
+
+    def _draw(self, count: int, generator: torch.Generator | None) -> dict[int, Tensor]:
+        """The values (count,) of each node."""
         raise NotImplementedError
 
     def _draw_nodes(
@@ -125,11 +141,8 @@ class BayesNet(Network):
                 total = total + logs
         return total + log_magnitude(factors, batch) if factors else total
 
-    @torch.no_grad()
-    def sample(self, count: int, *, generator: torch.Generator | None = None) -> Tensor:
-        """(count, visible nodes)."""
-        drawn = self._draw_nodes(self.probabilities(), count, generator)
-        return torch.stack([drawn[node] for node in self.visible], 1)
+    def _draw(self, count: int, generator: torch.Generator | None) -> dict[int, Tensor]:
+        return self._draw_nodes(self.probabilities(), count, generator)
 
 
 class BasisEnhancedBayesNet(Network):
@@ -184,11 +197,8 @@ class BasisEnhancedBayesNet(Network):
         bases = zip(self.visible, _map_by_shape(exp_unitary, self.bases), strict=True)
         return _map_by_shape(unit_vectors, self.conditionals), dict(bases)
 
-    @torch.no_grad()
-    def sample(self, count: int, *, generator: torch.Generator | None = None) -> Tensor:
-        """(count, visible nodes), drawn exactly, at the cost of one likelihood.
-
-        It samples gate by gate (Bravyi, Gosset and Liu, arXiv:2112.08499): first the network
+    def _draw(self, count: int, generator: torch.Generator | None) -> dict[int, Tensor]:
+        """Sample gate by gate (Bravyi, Gosset and Liu, arXiv:2112.08499): first the network
         without any V, and then, as each V_i is applied, node i again given all other nodes.
         """
         conditionals, bases = self._amplitudes()
@@ -213,7 +223,7 @@ class BasisEnhancedBayesNet(Network):
 
         with full_precision(samples.device):
             elimination.eliminate(factors, count, redraw)
-        return torch.stack([drawn[node] for node in self.visible], 1)
+        return drawn
 
 
 def _given(

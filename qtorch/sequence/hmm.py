@@ -1,6 +1,5 @@
 """Hidden Markov models, classical and basis-enhanced, with or without an input sequence."""
 
-from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
@@ -10,6 +9,7 @@ from qtorch.sequence.batches import Layout, Lengths, Sequences
 from qtorch.sequence.distributions import logits_of, near_identity, offsets_of, unit_vectors
 from qtorch.sequence.scans import chains
 from qtorch.sequence.unitaries import exp_unitary
+from qtorch.support.arguments import SampleShape, as_shape
 from qtorch.support.checks import check_positive
 from qtorch.support.memory import require_bytes
 from qtorch.support.precision import full_precision
@@ -24,7 +24,9 @@ class MarkovModel(nn.Module):
         super().__init__()
         self.n_tables = 1 if n_inputs is None else n_inputs
         check_positive(n_outcomes=n_outcomes, n_states=n_states, n_inputs=self.n_tables)
-        self.n_outcomes, self.n_states, self.n_inputs = n_outcomes, n_states, n_inputs
+        self.n_outcomes = n_outcomes
+        self.n_states = n_states
+        self.n_inputs = n_inputs
 
     def forward(
         self, outcomes: Sequences, x: Sequences | None = None, *, lengths: Lengths = None
@@ -58,23 +60,28 @@ class MarkovModel(nn.Module):
     @torch.no_grad()
     def sample(
         self,
-        x: Sequences | Sequence[int],
+        x: Sequences | SampleShape,
         *,
         lengths: Lengths = None,
         generator: torch.Generator | None = None,
     ) -> Any:
-        """Outcomes for the inputs x or, if the model takes none, of the shape x."""
+        """Outcomes for the inputs x or, if the model takes none, of the shape x.
+
+        A shape is (*batch, time), so a count gives one sequence of that many steps.
+        """
         given = isinstance(x, Sequences)
         self._check_conditioning(given)
         inputs: Any = x
-        inputs = inputs if given else self.start.new_zeros(tuple(inputs), dtype=torch.int64)
+        if not given:
+            inputs = self.start.new_zeros(as_shape(inputs), dtype=torch.int64)
         layout = Layout("x", inputs, 0, True, lengths)
         tokens = layout.tokens(self.n_tables)
         following = nn.functional.pad(layout.blank(tokens, -1)[:, 1:], (0, 1), value=-1)
         outcomes = []
         with full_precision(tokens.device):
             chain, firsts = self._dynamics(tokens)
-            branch, endings = chain.branching(self.n_outcomes), self._endings()
+            branch = chain.branching(self.n_outcomes)
+            endings = self._endings()
             branches = firsts.unflatten(0, (-1, self.n_outcomes))[tokens[:, 0]]
             for upcoming in following.unbind(1):
                 chances = (branches * endings[upcoming, None]).sum(2)
@@ -105,7 +112,8 @@ class MarkovModel(nn.Module):
 class HMM(MarkovModel):
     """A hidden Markov model, trained by gradients. A step costs O(n_states**2).
 
-    With `n_inputs`, each step's input picks the tables that lead to its state and its outcome.
+    With `n_inputs`, each step reads one of that many input symbols, which picks the tables that
+    lead to its state and its outcome.
     """
 
     def __init__(self, n_outcomes: int, n_states: int, n_inputs: int | None = None) -> None:

@@ -14,6 +14,7 @@ from qtorch.sequence.noisy_cells import CircuitChannel, NoisyExpectationCell, No
 from qtorch.sequence.qubit_cells import ExpectationCell, MeasuredCell, QubitCell
 from qtorch.sequence.recurrent import Recurrent
 from qtorch.sequence.unitaries import FreePhases, FreeTable
+from qtorch.support.arguments import wires_of
 from qtorch.support.checks import check_choice, check_positive
 from qtorch.support.precision import full_precision
 
@@ -40,6 +41,7 @@ class QuantumRNN(Recurrent):
     fade. The projective cell only applies U(x), since an unseen measurement would just erase it.
 
     Args:
+        n_wires: with a circuit, by default its own `n_wires` less the ancillas.
         circuit: gives U(x) on all wires, ancillas included; by default U is unconstrained. The
             `n_features` inputs of a `forward(qdev, x)` circuit, or offsets to the weights of a
             `forward(qdev)` one, are learned for each token or as an affine map of x. Layers after
@@ -53,7 +55,7 @@ class QuantumRNN(Recurrent):
     def __init__(
         self,
         input_size: int,
-        n_wires: int,
+        n_wires: int | None = None,
         num_layers: int = 1,
         *,
         batch_first: bool = False,
@@ -66,9 +68,14 @@ class QuantumRNN(Recurrent):
         n_features: int | None = None,
         **layer_options: Any,
     ) -> None:
-        check_positive(n_wires=n_wires, n_measured=n_measured, n_discarded=n_discarded)
+        check_positive(n_measured=n_measured, n_discarded=n_discarded)
         check_choice("mode", mode, ("expectation", "measure"))
         check_choice("cell", cell, ("projective", "ancilla", "mixed"))
+        n_read = 0 if cell == "projective" else n_measured
+        n_ancillas = n_read + (n_discarded if cell == "mixed" else 0)
+        if n_wires is None:
+            n_wires = _memory_wires(circuit, n_ancillas)
+        check_positive(n_wires=n_wires)
         tokens = mode == "measure"
         if tokens and num_layers != 1:
             raise ValueError(
@@ -81,8 +88,7 @@ class QuantumRNN(Recurrent):
             raise TypeError(f"{min(layer_options)} is not an argument of a cell without a circuit")
         circuit_options, sampling = _split_options(layer_options, tokens)
         as_on_device = "noise" in circuit_options or circuit_options.get("gradient") == "shift"
-        n_read = 0 if cell == "projective" else n_measured
-        width = n_wires + n_read + (n_discarded if cell == "mixed" else 0)
+        width = n_wires + n_ancillas
         n_outcomes = 1 << n_measured
         circuits: list[nn.Module] = []
 
@@ -185,6 +191,9 @@ class QuantumRNN(Recurrent):
             chain, tokens = cell.chain(layout.tokens(self.input_size))
             keys = given.add(tokens, alpha=self.n_outcomes)
             log_p, final = chain.scan(layout.blank(keys, -1), start)
+        # What rounding left of an impossible outcome need not be a density matrix, and can weigh
+        # the next outcomes below 0 and above 1. The scan bounds the first, and this the second.
+        log_p = log_p - log_p.detach().clamp(min=0)
         return layout, log_p, self._stack([final], layout)
 
     def extra_repr(self) -> str:
@@ -192,6 +201,19 @@ class QuantumRNN(Recurrent):
             f"{self.input_size}, n_wires={self.n_wires}, mode={self.mode!r}, cell={self.cell!r}, "
             f"batch_first={self.batch_first}"
         )
+
+
+def _memory_wires(circuit: nn.Module | None, n_ancillas: int) -> int:
+    """The wires of the circuit that the ancillas leave over."""
+    if circuit is None:
+        raise TypeError("a QuantumRNN without a circuit needs n_wires, its qubits of memory")
+    width = wires_of(circuit, None)
+    if width <= n_ancillas:
+        raise ValueError(
+            f"the cell's {n_ancillas} ancilla(s) leave no memory among the circuit's {width} "
+            "wire(s); use a wider circuit"
+        )
+    return width - n_ancillas
 
 
 def _split_options(given: dict[str, Any], tokens: bool) -> tuple[dict[str, Any], dict[str, Any]]:

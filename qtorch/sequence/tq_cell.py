@@ -15,12 +15,17 @@ except ImportError as error:
 
 
 class TorchQuantumCell(tq.QuantumModule):
-    """`depth` times: CNOTs, then RY and RZ on every wire by angles of their own from x."""
+    """`depth` times: RY and RZ on every wire by angles of their own from x, then a ring of CNOTs.
+
+    The last ring is left out.
+    """
 
     def __init__(self, n_wires: int, depth: int = 3) -> None:
         super().__init__()
         check_positive(n_wires=n_wires, depth=depth)
-        self.n_wires, self.depth, self.n_features = n_wires, depth, 2 * n_wires * depth
+        self.n_wires = n_wires
+        self.depth = depth
+        self.n_features = 2 * n_wires * depth
         self.rotations = tq.GeneralEncoder(
             [
                 {"input_idx": [k], "func": "rz" if k % 2 else "ry", "wires": [k // 2]}

@@ -14,7 +14,7 @@ from qtorch.shadows.counting import Array
 from qtorch.support.checks import check_choice
 from qtorch.support.paulis import Observable, PauliSums, norm_bound
 
-ESTIMATORS = ("matched", "mean", "median")
+STATISTICS = ("matched", "mean", "median")
 CONFIDENCE = 0.99
 MEDIAN_CONSTANT = 34  # Huang, Kueng and Preskill (2020): groups of 34 * variance / error**2
 
@@ -57,7 +57,7 @@ def snapshots_needed(
     observables: Sequence[Observable],
     error: float,
     confidence: float = CONFIDENCE,
-    estimator: str = "matched",
+    statistic: str = "matched",
 ) -> int:
     """Snapshots in random bases that put every observable within `error`, whatever the state.
 
@@ -68,7 +68,7 @@ def snapshots_needed(
         mean      L (2 V + 2 (V + 1) e / 3) / e**2         Bernstein
         median    ceil(2 L) * ceil(34 V / e**2)
     """
-    check_choice("estimator", estimator, ESTIMATORS)
+    check_choice("statistic", statistic, STATISTICS)
     check_error(error)
     strings = PauliSums(observables).strings
     exponent, variance = log_odds(len(strings), confidence), 3.0 ** max(map(len, strings))
@@ -76,8 +76,8 @@ def snapshots_needed(
     if norm == 0 or variance == 1:
         return 1
     error /= norm
-    if estimator == "matched":
+    if statistic == "matched":
         return math.ceil(exponent / -math.log1p(math.expm1(-(error**2) / 2) / variance))
-    if estimator == "mean":
+    if statistic == "mean":
         return math.ceil(exponent * (2 * variance + 2 * (variance + 1) * error / 3) / error**2)
     return n_groups(exponent) * math.ceil(MEDIAN_CONSTANT * variance / error**2)

@@ -77,7 +77,7 @@ def deploy(
     model: nn.Module,
     records: int | ClassicalShadow | Mapping[str, ClassicalShadow],
     *,
-    estimator: str = "matched",
+    statistic: str = "matched",
     confidence: float = bounds.CONFIDENCE,
     verify: bool = True,
     generator: torch.Generator | None = None,
@@ -115,7 +115,7 @@ def deploy(
     share = 1 - (1 - confidence) / len(layers)
     replaced: dict[int, object] = {}  # as deepcopy's memo, it swaps each layer wherever it is held
     for name, layer in layers.items():
-        estimates = records[name].estimate(layer.observables, estimator, share)
+        estimates = records[name].estimate(layer.observables, statistic, share)
         replaced[id(layer)] = ShadowLayer(layer, estimates)
     for standin in list(replaced.values()):
         standin.weighting = copy.deepcopy(standin.weighting, replaced)  # type: ignore[attr-defined]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from qtorch.layer import QuantumLayer
 from qtorch.shadows import bounds
+from qtorch.support.arguments import declared_wires, wires_of
 from qtorch.support.checks import check_positive
 from qtorch.support.drawing import draw_seed
 from qtorch.support.host import Constant
@@ -35,18 +36,23 @@ class ExactFlip(nn.Module):
     Args:
         encoding: a circuit with `forward(qdev, x)` that prepares rho(x).
         ansatz: a circuit with `forward(qdev)` that applies U.
-        observable: a Pauli string or sum, or a Hermitian matrix (2**n, 2**n).
+        n_wires: by default the larger of the circuits' own `n_wires`.
+        observable: O, which is required: a Pauli string or sum, or a Hermitian matrix (2**n, 2**n).
     """
 
     def __init__(
         self,
         encoding: nn.Module,
         ansatz: nn.Module,
-        n_wires: int,
-        observable: Observable | Tensor,
+        n_wires: int | None = None,
+        observable: Observable | Tensor | None = None,
         **layer_options: Any,
     ) -> None:
         super().__init__()
+        if observable is None:
+            raise TypeError("give O, as in ExactFlip(encoding, ansatz, observable='ZI')")
+        if n_wires is None:
+            n_wires = wires_of(ansatz, declared_wires(encoding, ansatz))
         self.encoding = QuantumLayer(encoding, n_wires, "state", **layer_options)
         self.ansatz = QuantumLayer(ansatz, n_wires, "state", **layer_options)
         if n_wires > MAX_WIRES:

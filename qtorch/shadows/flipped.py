@@ -12,6 +12,7 @@ from qtorch.shadows import bounds
 from qtorch.shadows.bases import derandomised_bases, local_paulis, strings_by_weight
 from qtorch.shadows.record import ClassicalShadow
 from qtorch.shadows.weighting import Weighting
+from qtorch.support.arguments import wires_of
 from qtorch.support.checks import check_positive
 from qtorch.support.host import Constant
 from qtorch.support.paulis import Observable, PauliSums, norm_bound, spell
@@ -28,6 +29,8 @@ class FlippedLayer(nn.Module):
 
     Args:
         circuit: a module with `forward(qdev)`.
+        n_wires: by default the circuit's own `n_wires`.
+        in_features: the width of x, which is required.
         observables: Pauli strings and sums. By default the in * out lightest strings, or with
             `weights` all strings of weight 1 and 2, `local_paulis(n_wires)`.
         weights: a module, fixed or trainable, from (..., in) to w(x) of shape (..., out, M) or
@@ -38,8 +41,8 @@ class FlippedLayer(nn.Module):
     def __init__(
         self,
         circuit: nn.Module,
-        n_wires: int,
-        in_features: int,
+        n_wires: int | None = None,
+        in_features: int | None = None,
         out_features: int = 1,
         *,
         observables: Sequence[Observable] | None = None,
@@ -48,7 +51,10 @@ class FlippedLayer(nn.Module):
         **layer_options: Any,
     ) -> None:
         super().__init__()
-        check_positive(n_wires=n_wires, in_features=in_features, out_features=out_features)
+        if in_features is None:
+            raise TypeError("give the width of x, as in FlippedLayer(circuit, in_features=4)")
+        n_wires = wires_of(circuit, n_wires)
+        check_positive(in_features=in_features, out_features=out_features)
         if not (weights is None or isinstance(weights, nn.Module)):
             raise TypeError(f"weights must be an nn.Module, got {type(weights).__name__}")
         n_entries = in_features * out_features
@@ -90,7 +96,7 @@ class FlippedLayer(nn.Module):
         x: Tensor,
         error: float,
         confidence: float = bounds.CONFIDENCE,
-        estimator: str = "matched",
+        statistic: str = "matched",
     ) -> int:
         """Random snapshots that keep the outputs within `error` wherever `weight_norm` is at most
         its largest value on x."""
@@ -98,7 +104,7 @@ class FlippedLayer(nn.Module):
         norm = float(self.weight_norm(x).detach().max())
         if not norm:
             return 1
-        return bounds.snapshots_needed(self.strings, error / norm, confidence, estimator)
+        return bounds.snapshots_needed(self.strings, error / norm, confidence, statistic)
 
     def shadow(
         self,

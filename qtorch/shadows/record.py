@@ -15,8 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.shadows import bounds, device_sampling, fingerprints, sampling, tapes
-from qtorch.shadows.bounds import CONFIDENCE, ESTIMATORS
+from qtorch.shadows.bounds import CONFIDENCE, STATISTICS
 from qtorch.shadows.counting import LETTERS, Array, count
+from qtorch.support.arguments import wires_of
 from qtorch.support.checks import check_choice, check_positive
 from qtorch.support.files import write_atomically
 from qtorch.support.paulis import Observable, PauliString, PauliSums, parse_string, spell
@@ -41,7 +42,7 @@ class Estimates(NamedTuple):
 class ClassicalShadow:
     """Snapshots of one state: every wire measured once, in a Pauli basis of its own.
 
-    Estimators of a string of weight k, from the products of its wires' +-1 outcomes:
+    The `statistic` that estimates a string of weight k, from the products of its wires' +-1 outcomes:
 
     - "matched": their mean over the snapshots whose bases match. It is right for any bases that
       were chosen without seeing outcomes, stays in [-1, 1] and has the tightest bound.
@@ -73,18 +74,22 @@ class ClassicalShadow:
     def collect(
         cls,
         circuit: nn.Module,
-        n_wires: int,
-        snapshots: Any,
+        n_wires: int | None = None,
+        snapshots: Any = None,
         *,
         generator: torch.Generator | None = None,
     ) -> ClassicalShadow:
         """Run a circuit without input once, in eval mode, and measure its state again and again.
 
+        `n_wires` is by default the circuit's own.
         `snapshots` is their number, for random bases, or the bases (snapshots, wires) themselves.
         Wires that never interact are simulated apart. T snapshots of n entangled wires cost
         O(2**n * T**0.62 + n * T) time, on the circuit's device. A CPU holds two state vectors
         per thread.
         """
+        if snapshots is None:
+            raise TypeError("give the number of snapshots, as in collect(circuit, snapshots=1000)")
+        n_wires = wires_of(circuit, n_wires)
         tape = tapes.record(circuit, n_wires)
         with torch.no_grad():
             shadow = cls._measure(tapes.single_states(tape), n_wires, snapshots, generator)
@@ -148,22 +153,22 @@ class ClassicalShadow:
         parsed = [parse_string(text, self.n_wires) for text in strings]
         return torch.from_numpy(count(self.bases, self.bits, parsed)[0, 0])
 
-    def expectations(self, observables: Sequence[Observable], estimator: str = "matched") -> Tensor:
+    def expectations(self, observables: Sequence[Observable], statistic: str = "matched") -> Tensor:
         """Estimates (observables,) in float64 of Pauli strings ("ZIX") and sums ({"ZZI": 0.5})."""
-        return self.estimate(observables, estimator).values
+        return self.estimate(observables, statistic).values
 
     def estimate(
         self,
         observables: Sequence[Observable],
-        estimator: str = "matched",
+        statistic: str = "matched",
         confidence: float = CONFIDENCE,
         *,
         warn: bool = True,
     ) -> Estimates:
         """`expectations`, with error bounds that hold for all observables at once."""
-        check_choice("estimator", estimator, ESTIMATORS)
+        check_choice("statistic", statistic, STATISTICS)
         sums = PauliSums(observables, self.n_wires)
-        values, errors, matches = self._estimate_strings(sums.strings, estimator, confidence)
+        values, errors, matches = self._estimate_strings(sums.strings, statistic, confidence)
         missed = np.flatnonzero(matches == 0)
         uncovered = tuple(spell(dict(sums.strings[k]), self.n_wires) for k in missed)
         if uncovered and warn:
@@ -181,33 +186,33 @@ class ClassicalShadow:
         )
 
     def _estimate_strings(
-        self, strings: Sequence[PauliString], estimator: str, confidence: float
+        self, strings: Sequence[PauliString], statistic: str, confidence: float
     ) -> tuple[Array, Array, Array]:
         exponent = bounds.log_odds(len(strings), confidence)
         weights = np.array(list(map(len, strings)))
-        n_groups = min(bounds.n_groups(exponent), len(self)) if estimator == "median" else 1
+        n_groups = min(bounds.n_groups(exponent), len(self)) if statistic == "median" else 1
         by_group = count(self.bases, self.bits, [(), *strings], n_groups)
         sizes, (matches, totals) = by_group[0, :, :1], by_group[..., 1:].sum(1)
-        if estimator == "matched":
+        if statistic == "matched":
             values = totals / np.maximum(matches, 1)
             errors = bounds.matched_error(matches, totals, exponent)
         else:
             variances = 3.0**weights
-            self._require_random_bases(estimator, variances * matches / len(self), variances)
+            self._require_random_bases(statistic, variances * matches / len(self), variances)
             values = variances * np.median(by_group[1, :, 1:] / sizes, 0)
-            error_of = bounds.mean_error if estimator == "mean" else bounds.median_error
+            error_of = bounds.mean_error if statistic == "mean" else bounds.median_error
             errors = error_of(variances, len(self), exponent)
         errors = np.where(matches, np.minimum(errors, 1 + np.abs(values)), 1.0)
         return values, errors * (weights > 0), matches
 
-    def _require_random_bases(self, estimator: str, rates: Array, variances: Array) -> None:
+    def _require_random_bases(self, statistic: str, rates: Array, variances: Array) -> None:
         """`rates` are the matches relative to those expected, which obey the mean's own bound."""
         exponent = bounds.log_odds(len(rates), NEAR_CERTAINTY)
         uneven = np.abs(rates - 1) > bounds.mean_error(variances, len(self), exponent)
         if not self.random_bases or uneven.any():
             raise ValueError(
-                f"estimator={estimator!r} needs bases drawn uniformly at random, and this "
-                "record's are not; use estimator='matched'"
+                f"statistic={statistic!r} needs bases drawn uniformly at random, and this "
+                "record's are not; use statistic='matched'"
             )
 
     def save(self, path: str | Path) -> None:

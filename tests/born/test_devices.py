@@ -51,7 +51,7 @@ def test_free_energy_never_waits(second_device, estimator):
     machine = BornMachine(born.HardwareEfficientAnsatz(2), 2, blocks=2).to(second_device)
 
     def step():
-        born.free_energy(machine, lambda w: w.sum(-1).square(), 0.7, estimator=estimator).backward()
+        born.free_energy(machine, lambda w: w.sum(-1).square(), 0.7, gradient=estimator).backward()
 
     assert traffic_of_warm_call(step, second_device) == []
 

@@ -59,17 +59,17 @@ def test_shift_rules_are_exact_for_every_gate():
 
 def test_shift_keeps_the_gradient_of_the_kl():
     machine = machine_at([[math.pi / 3]])
-    energy = free_energy(machine, lambda w: 0 * w[..., 0], estimator="shift", samples=50_000)
+    energy = free_energy(machine, lambda w: 0 * w[..., 0], gradient="shift", samples=50_000)
     assert gradient(energy, machine).item() == pytest.approx(-0.475713, abs=0.005)
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        {"estimator": "shift"},
-        {"estimator": "score"},
-        {"estimator": "score", "control_variate": False},
-        {"estimator": "moments"},  # unbiased here, since the loss is quadratic
+        {"gradient": "shift"},
+        {"gradient": "score"},
+        {"gradient": "score", "control_variate": False},
+        {"gradient": "moments"},  # unbiased here, since the loss is quadratic
     ],
     ids=str,
 )
@@ -89,11 +89,11 @@ def test_estimators_agree_with_enumeration(build, options):
     def loss(w):
         return example_loss(w) + linear(w)[..., 0].square()
 
-    if options["estimator"] == "moments" and machine.simulator == "mps":
+    if options["gradient"] == "moments" and machine.simulator == "mps":
         with pytest.raises(ValueError, match="'score'"):
             free_energy(machine, loss, **options)
         return
-    exact = free_energy(machine, loss, prior, beta=0.3, estimator="enumerate")
+    exact = free_energy(machine, loss, prior, beta=0.3, gradient="enumerate")
     sampled = free_energy(machine, loss, prior, beta=0.3, samples=20_000, **options)
     assert_close(sampled, exact, atol=0.03, rtol=0)
     found, expected = (gradient(value, machine, prior, linear) for value in (sampled, exact))
@@ -105,9 +105,7 @@ def test_batched_weights_get_their_own_gradients(estimator):
     machine = machine_at(EXAMPLE)
     angles = torch.stack([torch.zeros(2, 3, 1), machine.circuit.weight.data]).requires_grad_()
     weights = {"copies.layer.circuit.weight": angles}
-    energy = free_energy(
-        machine, example_loss, estimator=estimator, samples=20_000, weights=weights
-    )
+    energy = free_energy(machine, example_loss, gradient=estimator, samples=20_000, weights=weights)
     energy.sum().backward()
     assert_close(angles.grad[1].flatten(), GRADIENT, atol=0.04, rtol=0)
 
@@ -121,7 +119,7 @@ def test_control_variate_removes_the_noise_of_a_linear_loss():
 
 def test_sampled_gradients_refuse_a_second_derivative():
     machine = machine_at(EXAMPLE)
-    energy = free_energy(machine, example_loss, estimator="score")
+    energy = free_energy(machine, example_loss, gradient="score")
     with pytest.raises(RuntimeError, match="enumerate"):
         torch.autograd.grad(energy, machine.circuit.weight, create_graph=True)
 
@@ -167,7 +165,7 @@ def test_classifier_recovers_the_kl_from_samples():
         optimizer.step()
         schedule.step()
     for estimator in ("enumerate", "score", "shift"):
-        options = {"estimator": estimator, "log_ratio": classifier, "samples": 20_000}
+        options = {"gradient": estimator, "log_ratio": classifier, "samples": 20_000}
         energy = free_energy(machine, example_loss, **options)
         assert energy.item() == pytest.approx(0.471030, abs=0.04)
         assert_close(gradient(energy, machine), GRADIENT, atol=0.06, rtol=0)
@@ -176,10 +174,10 @@ def test_classifier_recovers_the_kl_from_samples():
 @pytest.mark.parametrize(
     ("blocks", "loss", "options", "message"),
     [
-        (7, example_loss, {"estimator": "enumerate"}, "estimator='score'"),
-        (1, example_loss, {"estimator": "gumbel"}, "auto, enumerate"),
-        (1, example_loss, {"estimator": "score", "samples": 1}, "samples >= 2"),
-        (1, lambda w: (w > 0).sum(-1), {"estimator": "moments"}, "gradient in w"),
+        (7, example_loss, {"gradient": "enumerate"}, "gradient='score'"),
+        (1, example_loss, {"gradient": "gumbel"}, "auto, enumerate"),
+        (1, example_loss, {"gradient": "score", "samples": 1}, "samples >= 2"),
+        (1, lambda w: (w > 0).sum(-1), {"gradient": "moments"}, "gradient in w"),
         (1, torch.sum, {}, "one value per vector"),
     ],
 )

@@ -206,7 +206,7 @@ def wide():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: wide()().enumerate_support(), "estimator='score'"),
+        (lambda: wide()().enumerate_support(), "gradient='score'"),
         (lambda: wide()({"weight": torch.ones(5)}), "layer.circuit.weight"),
         (lambda: wide().pair_moments(), "distance="),
         (lambda: wide().log_prob(torch.ones(4)), r"\(\.\.\., 5000\)"),

@@ -79,7 +79,7 @@ def test_both_orders_take_the_same_steps(prior):
 
 
 def test_sampled_adaptation_approaches_the_exact_one():
-    exact, sampled = sine_learner(), sine_learner(estimator="score", samples=4000)
+    exact, sampled = sine_learner(), sine_learner(gradient="score", samples=4000)
     sampled.load_state_dict(exact.state_dict())
     tasks = SineTasks(n_train=2).load()["train"]
     found = [

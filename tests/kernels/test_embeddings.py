@@ -97,4 +97,5 @@ def test_quantum_labels_follow_the_random_chain():
     sweep = bond(couplings[1], 1, 3) @ bond(couplings[0], 0, 3)
     states = QuantumLayer(circuit, 3, "state")(x).numpy() @ np.linalg.matrix_power(sweep, 10).T
     expected = np.abs(states) ** 2 @ np.repeat([1, -1], 4)
-    np.testing.assert_allclose(quantum_labels(circuit, x, seed=5), expected, atol=1e-10)
+    labels = quantum_labels(circuit, x, generator=torch.Generator().manual_seed(5))
+    np.testing.assert_allclose(labels, expected, atol=1e-10)

@@ -69,7 +69,7 @@ def test_regressor_is_kernel_ridge_with_the_training_bandwidth():
 
 @pytest.mark.parametrize("kernel", ["projected", "fidelity"])
 def test_a_prediction_ignores_its_batch(kernel, monkeypatch):
-    model = QuantumKernelClassifier(kernel=kernel, width=2).fit(X, Y)
+    model = QuantumKernelClassifier(kernel=kernel, n_features=2).fit(X, Y)
     together = model.decision_function(np.vstack([X[:3], 100 * X]))[:3]
     monkeypatch.setattr(estimators, "GRAM_ENTRIES", 1)
     np.testing.assert_allclose(model.decision_function(X[:3]), together, atol=1e-10)
@@ -98,7 +98,7 @@ def test_a_circuit_runs_in_eval_mode_and_drops_no_column_silently():
     np.testing.assert_allclose(found, e1_features(scale(X[:, :2])), atol=1e-12)
     with pytest.raises(ValueError, match="ignores the last of the table's 3 columns"):
         ProjectedTransformer(FirstTwoColumns()).fit(X)
-    reduced, named = (ProjectedTransformer(e, width=2) for e in (FirstTwoColumns(), "E1"))
+    reduced, named = (ProjectedTransformer(e, n_features=2) for e in (FirstTwoColumns(), "E1"))
     np.testing.assert_allclose(reduced.fit_transform(X), named.fit_transform(X), atol=1e-12)
 
 
@@ -120,7 +120,7 @@ def test_nystroem_reproduces_the_kernel_from_few_of_60000_rows():
 @pytest.mark.parametrize("width", [None, 4])
 def test_constant_columns_and_duplicate_rows(width):
     x = np.column_stack([np.tile(X, (2, 1)), np.full((60, 2), 0.1)])
-    model = QuantumKernelClassifier("E2", width=width, C=100).fit(x, np.tile(Y, 2))
+    model = QuantumKernelClassifier("E2", n_features=width, C=100).fit(x, np.tile(Y, 2))
     assert (model.predict(x[:30]) == Y).all()
 
 
@@ -137,7 +137,7 @@ def test_reduction_whitens_what_varies_and_rotates_only_when_it_must():
     [
         ({}, np.where(X > 1, np.nan, X), Y, "NaN"),
         ({}, X, 0 * Y, "one class"),
-        ({"width": 4}, X, Y, "3 feature.*fewer columns than the 4"),
+        ({"n_features": 4}, X, Y, "3 feature.*fewer columns than the 4"),
         ({"embedding": "E4"}, X, Y, "one of E1, E2, E3"),
         ({"kernel": "rbf"}, X, Y, "one of projected, fidelity"),
         ({"pairs": [0, 1]}, X, Y, "pairs must be"),

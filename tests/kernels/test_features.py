@@ -99,7 +99,7 @@ def test_transform_streams_a_memory_map_once(tmp_path, monkeypatch, capsys):
 def test_bandwidth_is_calibrated_once():
     kernel, x = ProjectedKernel(HeisenbergEmbedding(2)).double(), torch.randn(9, 2).double()
     features = kernel.transform(x)
-    kernel.calibrate(features, n_inputs=2, gamma=0.5)
+    kernel.calibrate(features, n_features=2, gamma=0.5)
     gamma = 0.5 / (2 * features.numpy().var())
     assert_close(kernel(x[:2], x), (-gamma * torch.cdist(features[:2], features) ** 2).exp())
 

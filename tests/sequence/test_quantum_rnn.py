@@ -52,11 +52,13 @@ def test_exact_solutions_of_the_square(solution):
 
 
 @pytest.mark.parametrize("solution", ["projective", "ancilla", "mixed"])
-def test_impossible_outcomes_leave_everything_finite(solution):
-    rnn = exact(solution).float()
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_impossible_outcomes_leave_everything_finite(solution, dtype):
+    rnn = exact(solution).to(dtype)
     log_p, state = rnn(torch.randint(9, (2, 10_000)), outcomes=torch.randint(2, (2, 10_000)))
     log_p.sum().backward()
-    assert (log_p < -10).float().mean() == pytest.approx(1 / 6, abs=0.05)
+    assert (log_p < -10).float().mean() == pytest.approx(1 / 6, abs=0.02)
+    assert (log_p <= 0).all()
     assert all(t.isfinite().all() for t in (log_p, state, *(p.grad for p in rnn.parameters())))
 
 

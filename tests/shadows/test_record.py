@@ -12,7 +12,7 @@ from qtorch import ClassicalShadow
 from qtorch.shadows import UncoveredPauliWarning, derandomised_bases, local_paulis, snapshots_needed
 from tests.shadows.helpers import BELL, outcomes, pauli, random_state
 
-ESTIMATORS = ["matched", "mean", "median"]
+STATISTICS = ["matched", "mean", "median"]
 PROJECTOR_101 = {"".join(s): (-1) ** (s[::2].count("Z")) / 8 for s in product("IZ", repeat=3)}
 
 
@@ -48,12 +48,12 @@ def test_one_computational_shot_reads_a_projector_exactly():
 
 
 @pytest.mark.parametrize("n_snapshots", [1, 63, 64, 65, 1000])
-def test_estimators_follow_their_definitions(n_snapshots):
+def test_statistics_follow_their_definitions(n_snapshots):
     rng = np.random.default_rng(n_snapshots)
     bases, bits = rng.integers(3, size=(n_snapshots, 3)), rng.integers(2, size=(n_snapshots, 3))
     strings = ["".join(letters) for letters in product("IXYZ", repeat=3)]
     n_groups = min(n_snapshots, 19)  # ceil(2 ln(2 * 64 / 0.01))
-    expected = {name: [] for name in ESTIMATORS}
+    expected = {name: [] for name in STATISTICS}
     for string in strings:
         wires = [wire for wire, letter in enumerate(string) if letter != "I"]
         match = (bases[:, wires] == ["XYZ".index(string[wire]) for wire in wires]).all(1)
@@ -83,14 +83,14 @@ def test_snapshots_needed():
     assert snapshots_needed([{"XX": -3.0}], 0.3) == snapshots_needed(["XX"], 0.1)
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS)
-def test_needed_snapshots_reach_the_error_and_the_bound_holds(estimator):
+@pytest.mark.parametrize("statistic", STATISTICS)
+def test_needed_snapshots_reach_the_error_and_the_bound_holds(statistic):
     state, strings = random_state(2), local_paulis(2)
     exact = torch.tensor([(state.conj() @ pauli(s) @ state).real for s in strings])
-    size, missed, exceeded = snapshots_needed(strings, 0.5, 0.9, estimator), 0, 0
+    size, missed, exceeded = snapshots_needed(strings, 0.5, 0.9, statistic), 0, 0
     for _ in range(40):
         values, errors, _ = ClassicalShadow.from_state(state, size).estimate(
-            strings, estimator, 0.9
+            strings, statistic, 0.9
         )
         missed += bool(((values - exact).abs() > 0.5).any())
         exceeded += bool(((values - exact).abs() > errors).any())
@@ -106,10 +106,10 @@ def test_errors_of_a_sum_add_up_whatever_the_signs():
     assert_close(errors[0], 2 * xx + 3 * yy)
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS)
-def test_uncovered_pauli_is_reported_and_bounded(estimator):
+@pytest.mark.parametrize("statistic", STATISTICS)
+def test_uncovered_pauli_is_reported_and_bounded(statistic):
     with pytest.warns(UncoveredPauliWarning, match="XY"):
-        found = ClassicalShadow([[2, 2]], [[0, 1]]).estimate(["XY", "II"], estimator)
+        found = ClassicalShadow([[2, 2]], [[0, 1]]).estimate(["XY", "II"], statistic)
     assert (found.values.tolist(), found.errors.tolist()) == ([0, 1], [1, 0])
     assert found.uncovered == ("XY",)
 
@@ -129,12 +129,12 @@ def test_derandomised_bases_beat_random_ones():
     assert designed.estimate(strings).errors.max() < random.estimate(strings).errors.max()
 
 
-@pytest.mark.parametrize("estimator", ["mean", "median"])
-def test_rescaling_estimators_refuse_chosen_bases(estimator):
+@pytest.mark.parametrize("statistic", ["mean", "median"])
+def test_rescaling_statistics_refuse_chosen_bases(statistic):
     designed = ClassicalShadow.from_state(BELL, derandomised_bases(["XX", "ZZ"], 2000))
     for record in (designed[:4], ClassicalShadow(designed.bases, designed.bits)):
         with pytest.raises(ValueError, match="uniformly at random"):
-            record.expectations(["XX"], estimator)
+            record.expectations(["XX"], statistic)
 
 
 @pytest.mark.parametrize("convert", [torch.tensor, np.float64, np.int8, np.asfortranarray, list])
@@ -179,7 +179,7 @@ def test_malformed_record(bases, bits, message):
         (["ZZ"], "list of Pauli"),
         ([[]], "list of Pauli"),
         ([["Z"]], "2 wires"),
-        ([["ZZ"], "mode"], "estimator must"),
+        ([["ZZ"], "mode"], "statistic must"),
         ([["ZZ"], "mean", 95], "between 0 and 1"),
     ],
 )
