@@ -149,7 +149,7 @@ def _check_record(layer: FlippedLayer, record: ClassicalShadow, verify: bool) ->
         raise ValueError(f"the record has {record.n_wires} wires but the layer has {n_wires}")
     is_simulated = record.fingerprint is not None
     if record.fingerprint is not None and not fingerprints.matches(
-        record.fingerprint, circuit, tapes.record(circuit, n_wires)
+        record.fingerprint, circuit, n_wires
     ):
         raise ValueError(
             "the record was taken from other weights, other angles or another circuit; every "

@@ -7,12 +7,16 @@ tolerance. Records of format 1 have only the hash. Changing either part needs a 
 """
 
 import hashlib
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qtorch.circuits.parts import Device
 from qtorch.engine import Entry, Tape
+from qtorch.shadows import tapes
 from qtorch.shadows.counting import Array
 
 N_SUMS = 8  # one for each bit of a byte
@@ -24,16 +28,36 @@ def fingerprint(circuit: nn.Module, tape: Tape) -> str:
     return _hash(circuit, tape) + ":" + ",".join(f"{total:.12g}" for total in sums)
 
 
-def matches(stored: str, circuit: nn.Module, tape: Tape) -> bool:
+def matches(stored: str, circuit: nn.Module, n_wires: int) -> bool:
     digest, has_sketch, sketch = stored.partition(":")
+    if not has_sketch:
+        return digest == _hash(circuit, tapes.record(_WithEveryReset(circuit), n_wires))
+    tape = tapes.record(circuit, n_wires)
     if digest != _hash(circuit, tape):
         return False
-    if not has_sketch:
-        return True
     values = _arguments(tape)
     sums = np.array(sketch.split(","), float)
     allowed = TOLERANCE * (1 + np.linalg.norm(values))
     return sums.shape == (N_SUMS,) and bool(np.abs(sums - _signed_sums(values)).max() <= allowed)
+
+
+class _WithEveryReset(nn.Module):
+    """The circuit as format 1 hashed it: with a swap for each reset, even of a wire in |0>."""
+
+    def __init__(self, circuit: nn.Module) -> None:
+        super().__init__()
+        self.circuit = circuit
+
+    def forward(self, qdev: Device) -> None:
+        qdev.tape.add_reset = partial(_swap_out, qdev.tape)
+        self.circuit(qdev)
+
+
+def _swap_out(tape: Tape, wires: Any) -> None:
+    for wire in tape.check_wires("reset", wires, None):
+        fresh = tape.n_wires + tape.n_discarded
+        tape.entries.append(Entry("swap", (wire, fresh), False, None))
+        tape.n_discarded += 1
 
 
 def _hash(circuit: nn.Module, tape: Tape) -> str:

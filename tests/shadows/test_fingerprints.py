@@ -11,6 +11,7 @@ from qtorch import ClassicalShadow, FlippedLayer, Noise, circuits
 from qtorch.shadows import deploy
 
 FORMAT_1_FINGERPRINT = "9abbae62560b060781c30e7a0bacdfee27544038ba20db8d8e4be4ac755b0dde"
+FORMAT_1_WITH_RESETS = "76f9eaa7229af56b87b3cde79054727868800e2a796042d13a7a21de9e4c377c"
 
 
 class Scaled(nn.Module):
@@ -66,6 +67,31 @@ def test_records_of_format_1_still_deploy(tmp_path):
     nn.init.constant_(circuit.weight, 0.501)
     with pytest.raises(ValueError, match="other weights"):
         deploy(layer, old)
+
+
+class Resets(nn.Module):
+    """Only its third reset finds a wire that is not in |0>."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.tensor([0.5]))
+
+    def forward(self, qdev):
+        qdev.reset(wires=[0, 1])
+        qdev.ry(wires=0, params=self.weight)
+        qdev.cnot(wires=[0, 1])
+        qdev.reset(wires=1)
+        qdev.reset(wires=1)
+
+
+def test_records_of_format_1_count_resets_that_change_nothing():
+    layer = FlippedLayer(Resets(), 2, 2)
+    record = layer.shadow(100)
+    record.fingerprint = FORMAT_1_WITH_RESETS
+    deploy(layer, record)
+    nn.init.constant_(layer.quantum.circuit.weight, 0.501)
+    with pytest.raises(ValueError, match="other weights"):
+        deploy(layer, record)
 
 
 def test_stored_sketches_keep_their_meaning():
