@@ -11,7 +11,13 @@ from torch import Tensor, nn
 from qtorch.sequence import elimination
 from qtorch.sequence.batches import check_range
 from qtorch.sequence.distributions import draw, logits_of, near_identity, offsets_of, unit_vectors
-from qtorch.sequence.elimination import Factor, factor_of, factor_of_logs, log_magnitude
+from qtorch.sequence.elimination import (
+    Factor,
+    factor_of,
+    factor_of_logs,
+    log_magnitude,
+    split_powers,
+)
 from qtorch.sequence.unitaries import exp_unitary
 from qtorch.support.arguments import SampleShape, as_shape
 from qtorch.support.checks import check_positive
@@ -177,12 +183,19 @@ class BasisEnhancedBayesNet(Network):
         return model
 
     def _log_marginal(self, seen: dict[int, Tensor], batch: int) -> Tensor:
-        conditionals, bases = self._amplitudes()
+        conditionals = _map_by_shape(_split_conditionals, self.conditionals)
         factors = [
-            factor_of(table[..., None], family)
-            for table, family in zip(conditionals, self.families, strict=True)
+            Factor(mantissas, exponents, family)
+            for (mantissas, exponents), family in zip(conditionals, self.families, strict=True)
         ]
-        factors += [factor_of(bases[node].T[:, own], (node,)) for node, own in seen.items()]
+        bases = _map_by_shape(_split_bases, self.bases)
+        for node, (mantissas, exponents) in zip(self.visible, bases, strict=True):
+            values = seen[node]
+            factors.append(
+                Factor(
+                    mantissas.index_select(1, values), exponents.index_select(1, values), (node,)
+                )
+            )
         if not self.hidden:
             return 2 * log_magnitude(factors, batch)
         # The amplitude times its conjugate, whose seen nodes have variables of their own.
@@ -194,8 +207,10 @@ class BasisEnhancedBayesNet(Network):
 
     def _amplitudes(self) -> tuple[list[Tensor], dict[int, Tensor]]:
         """The tables psi_i, and the V_i of the visible nodes."""
-        bases = zip(self.visible, _map_by_shape(exp_unitary, self.bases), strict=True)
-        return _map_by_shape(unit_vectors, self.conditionals), dict(bases)
+        conditionals = [unit_vectors(weight) for weight in self.conditionals]
+        unitaries = _map_by_shape(lambda weights: (exp_unitary(weights),), self.bases)
+        bases = {node: basis for node, (basis,) in zip(self.visible, unitaries, strict=True)}
+        return conditionals, bases
 
     def _draw(self, count: int, generator: torch.Generator | None) -> dict[int, Tensor]:
         """Sample gate by gate (Bravyi, Gosset and Liu, arXiv:2112.08499): first the network
@@ -238,10 +253,25 @@ def _given(
     return table[place], tuple([node for node in family if node not in values])
 
 
-def _map_by_shape(function: Callable[[Tensor], Tensor], weights: Iterable[Tensor]) -> list[Tensor]:
-    """Apply a function that takes leading axes, in one call for all weights of a shape."""
+def _split_conditionals(weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Mantissas and exponents of psi, with a last axis that all samples share."""
+    return split_powers(unit_vectors(weights)[..., None])
+
+
+def _split_bases(weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Mantissas and exponents of V, with the measured value last."""
+    return split_powers(exp_unitary(weights).mT)
+
+
+def _map_by_shape(
+    function: Callable[[Tensor], tuple[Tensor, ...]], weights: Iterable[Tensor]
+) -> list[tuple[Tensor, ...]]:
+    """The function's results for each weight, from one call for all weights of a shape."""
     groups: dict[tuple[int, ...], list[Tensor]] = {}
     for weight in weights:
         groups.setdefault(tuple(weight.shape), []).append(weight)
-    results = {shape: list(function(torch.stack(own)).unbind()) for shape, own in groups.items()}
+    results = {}
+    for shape, group in groups.items():
+        outputs = [output.unbind() for output in function(torch.stack(group))]
+        results[shape] = list(zip(*outputs, strict=True))
     return [results[tuple(weight.shape)].pop(0) for weight in weights]

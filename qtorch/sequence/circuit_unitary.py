@@ -31,7 +31,8 @@ class _Steps(nn.Module):
 
     def __init__(self, circuit: nn.Module, n_wires: int, n_features: int | None) -> None:
         super().__init__()
-        self.inner, self.dim = circuit, 1 << n_wires
+        self.inner = circuit
+        self.dim = 1 << n_wires
         self.shapes: dict[str, tuple[int, ...]] = {}  # of the weights that angles stand in for
         if takes_input(circuit):
             self.n_angles = n_features or getattr(circuit, "n_features", n_wires)
@@ -54,9 +55,7 @@ class _Steps(nn.Module):
                 functional_call(self.inner, self._as_weights(angles), (qdev,))
             else:
                 self.inner(qdev, angles)
-        if tape is not None and (
-            tape.entries is not gates or tape.was_read or getattr(tape, "n_discarded", 0)
-        ):
+        if tape is not None and (tape.entries is not gates or tape.was_read or _has_reset(tape)):
             raise ValueError(
                 "the circuit sets, resets or reads the state, so it is no unitary on the memory; "
                 "leave out reset_states, amplitude encoders and measurements"
@@ -66,6 +65,13 @@ class _Steps(nn.Module):
         """This runs under `vmap`, where there is one row."""
         pieces = zip(self.shapes, angles[0].split([*map(prod, self.shapes.values())]), strict=True)
         return {name: piece.view(self.shapes[name]) for name, piece in pieces}
+
+
+def _has_reset(tape: Any) -> bool:
+    """The eager tape counts resets, and the compiler's lists them among its steps."""
+    if hasattr(tape, "n_discarded"):
+        return tape.n_discarded > 0
+    return "reset" in [kind for kind, *_ in tape.entries]
 
 
 class _Evolution(nn.Module):
@@ -141,7 +147,8 @@ class CircuitUnitary(nn.Module):
                 f"the circuit has {own} wires but the cell has {n_wires}, counting its ancillas"
             )
         steps = _Steps(circuit, n_wires, n_features)
-        self.evolution, self.dim = _Evolution(steps, n_wires, options), 1 << n_wires
+        self.evolution = _Evolution(steps, n_wires, options)
+        self.dim = 1 << n_wires
         self.angles = (nn.Embedding if tokens else nn.Linear)(input_size, steps.n_angles)
 
     def run(self, psi: Tensor, angles: Tensor) -> Tensor:
@@ -163,7 +170,8 @@ class CircuitUnitary(nn.Module):
     def evolve(self, x: Tensor, psi: Tensor) -> Tensor:
         """A small step costs less than a call of the engine. So first stride through time, several
         steps to a call, and then take the single steps of all strides side by side."""
-        batch, steps, stride = *x.shape[:2], 1
+        batch, steps = x.shape[:2]
+        stride = 1
         while (
             (torch.compiler.is_exporting() or batch * self.dim <= MAX_STRIDED_AMPLITUDES)
             and 2 * stride <= MAX_STRIDE
@@ -171,7 +179,8 @@ class CircuitUnitary(nn.Module):
         ):
             stride *= 2
         angles = self.angles(nn.functional.pad(x, (0, 0, 0, -steps % stride)))
-        strides, states = angles.unflatten(1, (-1, stride)), [psi]
+        strides = angles.unflatten(1, (-1, stride))
+        states = [psi]
         for own in strides.flatten(2).unbind(1)[: None if stride == 1 else -1]:
             states.append(self.run(states[-1], own))
         if stride == 1:

@@ -40,9 +40,14 @@ class Step(NamedTuple):
 
 
 def factor_of(table: Tensor, variables: tuple[int, ...]) -> Factor:
+    return Factor(*split_powers(table), variables)
+
+
+def split_powers(table: Tensor) -> tuple[Tensor, Tensor]:
+    """The mantissas and exponents of the entries."""
     sizes = table.detach().abs()
     exponents = sizes.log2().round().masked_fill(sizes < torch.finfo(sizes.dtype).tiny, 0)
-    return Factor(table * (-exponents).exp2(), exponents, variables)
+    return table * (-exponents).exp2(), exponents
 
 
 def factor_of_logs(logs: Tensor, variables: tuple[int, ...]) -> Factor:
@@ -98,8 +103,8 @@ def _multiplied(factors: Sequence[Factor], axes: tuple[int, ...]) -> Factor:
 
 
 def _rescaled(factor: Factor) -> Factor:
-    mantissas, exponents, variables = factor_of(factor.mantissas, factor.variables)
-    return Factor(mantissas, exponents + factor.exponents, variables)
+    mantissas, exponents = split_powers(factor.mantissas)
+    return Factor(mantissas, exponents + factor.exponents, factor.variables)
 
 
 def _aligned(factor: Factor, axes: tuple[int, ...]) -> Factor:
@@ -107,12 +112,13 @@ def _aligned(factor: Factor, axes: tuple[int, ...]) -> Factor:
     mantissas, exponents, variables = factor
     if variables == axes:
         return factor
-    order = [variables.index(v) for v in axes if v in variables] + [-1]
+    order = [variables.index(v) for v in axes if v in variables]
     shape = [mantissas.shape[variables.index(v)] if v in variables else 1 for v in axes]
     shape.append(mantissas.shape[-1])
-    return Factor(
-        mantissas.permute(order).reshape(shape), exponents.permute(order).reshape(shape), axes
-    )
+    if order != sorted(order):
+        mantissas = mantissas.permute(*order, -1)
+        exponents = exponents.permute(*order, -1)
+    return Factor(mantissas.reshape(shape), exponents.reshape(shape), axes)
 
 
 def _checked_plan(factors: list[Factor], batch: int) -> list[Step]:

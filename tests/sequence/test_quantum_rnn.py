@@ -130,10 +130,37 @@ class Forgetful(torch.nn.Module):
         qdev.ry(wires=0, params=x[:, 0])
 
 
-@pytest.mark.parametrize("circuit", [Forgetful(), circuits.AmplitudeEncoding()], ids=repr)
-def test_a_circuit_that_overwrites_the_memory_is_refused(circuit):
-    with pytest.raises(ValueError, match="no unitary on the memory"):
-        measured(3, 2, circuit=circuit).kraus_operators()
+class Resetting(torch.nn.Module):
+    def forward(self, qdev, x):
+        qdev.reset(wires=0)
+        qdev.ry(wires=0, params=x[:, 0])
+
+
+@pytest.mark.parametrize(
+    "circuit", [Forgetful(), Resetting(), circuits.AmplitudeEncoding()], ids=repr
+)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_circuit_that_overwrites_the_memory_is_refused(circuit, compiled):
+    rnn = QuantumRNN(3, 2, circuit=circuit, noise={"depolarizing": 0.1})
+    torch.compiler.reset()
+    if compiled:
+        rnn = torch.compile(rnn, backend="eager", fullgraph=True)
+    for _ in range(2):
+        with pytest.raises(Exception, match="no unitary on the memory"):
+            rnn(torch.randn(2, 3))
+
+
+@pytest.mark.parametrize("trace", [True, False])
+def test_a_unitary_circuit_is_accepted_in_every_mode(trace):
+    rnn = measured(3, 2, circuit=TorchQuantumCell(2, 2), trace=trace)
+    x = torch.randint(3, (2, 4))
+    y = rnn.sample(x)
+    expected = rnn.log_prob(y, x).detach()
+    modes = [torch.inference_mode, torch.enable_grad, lambda: torch.autocast("cpu"), torch.no_grad]
+    for mode in modes * 2:
+        with mode():
+            assert_close(rnn.log_prob(y, x), expected)
+    assert_close(torch.compile(rnn.log_prob, backend="eager", fullgraph=True)(y, x), expected)
 
 
 class Dropping(torch.nn.Dropout):
