@@ -8,11 +8,12 @@ import lazy_loader
 
 from qtorch.support import startup
 
+__version__ = "0.1.0"
+
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
 # The packages for experiments are attributes too, but `import *` should not bind them.
-__all__ = [
-    name for name in _names if name not in ("__version__", "baselines", "data", "runs", "tasks")
-]
+_FOR_EXPERIMENTS = ("baselines", "data", "runs", "studies", "tasks")
+__all__ = [name for name in _names if name not in _FOR_EXPERIMENTS]
 
 startup.define_operator_with_torch()
 del startup

@@ -25,4 +25,5 @@ from .sequence import QuantumRNN as QuantumRNN
 from .shadows import ClassicalShadow as ClassicalShadow
 from .shadows import FlippedLayer as FlippedLayer
 from .shadows import FourierSurrogate as FourierSurrogate
-from .support.version import __version__ as __version__
+
+__version__: str

@@ -88,6 +88,8 @@ CHANGES: dict[int, list[Change]] = {
         Choice("model=shadow_mlp", "model=shadows/mlp"),
         Choice("model=shadow_ridge", "model=shadows/ridge"),
         Choice("model=single_particle", "model=kernels/single_particle"),
+        Argument("Inference", "estimator", "gradient"),
+        Argument("Hypernetwork", "estimator", "gradient"),
     ],
 }
 

@@ -42,7 +42,7 @@ class Estimates(NamedTuple):
 class ClassicalShadow:
     """Snapshots of one state: every wire measured once, in a Pauli basis of its own.
 
-    The `statistic` that estimates a string of weight k, from the products of its wires' +-1 outcomes:
+    A `statistic` estimates a string of weight k from the products of its wires' +-1 outcomes:
 
     - "matched": their mean over the snapshots whose bases match. It is right for any bases that
       were chosen without seeing outcomes, stays in [-1, 1] and has the tightest bound.

@@ -1,6 +1,6 @@
 _target_: qtorch.studies.born.inference.Inference
 loss: kl # or samples_only, stein
-estimator: auto
+gradient: auto
 steps: 300
 lr: 0.05
 samples: 256

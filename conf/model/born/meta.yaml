@@ -14,4 +14,4 @@ net:
     size: ${circuit.n_wires}
   sigma: 0.3
   kl_weight: 3.0
-  estimator: auto
+  gradient: auto

@@ -56,7 +56,7 @@ class BayesianNetwork(nn.Module):
 class Inference(Study):
     """Fit `posterior` to the network's, and score the total variation distance to the exact one.
 
-    `loss` is "kl" (the free energy, by `estimator`), "stein", or "samples_only": parameter shifts
+    `loss` is "kl" (the free energy, by `gradient`), "stein", or "samples_only": parameter shifts
     with a classifier for the entropy, which asks nothing of the circuit but samples. Tuning reads
     `val/free_energy`, which needs no exact posterior.
     """
@@ -66,7 +66,7 @@ class Inference(Study):
         posterior: born.Posterior,
         network: BayesianNetwork,
         loss: str = "kl",
-        estimator: str = "auto",
+        gradient: str = "auto",
         steps: int = 300,
         lr: float = 0.05,
         samples: int = 256,
@@ -82,7 +82,8 @@ class Inference(Study):
         if loss == "stein" and any({0, 1} & set(yes) for _, yes in network.tables.values()):
             raise ValueError("loss=stein needs probabilities strictly between 0 and 1; use loss=kl")
         self.posterior, self.network = posterior, network
-        self.loss, self.estimator = loss, estimator
+        self.loss = loss
+        self.gradient = gradient
         self.steps, self.lr, self.samples = steps, lr, samples
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
@@ -108,9 +109,9 @@ class Inference(Study):
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
         classifier = born.RatioClassifier(self.posterior.size).to(self.device)
         critic = torch.optim.Adam(classifier.parameters(), CLASSIFIER_LR)
-        options: dict[str, Any] = {"estimator": self.estimator, "samples": self.samples}
+        options: dict[str, Any] = {"gradient": self.gradient, "samples": self.samples}
         if self.loss == "samples_only":
-            options |= {"estimator": "shift", "log_ratio": classifier}
+            options |= {"gradient": "shift", "log_ratio": classifier}
         tables = [self.posterior().table().detach()]
         for _ in range(steps):
             if self.loss == "samples_only":

@@ -97,7 +97,8 @@ class _Width:
         rivals, rows = ClassicalKernels(x), torch.from_numpy(x).float().to(self.study.device)
         for name, circuit in self.circuits.items():
             embedded = self._embed(circuit, x)
-            y = quantum_labels(circuit, rows, seed=self.study.seed)
+            generator = torch.Generator().manual_seed(self.study.seed)
+            y = quantum_labels(circuit, rows, generator=generator)
             self._contest("quantum", name, x, y.numpy(force=True), embedded)
             self._engineer(rivals, name, x, embedded)
         self._engineer(rivals, CONTROL, x, _Embedded(_random_features(x, self.study.seed)))

@@ -41,9 +41,9 @@ def labelled_rows(
 
 
 def gaussians(
-    selection: Selection, features: Array | Tensor, n_inputs: int, **settings: Any
+    selection: Selection, features: Array | Tensor, n_features: int, **settings: Any
 ) -> Iterator[tuple[Settings, Array]]:
-    for gamma, gram in gaussian_grams(features, GAMMAS, n_inputs, len(selection.train)):
+    for gamma, gram in gaussian_grams(features, GAMMAS, n_features, len(selection.train)):
         yield settings | {"gamma": gamma}, gram
 
 

@@ -114,14 +114,14 @@ class FlippedTask(ComponentTask):
         for _ in range(min(self.n_records, RECORDS_PER_ESTIMATOR)):
             random = self.layer.shadow(max(self.snapshots))
             designed = ClassicalShadow.collect(quantum.circuit, quantum.n_wires, chosen)
-            for name, record, estimator in [
+            for name, record, statistic in [
                 ("matched", random, "matched"),
                 ("derandomised", designed, "matched"),
                 ("mean", random, "mean"),
                 ("median", random, "median"),
             ]:
                 outputs = [
-                    deploy(self.layer, record[:size], estimator=estimator, verify=False)(features)
+                    deploy(self.layer, record[:size], statistic=statistic, verify=False)(features)
                     for size in self.snapshots
                 ]
                 squares[name].append((torch.stack(outputs) - exact).square().mean((1, 2)))

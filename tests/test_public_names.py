@@ -1,0 +1,86 @@
+"""The public names. A change here is a change for users, and belongs in the changelog."""
+
+import importlib
+import pkgutil
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import qtorch
+
+PUBLIC = {
+    "qtorch": """
+        BasisEnhancedBayesNet BasisEnhancedHMM BornConv2d BornLinear BornMachine CapturedStep
+        ClassicalShadow ContextualRNN FlippedLayer FourierSurrogate Noise ProjectedFeatures
+        QuantumBoltzmannMachine QuantumLayer QuantumRNN accelerate boltzmann born circuits kernels
+        sequence shadows
+    """,
+    "qtorch.baselines": """
+        ConvFeatures GatedRNN OrthogonalRNN Perceptron WindowTransformer
+    """,
+    "qtorch.boltzmann": """
+        BinaryData DensityMatrix ExactSolver Fit GibbsEstimate GibbsSolver GibbsState LanczosSolver
+        Measured Moments NotConvergedWarning PauliTerms QuantumBoltzmannMachine SGDBound Target
+        presets sgd_bound
+    """,
+    "qtorch.born": """
+        Bernoullis BornConv2d BornLinear BornMachine HardwareEfficientAnsatz Hypernetwork
+        LayeredNetwork MarkovChains MeanFieldAnsatz Posterior Prediction RatioClassifier Spins
+        adapt draw_network free_energy kl_divergence meta_loss model_kl predict shared_circuits
+        squared_stein_discrepancy
+    """,
+    "qtorch.circuits": """
+        AmplitudeEncoding AngleEncoding Chain HardwareEfficient MeanField Reuploading
+        StronglyEntangling draw from_qasm from_qiskit gradient_variance summary to_qasm to_qiskit
+    """,
+    "qtorch.data": """
+        CubeRoots Digits FashionComponents FashionMNIST PauliRecords Retina SentencePairs SineTasks
+        Splits SymbolSequences Table
+    """,
+    "qtorch.kernels": """
+        ClassicalKernels FidelityKernel HeisenbergEmbedding IQPEmbedding ProjectedFeatures
+        ProjectedKernel ProjectedTransformer QuantumKernelClassifier QuantumKernelRegressor
+        QuantumNystroem RotationEmbedding align effective_dimension engineered_labels error_bound
+        flowchart_verdict geometric_difference model_complexity nearest_psd quantum_labels
+        reference_gram target_alignment training_difference
+    """,
+    "qtorch.runs": """
+        load
+    """,
+    "qtorch.sequence": """
+        BasisEnhancedBayesNet BasisEnhancedHMM BayesNet ContextualRNN HMM PauliMeasurements
+        QuantumRNN
+    """,
+    "qtorch.shadows": """
+        ClassicalShadow ExactFlip FlippedLayer FourierSeries FourierSurrogate ShadowModel
+        UncoveredPauliWarning deploy derandomised_bases export local_paulis snapshots_needed
+    """,
+    "qtorch.studies": "",
+    "qtorch.tasks": """
+        Audit BayesianClassifier CaptureSteps Curve Findings FlippedTask Hybrid MeasurementTask
+        MetaLearning NoisySupervised ProjectedNetwork Study Supervised Task TranslationTask
+    """,
+}
+PRIVATE = {"qtorch.capture", "qtorch.engine", "qtorch.support"}
+
+
+@pytest.mark.parametrize("package", PUBLIC)
+def test_public_names(package):
+    module = importlib.import_module(package)
+    names = sorted(getattr(module, "__all__", []))
+    assert names == PUBLIC[package].split()
+    assert [name for name in names if not hasattr(module, name)] == []
+
+
+def test_every_package_is_listed():
+    found = {info.name for info in pkgutil.iter_modules(qtorch.__path__, "qtorch.") if info.ispkg}
+    assert found | {"qtorch"} == {*PUBLIC, *PRIVATE}
+
+
+def test_version_is_the_projects():
+    settings = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
+    project = settings["project"]
+    assert "version" in project.get("dynamic", []) or project["version"] == qtorch.__version__
+    assert re.fullmatch(r"\d+\.\d+\.\d+(\.dev\d+)?", qtorch.__version__)
