@@ -26,7 +26,7 @@ from .record.structure import check_operators as check_operators
 from .record.structure import describe_operators as describe_operators
 from .record.structure import is_drawn_at_random as is_drawn_at_random
 from .record.tape import Tape as Tape
-from .record.tq.hooks import is_capturing as is_capturing
+from .record.tq.devices import is_capturing as is_capturing
 from .record.tq.hooks import rerouted as rerouted
 from .simulators.hardware.shift import shift_rule as shift_rule
 from .simulators.hardware.simulator import Hardware as Hardware
@@ -45,6 +45,6 @@ from .simulators.statevector.plain import probabilities as probabilities
 from .simulators.statevector.simulator import STATE_VECTOR as STATE_VECTOR
 from .trace.cache import Recording as Recording
 from .trace.cache import TraceCache as TraceCache
-from .trace.graph import METADATA as METADATA
-from .trace.graph import SELECTIONS as SELECTIONS
-from .trace.graph import SIZES as SIZES
+from .trace.operations import METADATA as METADATA
+from .trace.operations import SELECTIONS as SELECTIONS
+from .trace.operations import SIZES as SIZES

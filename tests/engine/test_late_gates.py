@@ -1,6 +1,7 @@
 """Gates run late, but act as if they ran when they were applied. TorchQuantum is the oracle."""
 
 import copy
+import pickle
 
 import pytest
 import torch
@@ -78,7 +79,13 @@ def state_taken_without_gradients(circuit, qdev):
         qdev.states = state
 
 
+def state_replaced_through_data(circuit, qdev):
+    qdev.states.data = qdev.states.data.flip(1)
+
+
 BETWEEN = {
+    "hook on the state": lambda c, qdev: qdev.states.register_hook(lambda gradient: 2 * gradient),
+    "state replaced through data": state_replaced_through_data,
     "state logged": under(torch.no_grad, lambda c, qdev: qdev.get_states_1d().abs()),
     "state logged in inference mode": under(torch.inference_mode, lambda c, q: q.states.abs()),
     "measured twice": under(
@@ -270,3 +277,23 @@ def test_checkpoint_inside_an_accelerated_model(inner):
     circuit = Circuit(lambda c, qdev: c.middle(qdev, wires=0))
     fast = accelerate(Outer(inner(Model(circuit))))
     assert_close(result(fast, circuit), result(Model(circuit), circuit), **CLOSE)
+
+
+def test_gradient_with_respect_to_the_state():
+    def run(probe, qdev):
+        qdev.ry(0, probe.weight)
+        states = qdev.states
+        qdev.rx(0, probe.weight)
+        return torch.autograd.grad(z(qdev).sum(), states)
+
+    assert_close(accelerate(Probe())(run), Probe()(run), **CLOSE)
+
+
+def test_device_saved_during_a_call_holds_its_state():
+    def run(probe, qdev):
+        qdev.h(0)
+        probe.kept.x(1)
+        copies = pickle.loads(pickle.dumps([qdev, probe.kept]))
+        return [each.states for each in copies], probe.kept.state_dict()
+
+    assert_close(accelerate(Probe())(run), Probe()(run), **CLOSE)

@@ -453,6 +453,27 @@ def weight_set_to_none(patch):
 
 
 @watched
+def label_of_a_new_weight(patch):
+    linear = nn.Linear(1, 1)
+    labelled = nn.Parameter(torch.ones(1))
+    labelled.gain = 2.0
+    return lambda: getattr(linear.bias, "gain", 1.0), setting(linear, "bias", labelled)
+
+
+@watched
+def weights_that_become_one(patch):
+    first, second = nn.Linear(1, 1), nn.Linear(1, 1)
+    return lambda: 2.0 if first.bias is second.bias else 1.0, setting(first, "bias", second.bias)
+
+
+@watched
+def gradient_that_is_cleared(patch):
+    linear = nn.Linear(1, 1)
+    linear.bias.grad = torch.ones(1)
+    return lambda: 2.0 if linear.bias.grad is None else linear.bias.grad, linear.zero_grad
+
+
+@watched
 def operation_that_starts_to_fail(patch):
     matrix = torch.ones(1, 1)
 
@@ -739,6 +760,27 @@ def test_clocks_and_entropy_are_read_on_every_call(source):
         for _ in range(3):
             layer(X)
     assert record.call_count == 3
+
+
+@pytest.mark.parametrize(
+    "normalise",
+    [
+        lambda x, mean: nn.functional.batch_norm(x, mean, torch.ones(2), training=True),
+        lambda x, mean: nn.functional.instance_norm(x.T[None], mean, torch.ones(2)),
+    ],
+)
+def test_statistic_read_before_it_is_updated(normalise):
+    mean = torch.zeros(2)
+
+    def gain():
+        before = mean[0] + 1
+        normalise(X, mean)
+        return before
+
+    layer = QuantumLayer(Turn(gain), 1, backend="torch")
+    for _ in range(3):
+        expected = (X[:, :1] * (mean[0] + 1)).cos()
+        assert_close(layer(X), expected)
 
 
 def test_only_what_ran_and_was_read_counts():

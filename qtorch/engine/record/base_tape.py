@@ -11,6 +11,7 @@ from qtorch.engine.compile.operations import Wires
 from qtorch.engine.record.arguments import as_wires, check_wires
 from qtorch.engine.simulators import initial
 from qtorch.engine.simulators.interface import Settings
+from qtorch.support.precision import complex_type
 
 
 class BaseTape:
@@ -90,6 +91,18 @@ class BaseTape:
                 f"(batch, {size}, {size}), got {tuple(matrix.shape)}"
             )
         self._join_batch(name, matrix.shape[0] if matrix.dim() == 3 else 1)
+
+    def _shape_start(self) -> Tensor:
+        """Make `start` complex and (batch, 2, ..., 2), without a new tensor if it already is.
+
+        The circuit is handed this very tensor, so its hooks and edits reach the gates that follow.
+        """
+        assert self.start is not None
+        axes = (2,) * self.n_wires
+        if tuple(self.start.shape[1:]) != axes:
+            self.start = self.start.reshape(self.start.shape[0], *axes)
+        self.start = self.start.to(complex_type(self.settings.dtype))
+        return self.start
 
     def _note_read(self) -> None:
         if self.settings.simulator is not None:

@@ -27,9 +27,9 @@ one_at_a_time = threading.RLock()
 def record(circuit: nn.Module, x: Tensor | None, tape: Tape) -> None:
     """Run the circuit's code once, with its gates going to the tape."""
     if sys.modules.get("torchquantum"):
-        from qtorch.engine.record.tq import hooks
+        from qtorch.engine.record.tq import devices, hooks
 
-        device: Recorder = hooks.QuantumRecorder(tape)
+        device: Recorder = devices.QuantumRecorder(tape)
         held = [(m, m.states) for m in submodules(circuit) if type(m) is hooks.tq.QuantumDevice]
         with hooks.rerouted():
             result = _call(circuit, device, x, tape.recording())
@@ -58,11 +58,11 @@ def run_on_torchquantum(
         raise ImportError(
             "backend='torchquantum' needs TorchQuantum; install qtorch's [torchquantum] extra"
         ) from error
-    from qtorch.engine.record.tq import hooks
+    from qtorch.engine.record.tq import devices
 
     batch = 1 if x is None else x.shape[0]
     memory.require_states(4 * batch, n_wires, settings.dtype, settings.device)
-    with hooks.native():
+    with devices.capturing(None):
         device = tq.QuantumDevice(n_wires, bsz=batch, device=settings.device)
         _call(circuit, device, x, nullcontext())
     return device.get_states_1d()

@@ -79,11 +79,7 @@ class Recorder:
 
     @property
     def states(self) -> Tensor:
-        state = self.tape.collapse()
-        if state.requires_grad and not torch.is_grad_enabled():  # an attribute keeps its graph
-            with torch.inference_mode(False), torch.enable_grad():
-                return state.unflatten(1, [2] * self.n_wires)
-        return state.unflatten(1, [2] * self.n_wires)
+        return self.tape.collapse()
 
     @states.setter
     def states(self, states: Tensor) -> None:
@@ -96,7 +92,7 @@ class Recorder:
         self.tape.set_state(existing_states.clone())
 
     def get_states_1d(self) -> Tensor:
-        state = self.tape.collapse()
+        state = self.tape.collapse().flatten(1)
         return state if torch.is_grad_enabled() else state.detach()
 
     def reset_states(self, bsz: int) -> None:

@@ -219,7 +219,7 @@ class Tape(BaseTape):
         return output
 
     def collapse(self, shared: bool = True) -> Tensor:
-        """Replace the gates by the state (batch, 2**n) that they lead to, and return it.
+        """Replace the gates by the state (batch, 2, ..., 2) that they lead to, and return it.
 
         Unless `shared` is False, the caller may write to it, and so change the state.
         """
@@ -229,10 +229,9 @@ class Tape(BaseTape):
                 self._last_read = 0
                 self.restart(self.batch, self.read("state").contiguous())
                 self.zero_at_start = zero_wires
-            assert self.start is not None
-            self.start = self.start.flatten(1).to(self.settings.dtype.to_complex())
+            states = self._shape_start()
         self._start_is_shared |= shared
-        return self.start
+        return states
 
 
 def _builds_graph() -> bool:

@@ -36,6 +36,7 @@ class Root(Enum):
     VALUE = auto()  # anything else, such as the result of a call
     IMPORT = auto()  # the name has a leading dot for each level of a relative import
     GETATTR = auto()  # the global `getattr` or `hasattr`, whose arguments are a read of their own
+    IDENTITY = auto()  # `a is b`, where b is not a constant
     UNSUPPORTED = auto()
 
 
@@ -111,6 +112,8 @@ def _reads(instructions: list[_Instruction], code: CodeType) -> Iterator[tuple[i
         elif op in _ATTRIBUTE_OPS:
             if not _formats_plainly(instructions[start - 1], instructions[start]):
                 yield line, Read(Root.VALUE, "", (name,), op in _ATTRIBUTE_STORES)
+        elif op == "IS_OP" and instructions[start - 1].op != "LOAD_CONST":
+            yield line, Read(Root.IDENTITY, "")
         elif op == "IMPORT_NAME":
             level = instructions[start - 2].argument
             yield line, Read(Root.IMPORT, "." * level + name)

@@ -1,7 +1,15 @@
-"""Trace each angle back to a column of some tensor.
+"""Trace each angle back to a column of some tensor, so that a replay does no work per gate.
 
-Circuits often compute angles one gate at a time, as in `x[:, k] * weight[k]`. Such operations are
-gathered into bundles, each of which runs once for all its gates.
+The kernels take two tables of angles, one with a row per sample and one that all samples share.
+An angle such as `2 * x[:, 1]` is a view of x, and so already a `Column`: element 1 of each row of
+x, times 2. Circuits also compute angles one gate at a time:
+
+    for k in range(30):
+        qdev.ry(k, x[:, k] * weight[k])
+
+Replaying that would take 30 small products. Operations that apply one function to columns of the
+same tensors are therefore gathered into a `Bundle`, here the single product `x * weight`, and each
+angle becomes a column of its result. `graph` explains slots and views.
 """
 
 from collections.abc import Callable
@@ -12,7 +20,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qtorch.engine.trace.graph import Graph, Slot
+from qtorch.engine.trace.graph import Graph
+from qtorch.engine.trace.nodes import Slot
 from qtorch.support.constants import on_device
 
 
@@ -26,53 +35,75 @@ class Column(NamedTuple):
     offset: float = 0.0
 
 
-class Bundle:
-    """One elementwise function over many columns. Its result is (batch, members) or (members,)."""
+class _Operand(NamedTuple):
+    """One argument of a bundle's function: a column of one tensor for each member."""
 
-    def __init__(self, slot: int, function: Any, arguments: tuple[Any, ...]) -> None:
-        self.slot, self.function = slot, function
-        self.members: dict[tuple[Any, ...], int] = {}  # the arguments of each
+    slot: int
+    per_sample: bool
+    elements: Tensor | None  # None for all of them, in order
+    scales: Tensor | None  # None, like `offsets`, if no column is scaled or shifted
+    offsets: Any
+
+    def pick(self, values: dict[int, Tensor]) -> Tensor:
+        """(batch, members) or (members,)."""
+        slot, per_sample, elements, scales, offsets = self
+        flat = values[slot]
+        if flat.dim() != 1 + per_sample:
+            flat = flat.reshape(flat.shape[0], -1) if per_sample else flat.reshape(-1)
+        picked = flat if elements is None else flat.index_select(-1, elements)
+        return picked if scales is None else torch.addcmul(offsets, picked, scales)
+
+
+class Bundle:
+    """One elementwise function over many columns. Its result is (batch, members) or (members,).
+
+    A member is one of the circuit's own calls of the function, known by its arguments.
+    """
+
+    def __init__(self, slot: int, function: Any, arguments: tuple[Any, ...], like: Tensor) -> None:
+        self.slot = slot  # of the result
+        self.function = function
+        self.members: dict[tuple[Any, ...], int] = {}  # the column of each in the result
         self.per_sample = any(isinstance(a, Column) and a.per_sample for a in arguments)
         self.reads = [a.slot for a in arguments if isinstance(a, Column)]
-
-    def freeze(self, like: Tensor, shape_of: Callable[[int, bool], tuple[int, ...]]) -> None:
+        self._dtype = like.dtype
+        self._device = like.device
         self._operands: list[Any] = []
+
+    def freeze(self, shape_of: Callable[[int, bool], tuple[int, ...]]) -> None:
+        """Once all members have joined, turn their arguments into operands."""
         for given in zip(*self.members, strict=True):
-            if not isinstance(given[0], Column):
-                self._operands.append(given[0])
+            first = given[0]
+            if not isinstance(first, Column):  # a number, which all members share
+                self._operands.append(first)
                 continue
             _, _, elements, scales, offsets = zip(*given, strict=True)
-            plain = set(scales) == {1} and set(offsets) == {0}
-            whole = elements == tuple(range(prod(shape_of(*given[0][:2]))))
-            index = None if whole else on_device(elements, torch.int64, like.device)
-            affine = [on_device(v, like.dtype, like.device) for v in (offsets, scales) if not plain]
-            self._operands.append((given[0], index, affine))
+            is_whole = elements == tuple(range(prod(shape_of(first.slot, first.per_sample))))
+            is_plain = set(scales) == {1} and set(offsets) == {0}
+            operand = _Operand(
+                first.slot,
+                first.per_sample,
+                None if is_whole else on_device(elements, torch.int64, self._device),
+                None if is_plain else on_device(scales, self._dtype, self._device),
+                None if is_plain else on_device(offsets, self._dtype, self._device),
+            )
+            self._operands.append(operand)
 
     def run(self, values: dict[int, Tensor]) -> Tensor:
         return self.function(
-            *(_pick(values, *o) if isinstance(o, tuple) else o for o in self._operands)
+            *[each.pick(values) if type(each) is _Operand else each for each in self._operands]
         )
-
-
-def _pick(
-    values: dict[int, Tensor], first: Column, index: Tensor | None, affine: list[Tensor]
-) -> Tensor:
-    flat = values[first.slot]
-    if flat.dim() != 1 + first.per_sample:
-        flat = flat.reshape(flat.shape[0], -1) if first.per_sample else flat.reshape(-1)
-    picked = flat if index is None else flat.index_select(-1, index)
-    return torch.addcmul(affine[0], picked, affine[1]) if affine else picked
 
 
 class Columns:
     """Finds the columns of a graph's tensors. Bundles get the slots after the graph's own."""
 
-    MAX_NESTING = 16
+    MAX_NESTING = 16  # of bundles that read bundles; deeper operations are replayed one by one
 
     def __init__(self, graph: Graph, batch: int) -> None:
-        self.graph, self.batch = graph, batch
+        self.graph = graph
+        self.batch = batch
         self.bundles: dict[Any, Bundle] = {}  # each reads only earlier ones
-        self.likes: dict[int, Tensor] = {}
         self._elementwise = {node.writes[0]: node for node in graph.nodes if node.elementwise}
         self._bundled: dict[tuple[int, bool], Column | None] = {}
 
@@ -87,52 +118,53 @@ class Columns:
         return [bundled._replace(scale=c.scale, offset=c.offset) for c in columns]
 
     def _in_root(self, slot: int, per_sample: bool) -> list[Column]:
-        view, index = self.graph.views[slot], self.graph.index(slot).numpy()
+        """Columns of the view's root where that is possible, and otherwise of the view itself."""
+        view = self.graph.views[slot]
+        root = self.graph.values[view.root]
+        index = self.graph.index(slot).numpy()
         index = index.reshape(len(index) if per_sample else 1, -1)
-        root, rows = self.graph.values[view.root], np.arange(len(index))[:, None]
-        if (index == index[0]).all():
+        rows = np.arange(len(index))[:, None]
+        if (index == index[0]).all():  # every row holds the same elements, as after `expand`
             per_sample = False
         elif root.shape[:1] != (len(index),) or (index - rows * root[0].numel() != index[0]).any():
+            # Rows do not take the same elements from their own rows of the root.
             return [Column(slot, True, element) for element in range(index.shape[1])]
         return [
             Column(view.root, per_sample, k, view.scale, view.offset) for k in index[0].tolist()
         ]
 
     def _bundle(self, slot: int, per_sample: bool, nesting: int) -> Column | None:
-        node, value = self._elementwise.get(slot), self.graph.values[slot]
-        if (
-            node is None
-            or nesting > self.MAX_NESTING
-            or value.numel() != (self.batch if per_sample else 1)
-        ):
+        """Add the operation that made this slot to a bundle, if it made a single column."""
+        node = self._elementwise.get(slot)
+        value = self.graph.values[slot]
+        is_one_column = value.numel() == (self.batch if per_sample else 1)
+        if node is None or not is_one_column or nesting > self.MAX_NESTING:
             return None
-        operands = [self.graph.values[read] for read in node.reads]
-        if any((t.dtype, t.device) != (value.dtype, value.device) for t in operands) or any(
-            t.numel() > 1 and t.shape[0] != self.batch for t in operands
-        ):
-            return None
-        arguments = tuple(
-            self.of(a.number, self.graph.values[a.number].numel() > 1, nesting + 1)[0]
-            if isinstance(a, Slot)
-            else a
-            for a in node.args
-        )
-        key = node.function, tuple(a[:2] if isinstance(a, Column) else a for a in arguments)
+        for operand in (self.graph.values[read] for read in node.reads):
+            is_alike = (operand.dtype, operand.device) == (value.dtype, value.device)
+            if not is_alike or (operand.numel() > 1 and operand.shape[0] != self.batch):
+                return None
+        arguments = tuple(self._as_column(argument, nesting) for argument in node.args)
+        tensors = ((a.slot, a.per_sample) if isinstance(a, Column) else a for a in arguments)
+        key = node.function, *tensors
         if key not in self.bundles:
-            self.bundles[key] = Bundle(
-                len(self.graph.values) + len(self.bundles), node.function, arguments
-            )
-            self.likes[self.bundles[key].slot] = value
+            own_slot = len(self.graph.values) + len(self.bundles)
+            self.bundles[key] = Bundle(own_slot, node.function, arguments, value)
         bundle = self.bundles[key]
-        return Column(
-            bundle.slot,
-            bundle.per_sample,
-            bundle.members.setdefault(arguments, len(bundle.members)),
-        )
+        member = bundle.members.setdefault(arguments, len(bundle.members))
+        return Column(bundle.slot, bundle.per_sample, member)
+
+    def _as_column(self, argument: Any, nesting: int) -> Any:
+        """A number stays as it is."""
+        if not isinstance(argument, Slot):
+            return argument
+        per_sample = self.graph.values[argument.number].numel() > 1
+        return self.of(argument.number, per_sample, nesting + 1)[0]
 
     def finish(self) -> list[Bundle]:
+        """The bundles, in the order in which they must run."""
         for bundle in self.bundles.values():
-            bundle.freeze(self.likes[bundle.slot], self.shape)
+            bundle.freeze(self.shape)
         return list(self.bundles.values())
 
     def shape(self, slot: int, per_sample: bool) -> tuple[int, ...]:

@@ -1,11 +1,27 @@
-"""Follow a circuit's tensor operations, so that they can be resolved to indices or replayed."""
+"""Follow a circuit's tensor operations while it is recorded, so that later calls can skip it.
+
+Each tensor that the circuit touches gets a number, its slot, and each operation becomes a `Node`
+from slots to slots, which can be replayed on the tensors of another call. Most need no replay:
+
+    angle = 2 * x[:, 1] + 0.5
+
+only picks elements and scales them, so it is also noted as a `View`: 2 * (these elements of x) +
+0.5. The kernels then read x themselves. To learn which elements an operation picks, it is run again
+on a tensor of indices.
+
+The graph also tracks which tensors are row-wise: row i comes from x[i] alone, by operations that do
+not mention the batch size. If all angles are, one trace serves batches of any size.
+
+What cannot be replayed, such as `.item()` or a write in place, sets `failure`. The circuit then
+runs on undisturbed, and leaves no trace.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,55 +29,20 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from qtorch.engine.record.understood import IMMUTABLE_TYPES, Untraceable, is_pure
+from qtorch.engine.trace import operations
+from qtorch.engine.trace.nodes import Node, Slot
+from qtorch.engine.trace.operations import AFFINE, COPIES, ELEMENTWISE, METADATA, SELECTIONS, SIZES
 from qtorch.engine.trace.reads import Reads
-
-# Operations by name. A selection only rearranges elements; a copy leaves even their order.
-COPIES = {"clone", "contiguous"}
-SELECTIONS = COPIES | {"__getitem__", "select", "narrow", "unbind", "split", "chunk", "T", "t"}
-SELECTIONS |= {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose"}
-SELECTIONS |= {"permute", "movedim", "expand", "repeat", "flip", "roll"}
-ELEMENTWISE = {"mul", "div", "add", "sub", "pow", "__rdiv__", "__rsub__", "square", "sqrt", "abs"}
-ELEMENTWISE |= {"sin", "cos", "tan", "tanh", "sigmoid", "exp", "log", "neg", "asin", "acos", "atan"}
-ELEMENTWISE |= {"arcsin", "arccos", "arctan"}
-SIZES = {"shape", "size", "__len__", "numel", "nelement"}
-METADATA = {"dim", "ndim", "dtype", "device", "is_cuda", "is_complex", "is_floating_point"}
-METADATA |= {"requires_grad", "layout"}
-# Their shapes depend on values. Any other such operation is caught when it is replayed.
-FILTERS = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"}
-# (scale, offset) of the result, from the number involved.
-AFFINE: dict[str, Callable[..., tuple[float, float]]] = {
-    "mul": lambda number: (number, 0.0),
-    "div": lambda number: (1 / number, 0.0),
-    "add": lambda number: (1.0, number),
-    "sub": lambda number: (1.0, -number),
-    "__rsub__": lambda number: (-1.0, number),
-    "neg": lambda: (-1.0, 0.0),
-}
-
-
-@dataclass(frozen=True)
-class Slot:
-    number: int
 
 
 @dataclass(frozen=True)
 class View:
     """A tensor as `scale * root.flatten()[index] + offset`. Without an index it is in order."""
 
-    root: int
+    root: int  # the slot of a tensor that is not itself a view
     index: Tensor | None = None
     scale: float = 1.0
     offset: float = 0.0
-
-
-class Node(NamedTuple):
-    function: Callable[..., Any]
-    args: tuple[Any, ...]  # with slots in place of tensors
-    kwargs: dict[str, Any]
-    reads: list[int]
-    writes: list[int]
-    shapes: list[torch.Size] | None  # to verify on replay; None if they cannot depend on data
-    elementwise: bool
 
 
 class Graph(TorchFunctionMode):
@@ -72,12 +53,12 @@ class Graph(TorchFunctionMode):
         self.leaves: list[int] = []  # the slots of weights and other tensors older than the call
         self.busy = False  # whether an operation is running, whose Python code is replayed with it
         self._reads = reads
-        self.values: list[Tensor] = []
-        self.views: list[View] = []
+        self.values: list[Tensor] = []  # by slot
+        self.views: list[View] = []  # by slot; a tensor that is no view is its own root
         self.nodes: list[Node] = []
-        self.failure: str | None = None
-        self.uses_batch_size = False
-        self._slots: dict[int, int] = {}
+        self.failure: str | None = None  # why there can be no trace
+        self.uses_batch_size = False  # whether a trace is right for this batch size only
+        self._slots: dict[int, int] = {}  # by the id of a tensor
         self._paused = False
         self._grad_mode = torch.is_grad_enabled()
         self._rowwise = set[int]()  # slots whose row i comes from x[i] alone
@@ -100,6 +81,7 @@ class Graph(TorchFunctionMode):
             self._paused = False
 
     def slot(self, tensor: Tensor) -> int:
+        """A tensor that no operation made must be one that the circuit was seen to fetch."""
         if id(tensor) not in self._slots:
             if id(tensor) not in self._reads.places:
                 raise Untraceable("it uses a tensor made outside torch's operations")
@@ -115,10 +97,12 @@ class Graph(TorchFunctionMode):
         return slot in self._rowwise
 
     def index(self, slot: int) -> Tensor:
-        index, value = self.views[slot].index, self.values[slot]
-        return (
-            torch.arange(value.numel(), device="cpu").view(value.shape) if index is None else index
-        )
+        """For each element of the slot's tensor, its position in the flattened root."""
+        index = self.views[slot].index
+        if index is not None:
+            return index
+        value = self.values[slot]
+        return torch.arange(value.numel(), device="cpu").view(value.shape)
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -148,47 +132,50 @@ class Graph(TorchFunctionMode):
         return slot
 
     def _note(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
-        name = getattr(func, "__name__", "")
-        name = func.__self__.__name__ if name == "__get__" else name
+        """Write down an operation that has just run, or raise `Untraceable`."""
+        name = operations.name_of(func)
         if name in SIZES or name in METADATA:
-            slot = self.slot(args[0] if args else kwargs["input"])
-            if name in SIZES and not self._paused and slot in self._rowwise:
-                axis = args[1] if len(args) > 1 else kwargs.get("dim", 0)
-                self.uses_batch_size |= (
-                    not isinstance(axis, int) or axis % self.values[slot].dim() == 0
-                )
-            return
+            return self._note_question(name, args, kwargs)
         inputs: list[Tensor] = []
-        slotted = self._with_slots((args, kwargs), inputs)
+        slotted_args, slotted_kwargs = self._with_slots((args, kwargs), inputs)
         outputs = [result] if isinstance(result, Tensor) else result
         if not isinstance(outputs, list | tuple) or not all(isinstance(o, Tensor) for o in outputs):
             if inputs:
                 raise Untraceable(f"it reads or overwrites a tensor's values in Python ({name})")
-            return
-        in_place = (name.endswith("_") and not name.endswith("__")) or name.startswith("__i")
-        if in_place or kwargs.get("inplace") or kwargs.get("out") is not None:
+            return None
+        if operations.overwrites(name, kwargs):
             raise Untraceable(f"it changes a tensor in place ({name})")
         if torch.is_grad_enabled() != self._grad_mode:
             raise Untraceable("it switches gradient mode or uses a custom autograd function")
-        is_masking = name == "__getitem__" and any(t.dtype == torch.bool for t in inputs[1:])
-        if is_masking or name in FILTERS or (name == "where" and len(args) + len(kwargs) == 1):
+        if operations.filters(name, len(args) + len(kwargs), inputs):
             raise Untraceable(f"it makes a tensor whose shape depends on values ({name})")
+
         reads = list(map(self.slot, inputs))
         views = None
         if len(inputs) == 1 and args and args[0] is inputs[0] and inputs[0].is_floating_point():
-            views = self._resolve(name, func, reads[0], args[1:], kwargs, outputs)
+            views = self._as_views(name, func, reads[0], args[1:], kwargs, outputs)
         simple = all(isinstance(argument, Tensor | int | float) for argument in args) and not kwargs
         elementwise = views is None and name in ELEMENTWISE and simple
-        keeps_rows = rowwise = not self._rowwise.isdisjoint(reads)
         if elementwise:
-            keeps_rows &= all(self._broadcasts_by_row(slot, outputs[0]) for slot in reads)
+            keeps_rows = all(self._broadcasts_by_row(slot, outputs[0]) for slot in reads)
         else:
-            keeps_rows &= views is not None and _keeps_rows(name, args, kwargs)
-        self.uses_batch_size |= rowwise and not keeps_rows
+            keeps_rows = views is not None and operations.keeps_rows(name, args, kwargs)
+        reads_rows = not self._rowwise.isdisjoint(reads)
         writes = [self._add(out, views[k] if views else None) for k, out in enumerate(outputs)]
-        self._rowwise.update(writes if keeps_rows else ())
+        if reads_rows and keeps_rows:
+            self._rowwise.update(writes)
+        elif reads_rows:
+            self.uses_batch_size = True
         shapes = None if views is not None or elementwise else [output.shape for output in outputs]
-        self.nodes.append(Node(func, slotted[0], slotted[1], reads, writes, shapes, elementwise))
+        node = Node(func, slotted_args, slotted_kwargs, reads, writes, shapes, elementwise)
+        return self.nodes.append(node)
+
+    def _note_question(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """A look at a tensor's shape or type. Of the answers, only the batch size can change."""
+        slot = self.slot(args[0] if args else kwargs["input"])
+        if name in SIZES and not self._paused and slot in self._rowwise:
+            axis = args[1] if len(args) > 1 else kwargs.get("dim", 0)
+            self.uses_batch_size |= not isinstance(axis, int) or axis % self.values[slot].dim() == 0
 
     def _with_slots(self, argument: Any, tensors: list[Tensor]) -> Any:
         """The argument with a `Slot` for each tensor. These are added to `tensors`."""
@@ -214,12 +201,13 @@ class Graph(TorchFunctionMode):
         raise Untraceable(f"it passes a {kind.__name__} to a tensor operation")
 
     def _broadcasts_by_row(self, slot: int, output: Tensor) -> bool:
+        """Whether this operand has a row for each row of the output, or one for all of them."""
         value = self.values[slot]
         if slot in self._rowwise:
             return value.dim() == output.dim()
         return value.dim() < output.dim() or value.shape[:1] == (1,)
 
-    def _resolve(
+    def _as_views(
         self,
         name: str,
         func: Any,
@@ -228,6 +216,7 @@ class Graph(TorchFunctionMode):
         kwargs: dict[str, Any],
         outputs: Sequence[Tensor],
     ) -> list[View] | None:
+        """The outputs of `func(tensor, *rest)`, if it only picks, scales or shifts elements."""
         view = self.views[slot]
         if any(output.dtype != self.values[slot].dtype for output in outputs):
             return None
@@ -253,43 +242,3 @@ class Graph(TorchFunctionMode):
                 needed.update(node.reads)
                 kept.append(node)
         return kept[::-1]
-
-
-def replay(nodes: Sequence[Node], values: dict[int, Tensor]) -> bool:
-    """Fill `values`. False means that the circuit's own code must run: on these values a shape
-    differs, or an operation raises an error, which the circuit may catch."""
-    for function, args, kwargs, _, writes, shapes, _ in nodes:
-        try:
-            result = function(*_fill(args, values), **_fill(kwargs, values))
-        except (RuntimeError, ValueError, IndexError):
-            return False
-        outputs = [result] if isinstance(result, Tensor) else result
-        if shapes is not None and shapes != [output.shape for output in outputs]:
-            return False
-        values.update(zip(writes, outputs, strict=True))
-    return True
-
-
-def _fill(template: Any, values: dict[int, Tensor]) -> Any:
-    """A cheaper `tree_map`, for the three containers that arguments come in."""
-    kind = type(template)
-    if kind is Slot:
-        return values[template.number]
-    if kind is tuple or kind is list:
-        return kind([_fill(item, values) for item in template])
-    return (
-        {key: _fill(item, values) for key, item in template.items()} if kind is dict else template
-    )
-
-
-def _keeps_rows(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """Whether a view leaves the leading axis alone, whatever its length."""
-    if name == "unbind":
-        return bool((args[1] if len(args) > 1 else kwargs.get("dim", 0)) % args[0].dim())
-    if name == "__getitem__" and isinstance(args[1], tuple) and len(args[1]) == 2:
-        first, second = args[1]
-        whole = (first is ... and args[0].dim() > 1) or (
-            isinstance(first, slice) and first == slice(None)
-        )
-        return whole and not isinstance(second, bool)
-    return name in COPIES or name in AFFINE

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from operator import attrgetter, getitem
-from typing import Any
-
 from torch import Tensor
 
 from qtorch.engine.compile.operations import Angle
@@ -19,17 +16,16 @@ from qtorch.engine.simulators.interface import Inputs, Settings
 from qtorch.engine.simulators.statevector.adjoint import Job
 from qtorch.engine.simulators.statevector.simulator import STATE_VECTOR
 from qtorch.engine.trace.columns import Columns
-from qtorch.engine.trace.graph import replay
 from qtorch.engine.trace.guards import check_size
+from qtorch.engine.trace.nodes import replay
 from qtorch.engine.trace.watching import WatchedTape
+from qtorch.engine.trace.weights import Weights, are_in_place
 from qtorch.support.torch_private import under_transform
 
 MAX_JOBS = 32
 # Comparing more items of containers than this on each call would be slower than recording.
 FREE_ITEMS = 4096
 ITEMS_PER_GATE = 256
-
-_describe = attrgetter("shape", "dtype", "requires_grad")
 
 
 class Trace:
@@ -62,30 +58,13 @@ class Trace:
     def _guard(self, tape: WatchedTape) -> None:
         """Guards were taken before each read, so they fail now if the circuit changed anything."""
         graph = tape.graph
-        places = tape.reads.places
         self.guards = tape.reads.guards
         self.guards.finish()
-        is_in_place = all(
-            type(holder) is tuple or id(holder.get(name)) == tensor_id
-            for tensor_id, found in places.items()
-            for holder, name in found
-        )
-        if not (is_in_place and self.guards.hold()):
+        if not (are_in_place(tape.reads) and self.guards.hold()):
             raise Untraceable("it changes attributes or outside state as it runs")
         check_size(self.guards.n_items, FREE_ITEMS + ITEMS_PER_GATE * len(tape.entries))
-
-        # Weights are looked up by name at each call, so `functional_call` can swap them.
-        used = [places[id(graph.values[slot])] for slot in graph.leaves]
         self._leaf_slots = graph.leaves
-        self._holders = [found[0][0] for found in used]
-        self._names = [found[0][1] for found in used]
-        self._descriptions = [_describe(graph.values[slot]) for slot in graph.leaves]
-        # A trace cannot tell the places of one tensor apart, so they must go on sharing it.
-        self._ties = [(found[0], other) for found in places.values() for other in found[1:]]
-        # A weight that was only tested for None must still be there.
-        used_ids = {id(graph.values[slot]) for slot in graph.leaves}
-        unused = [found[0] for key, found in places.items() if key not in used_ids]
-        self._unused = [(holder, name) for holder, name in unused if type(holder) is not tuple]
+        self._weights = Weights(tape.reads, [graph.values[slot] for slot in graph.leaves])
 
     def _compile(
         self, tape: WatchedTape, slots: list[int], sources: list[Source], readout: Readout
@@ -117,19 +96,7 @@ class Trace:
 
     def current_weights(self) -> list[Tensor] | None:
         """The tensors that the trace starts from, or None if anything that it rests on differs."""
-        if not self.guards.hold():
-            return None
-        try:
-            for (holder, name), (other_holder, other_name) in self._ties:
-                if holder[name] is not other_holder[other_name]:
-                    return None
-            for holder, name in self._unused:
-                if holder[name] is None:
-                    return None
-            weights: list[Any] = list(map(getitem, self._holders, self._names))
-            return weights if list(map(_describe, weights)) == self._descriptions else None
-        except (KeyError, AttributeError):  # a weight was deleted or set to None
-            return None
+        return self._weights.current() if self.guards.hold() else None
 
     def replay(self, weights: list[Tensor], x: Tensor | None, settings: Settings) -> Replay | None:
         """Repeat the circuit's tensor operations. None if they turn out not to fit these values."""

@@ -148,14 +148,13 @@ class GraphTape(BaseTape):
         return self.run(readout)
 
     def collapse(self) -> Tensor:
-        """The state (batch, 2**n), which replaces the gates. The circuit may write to it."""
+        """The state (batch, 2, ..., 2), which replaces the gates. The circuit may write to it."""
         with self._own_gradient_mode():
             if self.entries or self.start is None or self.normalise:
                 self.restart(self.batch, self.read("state"))
-            assert self.start is not None
-            self.start = self.start.flatten(1).to(complex_type(self.settings.dtype))
+            states = self._shape_start()
         self._start_is_shared = True
-        return self.start
+        return states
 
     def run(self, readout: Readout) -> Tensor:
         """Add the operator to the graph, and return its output (batch, outputs)."""

@@ -24,7 +24,8 @@ def expval(qdev: Recorder, wires: Any, observables: Any) -> Tensor:
         wires, observables = [wires], [observables]
     measured = tuple(as_wires("expval", wire) for wire in wires)
     names = tuple(observable.name for observable in observables)
-    strings, weights, columns = _one_wire_terms(measured, names, qdev.n_wires)
+    find_terms = _one_wire_terms if torch.compiler.is_compiling() else _remembered_terms
+    strings, weights, columns = find_terms(measured, names, qdev.n_wires)
     values = qdev.tape.read(strings).contiguous()
     if len(strings) == len(observables):
         return values
@@ -33,7 +34,6 @@ def expval(qdev: Recorder, wires: Any, observables: Any) -> Tensor:
     return total.index_add(1, owners, values * values.new_tensor(weights))
 
 
-@functools.lru_cache(maxsize=256)
 def _one_wire_terms(measured: tuple[Wires, ...], names: tuple[str, ...], n_wires: int) -> list[Any]:
     """Strings, their weights, and the output that each adds to."""
     terms = []
@@ -45,6 +45,7 @@ def _one_wire_terms(measured: tuple[Wires, ...], names: tuple[str, ...], n_wires
     return list(zip(*terms, strict=True))
 
 
+_remembered_terms = functools.lru_cache(maxsize=256)(_one_wire_terms)  # Dynamo warns of caches
 _native_measure_all = swaps.clone(tq.MeasureAll.forward)
 _PAULIS = {kind: kind() for kind in (tq.PauliX, tq.PauliY, tq.PauliZ)}
 

@@ -1,0 +1,206 @@
+"""Recorders that pass for TorchQuantum's devices, and the accelerated call that owns them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import torch
+import torchquantum as tq
+from torch import Tensor, nn
+
+from qtorch.engine.record.recorder import Recorder
+from qtorch.engine.record.tape import Tape
+from qtorch.engine.simulators.interface import Settings
+from qtorch.support.torch_private import saved_tensor_hooks
+
+
+class QuantumRecorder(Recorder, tq.QuantumDevice):
+    """A recorder that passes for a `tq.QuantumDevice`."""
+
+    def __init__(self, tape: Tape) -> None:
+        nn.Module.__init__(self)
+        Recorder.__init__(self, tape)
+        self.op_history: list[dict[str, Any]] = []
+
+    def apply_gate(self, name: str, wires: Any, params: Any = None, inverse: bool = False) -> None:
+        Recorder.apply_gate(self, name, wires, params, inverse)
+        if self.record_op:
+            tensor = None if params is None else torch.as_tensor(params)
+            self.op_history.append(
+                {
+                    "name": getattr(tq.functional, name).__name__,
+                    "wires": np.squeeze(wires).tolist(),
+                    "params": None if tensor is None else tensor.squeeze().tolist(),
+                    "inverse": inverse,
+                    "trainable": tensor is not None and tensor.requires_grad,
+                }
+            )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)  # `states` is a property here, not a buffer
+
+    @property
+    def bsz(self) -> int:
+        """A model's own device keeps the size that it was given, as TorchQuantum's does."""
+        return vars(self)["bsz"] if "bsz" in vars(self) else self.tape.size()
+
+    @bsz.setter
+    def bsz(self, value: int) -> None:
+        if "bsz" in vars(self):
+            self.__dict__["bsz"] = value
+
+    def reset_states(self, bsz: int) -> None:
+        state = self._own_state()
+        if state is None or _is_all_zeros(state):
+            self.tape.restart(bsz)
+        else:
+            self.tape.set_state(state.repeat(bsz, *[1] * state.dim()))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Recorder:
+        """Between calls, as when its model is copied, the copy is cut off from the weights."""
+        is_in_call = _scope.get() is not None or "bsz" not in vars(self)
+        return self._with_tape(self.tape.fork(keep_graph=is_in_call))
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        """During a call, a pickle is TorchQuantum's device in the same state.
+
+        Between calls it is a leftover in a model. One that the model was built with is made afresh.
+        """
+        if _scope.get() is not None:
+            states = self.states.detach().to(torch.complex64, copy=True)
+            arguments = self.n_wires, self.device_name, self.bsz, self.device, self.record_op
+            plain = object.__new__(tq.QuantumDevice)
+            _native_init(plain, *arguments)
+            plain.states = states
+            return object.__new__, (tq.QuantumDevice,), vars(plain)
+        return (tq.QuantumDevice, (self.n_wires,)) if self._buffers else (type(None), ())
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if "states" in self._buffers and not self.tape.n_discarded:  # the buffer is out of date
+            destination[prefix + "states"] = self.states.detach().to(torch.complex64)
+
+    def __repr__(self) -> str:
+        return f"QuantumRecorder(n_wires={self.n_wires})"
+
+    @property
+    def state(self) -> Tensor:
+        """Where `reset_states` starts from. It is made only if it is asked for."""
+        if self._own_state() is None:
+            self.state = Recorder(Tape(self.n_wires, 1, self.tape.settings)).states[0]
+        return self._own_state()
+
+    @state.setter
+    def state(self, value: Tensor) -> None:
+        (self._buffers if "state" in self._buffers else self.__dict__)["state"] = value
+
+    def _own_state(self) -> Any:
+        return self._buffers.get("state", vars(self).get("state"))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "QuantumRecorder":
+        """Follow `.to(device)` and its relatives."""
+        self.device = fn(torch.empty(0, device=self.device)).device
+        self.tape.settings = self.tape.settings._replace(device=self.device)
+        return self
+
+
+def _is_all_zeros(state: Tensor) -> bool:
+    """Whether this is the constant state |0...0>."""
+    amplitudes = state.flatten()
+    return not state.requires_grad and amplitudes[0].item() == 1 and not amplitudes[1:].any()
+
+
+class _Scope:
+    """One accelerated call: it records the devices that it makes or meets."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.borrowed: list[Any] = []
+        self.saving_hooks = saved_tensor_hooks()
+
+    def new_tape(self, n_wires: int, batch: int, device: torch.device) -> Tape:
+        tape = Tape(n_wires, batch, self.settings._replace(device=device))
+        tape.broadcasts = False  # as in TorchQuantum, where a forgotten reset then shows
+        return tape
+
+    def borrow(self, device: Any) -> None:
+        states = device.states
+        tape = self.new_tape(device.n_wires, 1, states.device)
+        tape.set_state(states)
+        if not states.requires_grad:
+            tape.zero_at_start = range(device.n_wires)
+        device.__class__, device.tape = QuantumRecorder, tape
+        self.borrowed.append(device)
+
+    def give_back(self) -> None:
+        """Devices that outlive the call become TorchQuantum's again, holding their final state."""
+        states = []
+        # A mixed state fits no TorchQuantum device, so after a reset it stays a recorder.
+        self.borrowed = [device for device in self.borrowed if not device.tape.n_discarded]
+        try:
+            for device in self.borrowed:
+                with device.tape.own_gradient_mode():
+                    states.append(device.states.to(torch.complex64))
+        finally:
+            for device in self.borrowed:
+                del device.tape
+                object.__setattr__(device, "__class__", tq.QuantumDevice)
+        for device, state in zip(self.borrowed, states, strict=True):
+            device.states = state
+
+
+_scope: ContextVar[_Scope | None] = ContextVar("scope", default=None)
+
+
+def _current_scope() -> _Scope | None:
+    """None inside a checkpoint that began in the call, as backward repeats it outside the call."""
+    scope = _scope.get()
+    return scope if scope is not None and scope.saving_hooks == saved_tensor_hooks() else None
+
+
+def is_capturing() -> bool:
+    return _current_scope() is not None
+
+
+def is_recorded(device: Any) -> bool:
+    """Inside an accelerated call, this turns a device that is older than it into a recorder."""
+    if type(device) is tq.QuantumDevice and (scope := _current_scope()):
+        scope.borrow(device)
+    return isinstance(device, Recorder)
+
+
+@contextmanager
+def capturing(settings: Settings | None) -> Iterator[None]:
+    """Every device becomes a recorder. With None, none does, even inside an accelerated model."""
+    scope = _Scope(settings) if settings else None
+    token = _scope.set(scope)
+    try:
+        yield
+    finally:
+        _scope.reset(token)
+        if scope:
+            scope.give_back()
+
+
+_native_init = tq.QuantumDevice.__init__
+
+
+def init_device(
+    self: Any,
+    n_wires: int,
+    device_name: str = "default",
+    bsz: int = 1,
+    device: torch.device | str = "cpu",
+    record_op: bool = False,
+) -> None:
+    """`tq.QuantumDevice.__init__`, which inside an accelerated call allocates no state."""
+    scope = _current_scope()
+    if scope is None or type(self) is not tq.QuantumDevice:
+        _native_init(self, n_wires, device_name, bsz, device, record_op)
+        return
+    self.__class__ = QuantumRecorder
+    place = torch.empty(0, device=device).device
+    self.__init__(scope.new_tape(n_wires, bsz, place))
+    vars(self).update(device_name=device_name, bsz=bsz, record_op=record_op)
