@@ -124,6 +124,7 @@ LAYERS = {
 }
 
 
+@pytest.mark.filterwarnings("error:Dynamo detected")
 @pytest.mark.parametrize("name", LAYERS)
 def test_compiled_layer_matches_eager_at_changing_batch_sizes(name):
     layer = LAYERS[name]()
@@ -393,3 +394,14 @@ def test_every_registered_function_is_found_in_a_new_process():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_trajectories_are_not_drawn_again_for_their_gradient():
+    loaded = exported(LAYERS["trajectories"](), X)
+    weights = list(loaded.parameters())
+    with pytest.raises(RuntimeError, match="same trajectories"):
+        torch.autograd.grad(loaded(X).sum(), weights, create_graph=True)
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda tensor: tensor):
+        output = loaded(X)
+    with pytest.raises(RuntimeError, match="same trajectories"):
+        output.sum().backward()

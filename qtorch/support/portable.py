@@ -32,8 +32,9 @@ import itertools
 import json
 import re
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,7 @@ Function = Callable[..., Tensor]
 Builder = Callable[[Any], Function]
 
 _builders: dict[str, Builder] = {}
+_is_repeating = ContextVar("is_repeating", default=False)
 
 
 def register(name: str) -> Callable[[Builder], Builder]:
@@ -122,6 +124,28 @@ def refuse_jit_trace() -> None:
             "torch.jit.trace cannot see qtorch's kernels and would store their output as a "
             "constant; use torch.export.export"
         )
+
+
+def refuse_second_draw(what: str) -> None:
+    """Call this before random draws on which a gradient depends.
+
+    The operator's backward pass sometimes runs its function again, and would then differentiate
+    other draws than those behind the output.
+    """
+    if _is_repeating.get():
+        raise RuntimeError(
+            f"a compiled or exported layer cannot draw the same {what} again, as create_graph=True "
+            "and hooks that copy saved tensors need; use the layer itself"
+        )
+
+
+@contextmanager
+def _repeating() -> Iterator[None]:
+    token = _is_repeating.set(True)
+    try:
+        yield
+    finally:
+        _is_repeating.reset(token)
 
 
 @functools.lru_cache(maxsize=256)
@@ -221,9 +245,11 @@ def _backward(
             "through a qtorch layer; call the layer without torch.compile"
         )
     with as_in_eager_mode(), torch.no_grad():
-        # A hook that offloads saved tensors keeps only a copy of the ticket, and so no graph.
-        output, leaves = _kept_graphs.get(int(ticket)) or _run(recipe, tensors, wanted)
-        return _gradients(output, leaves, cotangent)
+        graph = _kept_graphs.get(int(ticket))
+        if graph is None:  # a hook that offloads saved tensors keeps only a copy of the ticket
+            with _repeating():
+                graph = _run(recipe, tensors, wanted)
+        return _gradients(*graph, cotangent)
 
 
 def _fake_forward(
@@ -257,7 +283,8 @@ class _Differentiated(torch.autograd.Function):
         ticket, *tensors = ctx.saved_tensors
         if torch.is_grad_enabled():  # the gradient will be differentiated, so run it in the open
             tensors = [tensor.view_as(tensor) for tensor in tensors]  # apart, even if related
-            output = _function_of(ctx.recipe)(*tensors)
+            with _repeating():
+                output = _function_of(ctx.recipe)(*tensors)
             leaves = [tensors[place] for place in ctx.wanted]
             found = _gradients(output, leaves, cotangent, create_graph=True)
         else:

@@ -8,6 +8,7 @@ from torch.utils.checkpoint import checkpoint
 from qtorch import Noise, QuantumLayer, circuits
 from qtorch.engine.compile.gates import GATES
 from qtorch.engine.simulators.hardware import sampling, shift
+from qtorch.support import memory
 from tests import oracle
 from tests.devices import without_float64
 
@@ -165,3 +166,22 @@ def test_checkpoint_refuses_to_draw_again_from_the_layers_own_generator(reentran
             gradient(True, **drawn)
     exact = -(0.9**2) * torch.full((2, 1), 2.0).sin()
     assert_close(gradient(True, noise=Noise(0.1)), exact)
+
+
+def test_large_tables_are_sampled_in_chunks_or_refused(monkeypatch):
+    monkeypatch.setattr(sampling, "CHUNK_OUTCOMES", 8)
+    table = torch.rand(5, 4).softmax(1)
+    assert_close(sampling.frequencies(table, 10**10, None), table, atol=1e-4, rtol=0)
+    monkeypatch.setattr(memory, "available", lambda device: 1 << 29)
+    with pytest.raises(MemoryError, match="counting shots"):
+        sampling.frequencies(torch.ones(1, 1).expand(1, 1 << 24), 1, None)
+
+
+def test_equal_samples_that_would_fill_the_memory_are_refused(monkeypatch):
+    class Constant(torch.nn.Module):
+        def forward(self, qdev, x):
+            qdev.h(0)
+
+    monkeypatch.setattr(memory, "available", lambda device: 1 << 29)
+    with pytest.raises(MemoryError, match="65536 outputs"):
+        QuantumLayer(Constant(), 12, "probs", "torch")(torch.zeros(1 << 16, 1))

@@ -37,7 +37,15 @@ class Call(NamedTuple):
             output = STATE_VECTOR.run(program, self._complex_inputs(), settings)
         if n_discarded and program.readout == "probs":
             output = output.unflatten(1, (-1, 1 << n_discarded)).sum(-1)
-        return output if output.shape[0] == batch else output.expand(batch, -1)
+        if output.shape[0] == batch:
+            return output
+        memory.require_bytes(  # equal samples ran once, but the layer returns a row for each
+            batch * output.shape[1] * output.element_size(),
+            settings.device,
+            f"{batch} outputs of {output.shape[1]} numbers",
+            "use a smaller batch, or measure Paulis",
+        )
+        return output.expand(batch, -1)
 
     def simulator_inputs(self) -> Inputs:
         """With a row for every sample: a simulator may be random, so equal ones run separately."""

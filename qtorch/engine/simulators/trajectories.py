@@ -13,7 +13,7 @@ from qtorch.engine.compile.program import Program, Step
 from qtorch.engine.simulators.interface import Inputs, Settings
 from qtorch.engine.simulators.noise import Channels
 from qtorch.engine.simulators.statevector.simulator import STATE_VECTOR
-from qtorch.support import memory
+from qtorch.support import memory, portable
 from qtorch.support.paulis import PauliString
 
 DEFAULT_COUNT = 64
@@ -47,6 +47,8 @@ class Trajectories:
             yield self._average(noisy.measured_in(basis), _count_sites(program), inputs, settings)
 
     def _average(self, noisy: Program, n_sites: int, inputs: Inputs, settings: Settings) -> Tensor:
+        if torch.is_grad_enabled():  # those behind shots and shifts are not differentiated
+            portable.refuse_second_draw("trajectories")
         rows = inputs.rows
         n_trajectories = self.noise.trajectories or DEFAULT_COUNT
         sample_bytes = 32 * n_sites + 1

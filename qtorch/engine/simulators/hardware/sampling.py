@@ -5,10 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from qtorch.support import memory
 from qtorch.support.drawing import draw_seed
 from qtorch.support.paulis import PauliString
 
 MAX_FLOAT32_SHOTS = 1 << 20  # beyond this, rounding distorts a binomial draw in float32
+CHUNK_OUTCOMES = 1 << 22
+WORKING_BYTES_PER_OUTCOME = 48
 
 
 def frequencies(probabilities: Tensor, shots: int, generator: torch.Generator | None) -> Tensor:
@@ -17,6 +20,24 @@ def frequencies(probabilities: Tensor, shots: int, generator: torch.Generator | 
     The shots are split wire by wire with binomial draws. Only ratios of probabilities enter, so
     rounding errors in their total do no harm.
     """
+    rows, n_outcomes = probabilities.shape
+    chunk = max(1, CHUNK_OUTCOMES // n_outcomes)
+    memory.require_bytes(
+        n_outcomes
+        * (WORKING_BYTES_PER_OUTCOME * min(rows, chunk) + rows * probabilities.element_size()),
+        probabilities.device,
+        f"counting shots over {n_outcomes} outcomes for {rows} sample(s)",
+        "use fewer entangled wires or a smaller batch",
+    )
+    if rows <= chunk:
+        return _draw(probabilities, shots, generator)
+    seen = torch.empty_like(probabilities)
+    for start in range(0, rows, chunk):
+        seen[start : start + chunk] = _draw(probabilities[start : start + chunk], shots, generator)
+    return seen
+
+
+def _draw(probabilities: Tensor, shots: int, generator: torch.Generator | None) -> Tensor:
     device = generator.device if generator else probabilities.device
     if device.type != "cpu" and _needs_the_host(probabilities, shots):
         device = torch.device("cpu")
