@@ -127,6 +127,8 @@ class Columns:
                     f"column {name!r}: both {usual!r} and {text!r} are common; set "
                     "data.keep_case=true if they differ, else data.keep_case=false"
                 )
+        if single := [text for text in spellings.values() if counts[text] == 1]:
+            self.note(name, f"{len(single)} label(s) in one row only, such as {single[:3]}")
         return [spellings[key] for key in sorted(spellings)]
 
     def codes(self, name: str, levels: list[Any]) -> pd.Series:

@@ -57,8 +57,9 @@ def choose_schema(columns: Columns) -> dict[str, Any]:
             advice = f"{options.adding('drop', [name])} leaves it out"
             columns.problems.append(f"{name!r} has over {MAX_REQUESTED_LEVELS} labels; {advice}")
     if not features and not columns.problems:
-        ignored = [f"{name!r}: {e['note']}" for name, e in columns.notes.items() if e["note"]]
-        reasons = "; ".join(ignored) or "check the separator"
+        ignored = [name for name in columns.frame if name != options.target]
+        reasons = "; ".join(f"{name!r}: {columns.notes[name]['note']}" for name in ignored)
+        reasons = reasons or "check the separator"
         columns.problems.append(f"no column besides the target is a feature ({reasons})")
     return {"features": features, "classes": classes, "decimal": columns.decimal}
 
@@ -127,12 +128,12 @@ def _is_identifier(columns: Columns, name: str, as_numbers: bool) -> bool:
         target = columns.frame[columns.options.target]
         is_doubtful = not has_fractions and _may_identify_groups(cells, target)
         is_identifier = False
-    if not is_doubtful:
-        return False
     if is_identifier:
         guess = f"is taken for an identifier; {columns.options.adding('keep', [name])} uses it"
-    else:
+    elif is_doubtful:
         guess = f"could be an identifier; {columns.options.adding('drop', [name])} leaves it out"
+    else:
+        return False
     columns.note(name, guess)
     warnings.warn(f"column {name!r} {guess}", stacklevel=1)
     return bool(is_identifier)
@@ -167,10 +168,8 @@ def _point_out_gap_code(columns: Columns, name: str) -> None:
     values = columns.numbers(name).to_numpy()
     negative = np.unique(values[values < 0])
     if len(negative) == 1 and negative[0] in USUAL_GAP_CODES:
-        code = f"{negative[0]:g}"
-        columns.note(
-            name, f"if {code} marks a gap, add {columns.options.adding('missing', [code])}"
-        )
+        advice = columns.options.adding("missing", [f"{negative[0]:g}"])
+        columns.note(name, f"if {negative[0]:g} marks a gap, add {advice}")
 
 
 def header_may_be_data(frame: pd.DataFrame, target: str) -> bool:

@@ -184,7 +184,8 @@ class Table(Splits):
         if lacks_target or frame.empty:
             _refuse(columns, path)
 
-        if roles.ends_with_totals(frame):
+        was_trained_with_totals = self.schema and "width" not in self.schema  # by release 0.1.0
+        if not was_trained_with_totals and roles.ends_with_totals(frame):
             columns.keep_rows(frame.index[:-1], f"the totals in row {frame.index[-1]}")
         if self.target in wanted:
             labelled = columns.filled(self.target).index
@@ -225,11 +226,7 @@ class Table(Splits):
 
     def _features(self, columns: Columns, features: dict[str, Any], path: Path) -> np.ndarray:
         """The last step of reading, so it refuses a file in which any step found a problem."""
-        parts = [
-            columns.encode(name, levels)
-            for name, levels in features.items()
-            if name in columns.frame
-        ]
+        parts = [columns.encode(name, features[name]) for name in features if name in columns.frame]
         if columns.problems:
             _refuse(columns, path)
         return np.hstack(parts)
@@ -245,9 +242,8 @@ def _refuse(columns: Columns, path: Path) -> NoReturn:
     options = columns.options
     bad_cells = columns.bad_cells
     features = [name for name in bad_cells if name != options.target]
-    labels = [name for name in bad_cells if not roles.has_too_many_labels(columns.filled(name))]
-    if options.task == "regression":
-        labels = [name for name in labels if name in features]
+    labels = features if options.task == "regression" else list(bad_cells)
+    labels = [name for name in labels if not roles.has_too_many_labels(columns.filled(name))]
     gappy = [name for name in bad_cells if len(bad_cells[name]) <= MAX_GAP_MARKS]
     lines = [f"{path} cannot be used as it is:"]
     lines += [f"- {problem}" for problem in dict.fromkeys(columns.problems)]
@@ -256,9 +252,7 @@ def _refuse(columns: Columns, path: Path) -> NoReturn:
     if labels and not options.for_new_rows:
         lines.append(f"If {labels} hold labels, add {options.adding('categorical', labels)}")
     if marks := [cell for name in gappy for cell in bad_cells[name]]:
-        lines.append(
-            f"To take such cells of {gappy} for gaps, add {options.adding('missing', marks)}"
-        )
+        lines.append(f"To read them as gaps in {gappy}, add {options.adding('missing', marks)}")
     raise ValueError("\n".join(lines))
 
 

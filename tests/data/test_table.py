@@ -362,3 +362,15 @@ def test_separator_is_found_without_a_header(tmp_path, line, first_cell):
 def test_a_single_new_row_is_no_total(tmp_path):
     table = loaded(saved(tmp_path, TEXT))
     assert len(table.read_inputs(saved(tmp_path, "firm,width,price,colour\nTotal,1,9,red\n"))) == 1
+
+
+def test_a_schema_of_the_first_release_keeps_a_last_row_named_total(tmp_path):
+    table = loaded(saved(tmp_path, TEXT))
+    del table.schema["width"], table.schema["separator"]
+    text = "firm,width,price,colour\nA,1,9,red\nB,1,9,red\nTotal,1,9,red\n"
+    assert len(table.read_inputs(saved(tmp_path, text))) == 3
+
+
+def test_a_label_of_a_single_row_is_pointed_out(tmp_path):
+    table = loaded(saved(tmp_path, TEXT.replace("yes", "**yes**", 1)))
+    assert "in one row only, such as ['**yes**']" in notes(table)["label"]
