@@ -27,7 +27,8 @@ def build(node: Any) -> Any:
     options = {key: build(value) for key, value in node.items()}
     if "_target_" not in options:
         return options
-    name, arguments = options.pop("_target_"), options.pop("_args_", [])
+    name = options.pop("_target_")
+    arguments = options.pop("_args_", [])
     is_partial = options.pop("_partial_", False)
     call = functools.partial(locate(name), *arguments, **options)
     try:

@@ -120,8 +120,10 @@ class KeepLast(Checkpoint):
     """Writes last.ckpt after the first epoch, after the last, and between them at intervals."""
 
     def __init__(self, run: RunFolder, seconds: float) -> None:
-        self.path, self.seconds = run.last_checkpoint, seconds
-        self._saved_at, self._is_behind = -inf, False
+        self.path = run.last_checkpoint
+        self.seconds = seconds
+        self._saved_at = -inf
+        self._is_behind = False
 
     def on_train_epoch_end(self, trainer: Trainer, task: LightningModule) -> None:
         self._is_behind = True
@@ -134,7 +136,8 @@ class KeepLast(Checkpoint):
 
     def _save(self, trainer: Trainer) -> None:
         trainer.save_checkpoint(self.path, weights_only=False)
-        self._saved_at, self._is_behind = time.monotonic(), False
+        self._saved_at = time.monotonic()
+        self._is_behind = False
 
 
 class KeepBest(Checkpoint):
@@ -147,14 +150,17 @@ class KeepBest(Checkpoint):
     save_top_k = 1
 
     def __init__(self, run: RunFolder, config: Config) -> None:
-        self.best_model_path, self.monitor = str(run.best_checkpoint), config["objective"]
+        self.best_model_path = str(run.best_checkpoint)
+        self.monitor = config["objective"]
         self.sign = 1 if direction(self.monitor, config) == "min" else -1
-        self.best_model_score, self.judged_step = self.sign * inf, -1
+        self.best_model_score = self.sign * inf
+        self.judged_step = -1
 
     def on_validation_end(self, trainer: Trainer, task: LightningModule) -> None:
         if trainer.sanity_checking or self.judged_step == trainer.global_step:
             return
-        metrics, self.judged_step = trainer.callback_metrics, trainer.global_step
+        metrics = trainer.callback_metrics
+        self.judged_step = trainer.global_step
         if self.monitor not in metrics:
             raise ValueError(
                 f"validation does not log the objective {self.monitor}; "
@@ -164,14 +170,16 @@ class KeepBest(Checkpoint):
         if self.sign * score < self.sign * self.best_model_score:
             self.best_model_score = score
             trainer.save_checkpoint(self.best_model_path, weights_only=True)
-            for logger in trainer.loggers if trainer.is_global_zero else ():
-                logger.after_save_checkpoint(self)  # type: ignore[arg-type]
+            if trainer.is_global_zero:
+                for logger in trainer.loggers:
+                    logger.after_save_checkpoint(self)  # type: ignore[arg-type]
 
     def state_dict(self) -> dict[str, Any]:
         return {"score": self.best_model_score, "step": self.judged_step}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.best_model_score, self.judged_step = state_dict["score"], state_dict["step"]
+        self.best_model_score = state_dict["score"]
+        self.judged_step = state_dict["step"]
 
 
 class History(Checkpoint):
@@ -185,7 +193,8 @@ class History(Checkpoint):
         self.seconds = 0.0
 
     def on_train_epoch_start(self, trainer: Trainer, task: LightningModule) -> None:
-        self._started, self._validated = time.perf_counter(), False
+        self._started = time.perf_counter()
+        self._validated = False
 
     def on_validation_end(self, trainer: Trainer, task: LightningModule) -> None:
         self._validated = True
@@ -201,7 +210,8 @@ class History(Checkpoint):
         return {"epochs": self.epochs, "seconds": self.seconds}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.epochs, self.seconds = state_dict["epochs"], state_dict["seconds"]
+        self.epochs = state_dict["epochs"]
+        self.seconds = state_dict["seconds"]
 
     def curves(self, metrics: list[str]) -> dict[str, Curve]:
         """One plot for each of the metrics, with its training and validation line."""

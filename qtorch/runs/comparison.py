@@ -147,7 +147,8 @@ def _entries(comparison: Config, budget: str) -> dict[str, Config]:
 
 
 def _plan(config: Config, arguments: list[str]) -> dict[str, Any]:
-    comparison, quick = config["comparison"], config["trainer"]["fast_dev_run"]
+    comparison = config["comparison"]
+    quick = config["trainer"]["fast_dev_run"]
     pinned = set(map(key_of, arguments))
     n_trials = min(comparison["trials"], 1) if quick else comparison["trials"]
     n_seeds = min(comparison["seeds"], 2) if quick else comparison["seeds"]
@@ -172,7 +173,8 @@ def _plan(config: Config, arguments: list[str]) -> dict[str, Any]:
         space = comparison["space"] | entry.get("space", {})
         space = {key: options for key, options in space.items() if options and key not in pinned}
         folder = f"{number}-{re.sub(r'[^A-Za-z0-9]+', '-', name).strip('-')[:60]}"
-        trials, chosen = search.sample(space, n_trials) or [{}], None
+        trials = search.sample(space, n_trials) or [{}]
+        chosen = None
         if len(trials) == 1 and not (quick and trials[0]):  # a quick run also tries out the tuning
             chosen = trials.pop()
         seeds = range(config["seed"], config["seed"] + n_seeds)

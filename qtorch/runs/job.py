@@ -90,8 +90,9 @@ def _complete(
             # Drawing takes a third of a small run's time, and a comparison draws the means.
             plots = folder.save(findings, draw_curves=sweep is None or is_wandb)
             logger.log_metrics(findings.metrics)
-            for title, file in plots.items() if is_wandb else ():
-                logger.log_image(f"plots/{title}", [str(file)])
+            if is_wandb:
+                for title, file in plots.items():
+                    logger.log_image(f"plots/{title}", [str(file)])
     except Exception as error:
         summary = errors.one_line(errors.explain(error))
         write_atomically(folder.failure_file, f"{summary}\n\n{traceback.format_exc()}")

@@ -75,7 +75,9 @@ def _band(
 ) -> None:
     mean, margin = np.array(estimates, dtype=float).reshape(-1, 2).T
     known = np.isfinite(mean)
-    places, mean, margin = np.asarray(x)[known], mean[known], margin[known]
+    places = np.asarray(x)[known]
+    mean = mean[known]
+    margin = margin[known]
     style = {"marker": "o" if len(places) < 3 else None} | style
     (line,) = axes.plot(places, mean, label=_literal(label), **style)
     if np.isfinite(margin).all():

@@ -18,7 +18,9 @@ class Model:
     """One entry of `comparison.json`, with the results found on disk."""
 
     def __init__(self, root: Path, entry: dict[str, Any]) -> None:
-        self.name, self.family, self.baseline = entry["name"], entry["family"], entry["baseline"]
+        self.name = entry["name"]
+        self.family = entry["family"]
+        self.baseline = entry["baseline"]
         self.chosen = entry["chosen"]
         self.trials = [(RunFolder(root / name), point) for name, point in entry["trials"].items()]
         self.runs = {seed: RunFolder(root / name) for name, seed in entry["runs"].items()}
@@ -46,7 +48,8 @@ class Summary:
     def __init__(self, root: Path) -> None:
         index = RunFolder(root).index()
         config = RunFolder(root).config()
-        self.config, self.metric = config, config["metric"]
+        self.config = config
+        self.metric = config["metric"]
         self.models = [Model(root, entry) for entry in index["models"]]
         fingerprints.refuse_mixture(run.path for m in self.models for run in m.finished.values())
         names = dict.fromkeys(
@@ -174,7 +177,8 @@ class Summary:
     def trend(self, x: str, y: str) -> dict[str, list[tuple[float, Estimate]]]:
         families = defaultdict(list)
         for model in self.models:
-            place, value = model.estimate(x), model.estimate(y)
+            place = model.estimate(x)
+            value = model.estimate(y)
             if place and value:
                 families[model.family].append((place.mean, value))
         return families

@@ -30,25 +30,31 @@ class NoisySupervised(Supervised):
         **options: Any,
     ) -> None:
         super().__init__(net, **options)
-        self.noise, self.shots, self.train_noisy = noise, shots, train_noisy
+        self.noise = noise
+        self.shots = shots
+        self.train_noisy = train_noisy
         self.shot_counts = shot_counts
         self.strengths = [s for s in strengths if s * max(noise.values(), default=0) <= 1]
         self.train()
 
     def train(self, mode: bool = True) -> "NoisySupervised":
-        self._set_device(*((0, None) if mode and not self.train_noisy else (1, self.shots)))
+        if mode and not self.train_noisy:
+            self._set_noise(strength=0, shots=None)
+        else:
+            self._set_noise(strength=1, shots=self.shots)
         return super().train(mode)
 
     def on_train_epoch_start(self) -> None:
         self.train()  # after validating, Lightning restores the flags without calling it
 
-    def _set_device(self, strength: float, shots: int | None) -> None:
+    def _set_noise(self, strength: float, shots: int | None) -> None:
         scaled: dict[str, Any] = {name: strength * value for name, value in self.noise.items()}
         for layer in [module for module in self.net.modules() if isinstance(module, QuantumLayer)]:
-            layer.noise, layer.shots = Noise(**scaled) if strength else None, shots
+            layer.noise = Noise(**scaled) if strength else None
+            layer.shots = shots
 
     def _accuracy(self, data: Any, strength: float, shots: int) -> float:
-        self._set_device(strength, shots)
+        self._set_noise(strength, shots)
         hits = [self(x.to(self.device)).argmax(1).cpu() == y for x, y in data.test_dataloader()]
         return torch.cat(hits).float().mean().item()
 

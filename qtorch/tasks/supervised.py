@@ -106,11 +106,13 @@ class Supervised(Task):
         return self(x)
 
     def findings(self, data: Any) -> Findings:
-        outputs, targets = [], []
+        outputs = []
+        targets = []
         for x, y in data.test_dataloader():
             outputs.append(self.predict_step(self._cast(x).to(self.device)).cpu())
             targets.append(y)
-        output, y = torch.cat(outputs), torch.cat(targets)
+        output = torch.cat(outputs)
+        y = torch.cat(targets)
         scores = self.scores(output, y)
         return Findings(
             scores={f"test/{name}": values.float().numpy() for name, values in scores.items()},

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from math import comb
 from typing import Any
 
 import torch
@@ -15,8 +16,9 @@ RIVALS = ("independent", "pairwise", "triples", "matched")
 
 
 class SpikeStudy(Study):
-    """The NLL of a time bin's bits, in nats. Splits are (repeats, bins, cells).
+    """Model which cells fire together, and score the NLL of a time bin's bits, in nats.
 
+    Each split is (repeats, bins, cells), where a repeat is one showing of the stimulus.
     Validation scores a fit to the training repeats. The test scores a fit to both of those splits.
 
     Args:
@@ -42,29 +44,36 @@ class SpikeStudy(Study):
         super().__init__()
         if classical is not None:
             check_choice("classical", classical, RIVALS)
-            pairs = n_wires * (n_wires + 1) // 2
-            triples = pairs + n_wires * (n_wires - 1) * (n_wires - 2) // 6
-            matched = len(QuantumBoltzmannMachine(terms, n_wires, real=True).terms)
-            count = (n_wires, pairs, triples, matched)[RIVALS.index(classical)]
-            terms, solver = presets.classical(n_wires, min(count, 2**n_wires - 1)), "exact"
+            counts = {"independent": n_wires}
+            counts["pairwise"] = counts["independent"] + comb(n_wires, 2)
+            counts["triples"] = counts["pairwise"] + comb(n_wires, 3)
+            counts["matched"] = len(QuantumBoltzmannMachine(terms, n_wires, real=True).terms)
+            terms = presets.classical(n_wires, min(counts[classical], 2**n_wires - 1))
+            solver = "exact"
         self.machine = QuantumBoltzmannMachine(terms, n_wires, solver, real=True).double()
-        self.l2, self.method, self.tolerance = l2, method, tolerance
-        self.max_steps, self.likelihood_steps = max_steps, likelihood_steps
+        self.l2 = l2
+        self.method = method
+        self.tolerance = tolerance
+        self.max_steps = max_steps
+        self.likelihood_steps = likelihood_steps
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
-        train, val = data.splits["train"][0], data.splits["val"][0]
+        train = data.splits["train"][0]
+        val = data.splits["val"][0]
         findings = self._fit(train, quick)
         findings.metrics["val/nll"] = float(self._nll(val).mean())
         if not test:
             return findings
         final = self._fit(torch.cat([train, val]), quick)
         # Neighbouring bins are correlated, so whole repeats are the test's samples.
-        final.scores["test/nll"] = scores = self._nll(data.splits["test"][0]).numpy(force=True)
+        scores = self._nll(data.splits["test"][0]).numpy(force=True)
+        final.scores["test/nll"] = scores
         final.metrics |= {"val/nll": findings.metrics["val/nll"], "test/nll": float(scores.mean())}
         return final
 
     def _fit(self, repeats: Tensor, quick: bool) -> Findings:
-        machine, bits = self.machine, repeats.flatten(0, 1)
+        machine = self.machine
+        bits = repeats.flatten(0, 1)
         torch.nn.init.zeros_(machine.theta)
         with warnings.catch_warnings(action="ignore", category=NotConvergedWarning):
             fit = machine.fit(
@@ -94,7 +103,9 @@ class SpikeStudy(Study):
     def _maximise_likelihood(self, bits: Tensor, steps: int) -> None:
         machine = self.machine
         patterns, counts = bits.to(self.device).unique(dim=0, return_counts=True)
-        optimiser = torch.optim.LBFGS([machine.theta], 1, steps, line_search_fn="strong_wolfe")
+        optimiser = torch.optim.LBFGS(
+            [machine.theta], lr=1, max_iter=steps, line_search_fn="strong_wolfe"
+        )
 
         def closure() -> Tensor:
             optimiser.zero_grad()
@@ -107,4 +118,5 @@ class SpikeStudy(Study):
 
     @torch.no_grad()
     def _nll(self, repeats: Tensor) -> Tensor:
+        """Each repeat's mean over its bins."""
         return -self.machine.log_prob(repeats).mean(1)

@@ -20,7 +20,14 @@ class XXZStudy(Study):
     """Pre-train, run SGD with shot noise to `epsilon`, then finish on exact moments by L-BFGS.
 
     The target is exp(H) / Z for H = `presets.xxz(n_wires, j, delta, h)`. Nothing is held out, as
-    the target is known in full: `val/solves` and `test/solves` are the same figure.
+    the target is known in full: `val/solves` and `test/solves` are the same figure. They count
+    the Gibbs states that were computed until SGD stopped, which is the cost on a quantum computer.
+
+    Args:
+        pretraining: a family of simpler models to start from, as for the machine's `pretrain`.
+        epsilon: the largest error of a term's expectation at which SGD stops.
+        shots: for each term and step, in the model and in the target.
+        step_size: by default the one for which `sgd_bound` holds.
     """
 
     def __init__(
@@ -41,9 +48,12 @@ class XXZStudy(Study):
     ) -> None:
         super().__init__()
         self.machine = QuantumBoltzmannMachine(terms, n_wires, solver, real=real).double()
-        self.hamiltonian, self.pretraining = presets.xxz(n_wires, j, delta, h), pretraining
-        self.epsilon, self.shots = epsilon, shots
-        self.step_size, self.max_steps = step_size, max_steps
+        self.hamiltonian = presets.xxz(n_wires, j, delta, h)
+        self.pretraining = pretraining
+        self.epsilon = epsilon
+        self.shots = shots
+        self.step_size = step_size
+        self.max_steps = max_steps
 
     @torch.no_grad()
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
@@ -64,9 +74,10 @@ class XXZStudy(Study):
         precision = self.shots**-0.5
         gap = max(0.0, noisy.cross_entropies[0] - exact.cross_entropies[-1])
         bound = sgd_bound(len(machine.terms), self.epsilon, precision, precision, gap=gap)
-        learnt, truth = machine.couplings(), self.hamiltonian
+        learnt = machine.couplings()
+        truth = self.hamiltonian
+        coupling_errors = [abs(learnt.get(term, 0) - truth.get(term, 0)) for term in learnt | truth]
         entropies = [max(0.0, value - target.entropy) for value in noisy.cross_entropies]
-        solves = list(range(1, len(entropies) + 1))
         before = prepared.solves[-1] if prepared else 0
         figures = {
             "solves": before + len(entropies),
@@ -75,9 +86,9 @@ class XXZStudy(Study):
             "start_entropy": entropies[0],
             "final_entropy": entropies[-1],
             "moment_error": noisy.moment_error,
-            "coupling_error": max(abs(learnt.get(s, 0) - truth.get(s, 0)) for s in learnt | truth),
+            "coupling_error": max(coupling_errors),
         }
-        solves = [before + count for count in solves]
+        solves = [before + step + 1 for step in range(len(entropies))]
         if prepared:
             entropies = [max(0.0, c - target.entropy) for c in prepared.cross_entropies] + entropies
             solves = prepared.solves + solves
@@ -100,7 +111,7 @@ class XXZStudy(Study):
 def _curve(solves: list[int], entropies: list[float]) -> Curve:
     """On a grid that is the same for all seeds, so that their curves can be averaged."""
     grid = {round(10 ** (power / 40)) for power in range(400)}
-    x, y = zip(
-        *(pair for pair in zip(solves, entropies, strict=True) if pair[0] in grid), strict=True
-    )
+    kept = [place for place, count in enumerate(solves) if count in grid]
+    x = [solves[place] for place in kept]
+    y = [entropies[place] for place in kept]
     return Curve("iterations, pre-training included", "relative entropy", x, {"": y}, log_x=True)

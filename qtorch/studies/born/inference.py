@@ -13,8 +13,9 @@ from qtorch.support.checks import check_choice, check_positive
 from qtorch.tasks.findings import Curve, Findings, Study
 
 LOSSES = ("kl", "samples_only", "stein")
-CLASSIFIER_STEPS, CLASSIFIER_LR = 3, 0.01
-MAX_BARS = 12
+CLASSIFIER_STEPS = 3  # for each step of the posterior, with loss=samples_only
+CLASSIFIER_LR = 0.01
+MAX_BARS = 12  # explanations in the plot
 
 
 class BayesianNetwork(nn.Module):
@@ -34,7 +35,8 @@ class BayesianNetwork(nn.Module):
         self.latent = [name for name in nodes if name not in self.evidence]
         self.tables: dict[str, tuple[list[str], list[float]]] = {}
         for name, node in nodes.items():
-            parents, yes = list(node.get("parents", [])), list(node["yes_given"])
+            parents = list(node.get("parents", []))
+            yes = list(node["yes_given"])
             if not set(parents) <= set(self.tables):
                 raise ValueError(
                     f"the parents of {name}, {parents}, must be nodes listed before it"
@@ -81,16 +83,20 @@ class Inference(Study):
             )
         if loss == "stein" and any({0, 1} & set(yes) for _, yes in network.tables.values()):
             raise ValueError("loss=stein needs probabilities strictly between 0 and 1; use loss=kl")
-        self.posterior, self.network = posterior, network
+        self.posterior = posterior
+        self.network = network
         self.loss = loss
         self.gradient = gradient
-        self.steps, self.lr, self.samples = steps, lr, samples
+        self.steps = steps
+        self.lr = lr
+        self.samples = samples
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
         with torch.no_grad():
             log_joint = self.network(self.posterior().enumerate_support())
         tables = self._fit(min(self.steps, 5) if quick else self.steps)
-        fitted, exact = tables[-1], log_joint.softmax(0)
+        fitted = tables[-1]
+        exact = log_joint.softmax(0)
         energy = float((fitted * (safe_log(fitted) - log_joint)).sum())
         findings = Findings({"val/free_energy": energy})
         if test:
@@ -137,7 +143,8 @@ class Inference(Study):
             for row in to_spins(order, self.posterior.size, exact.dtype).tolist()
         ]
         figure = Figure(figsize=(5.5, 3.8), layout="constrained")
-        axes, places = figure.subplots(), torch.arange(len(order)).numpy()
+        axes = figure.subplots()
+        places = torch.arange(len(order)).numpy()
         axes.barh(places - 0.2, exact[order].tolist(), 0.4, label="exact")
         axes.barh(places + 0.2, fitted[order].tolist(), 0.4, label="fitted")
         axes.set_yticks(places, [label or "none" for label in labels], parse_math=False)

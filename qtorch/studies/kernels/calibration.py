@@ -14,27 +14,34 @@ TRAIN_SHARE = 0.7
 
 
 class Calibration(Study):
-    """Audit twenty classical data sets of up to `n_rows` rows, and engineered ones."""
+    """Count the audit's "possible" verdicts where they are false, and where they are right.
+
+    The first group is twenty classical data sets of up to `n_rows` rows. The second is
+    `n_engineered` sets of `engineered_rows` rows, whose labels are made to favour a quantum kernel.
+    """
 
     def __init__(
         self, audit: Audit, n_rows: int = 300, engineered_rows: int = 600, n_engineered: int = 3
     ) -> None:
         super().__init__()
-        self.audit, self.n_rows = audit, n_rows
-        self.engineered_rows, self.n_engineered = engineered_rows, n_engineered
+        self.audit = audit
+        self.n_rows = n_rows
+        self.engineered_rows = engineered_rows
+        self.n_engineered = n_engineered
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
         if not test:
             raise ValueError("verdicts are about test rows, so this study needs test=true")
-        seed, sizes = self.audit.seed, (self.n_rows, self.engineered_rows)
-        n_rows, engineered_rows = (QUICK_ROWS, QUICK_ROWS) if quick else sizes
+        seed = self.audit.seed
+        n_rows = QUICK_ROWS if quick else self.n_rows
+        engineered_rows = QUICK_ROWS if quick else self.engineered_rows
+        n_engineered = 1 if quick else self.n_engineered
+        classical_names = list(CLASSICAL)[:1] if quick else list(CLASSICAL)
         groups = {
-            "classical": {
-                name: make(n_rows, seed) for name, make in list(CLASSICAL.items())[: quick or None]
-            },
+            "classical": {name: CLASSICAL[name](n_rows, seed) for name in classical_names},
             "engineered": {
                 f"engineered {k + 1}": engineered(engineered_rows, seed + k)
-                for k in range(1 if quick else self.n_engineered)
+                for k in range(n_engineered)
             },
         }
         findings = Findings()

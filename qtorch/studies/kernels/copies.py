@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
-FAILURE_RATE = 0.05
-SIGN_SHARE = 0.2  # of the copies
+FAILURE_RATE = 0.05  # the chance that noise is taken for an expectation anywhere
+SIGN_SHARE = 0.2  # the share of the copies that is spent on signs
 
 # Rows: a qubit's outcomes X+, X-, Y+, Y-, Z+, Z-. Columns: their scores for I, X, Y, Z.
 SINGLE_SCORES = np.column_stack([np.ones(6), np.kron(np.eye(3), [[1], [-1]])])
@@ -20,12 +20,14 @@ PAIR_SCORES = np.array([[1, 1, -1, 1], [1, 1, 1, -1], [1, -1, 1, 1], [1, -1, -1,
 
 
 def on_each_qubit(matrix: Array, table: Array) -> Array:
+    """Apply the matrix along each axis of the table."""
     for _ in range(table.ndim):
         table = np.tensordot(table, matrix, (0, 1))
     return table
 
 
 def pair_probabilities(state: Array) -> Array:
+    """The distribution (4,) * n of a Bell measurement on two copies of the state."""
     return on_each_qubit(PAIR_SCORES / 4, state**2)
 
 
@@ -42,7 +44,8 @@ def _noise_level(state: Array) -> float:
 def from_single_copies(state: Array, copies: int, rng: np.random.Generator) -> Array:
     """Random Pauli bases. A string gets the mean of its matches, or 0 if that could be noise."""
     counts = _histogram(on_each_qubit(SINGLE_SCORES / 6, state), copies, rng)
-    sums, matches = (on_each_qubit(m.T, counts) for m in (SINGLE_SCORES, np.abs(SINGLE_SCORES)))
+    sums = on_each_qubit(SINGLE_SCORES.T, counts)
+    matches = on_each_qubit(np.abs(SINGLE_SCORES).T, counts)
     significant = np.abs(sums) > _noise_level(state) * np.sqrt(matches)
     return np.where(significant, sums / matches.clip(1), 0)
 
@@ -52,11 +55,10 @@ def from_two_copies(state: Array, copies: int, rng: np.random.Generator) -> Arra
 
     The votes are a shortcut: binomial draws stand in for coherent votes that reuse their copies.
     """
-    voters = int(SIGN_SHARE * copies) | 1
+    voters = int(SIGN_SHARE * copies) | 1  # an odd number, so that no vote is a tie
     pairs = max((copies - voters) // 2, 1)
-    squares = (
-        on_each_qubit(PAIR_SCORES.T, _histogram(pair_probabilities(state), pairs, rng)) / pairs
-    )
+    counts = _histogram(pair_probabilities(state), pairs, rng)
+    squares = on_each_qubit(PAIR_SCORES.T, counts) / pairs
     found = squares > _noise_level(state) / sqrt(pairs)
     votes = rng.binomial(voters, (1 + state[found].clip(-1, 1)) / 2)
     estimates = np.zeros_like(state)

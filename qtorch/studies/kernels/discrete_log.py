@@ -14,6 +14,7 @@ from qtorch.tasks.kernels import contest
 
 Integers = NDArray[np.int64]
 MAX_PRIME = 1 << 24  # the table has one entry per residue
+QUICK_ROWS = 40
 
 
 def log_table(prime: int) -> Integers:
@@ -52,13 +53,17 @@ class DiscreteLog(Study):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self.primes, self.n_train, self.n_test = primes, n_train, n_test
-        self.grid, self.seed = grid, seed
+        self.primes = primes
+        self.n_train = n_train
+        self.n_test = n_test
+        self.grid = grid
+        self.seed = seed
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
         primes = self.primes[:2] if quick else self.primes
         lines: dict[str, Any] = {"projected kernel": [], "best classical model": []}
-        findings, stage = Findings(), "test" if test else "val"
+        findings = Findings()
+        stage = "test" if test else "val"
         for prime in primes:
             ours, rival = self._contest(prime, test, quick)
             for line, tuned in zip(lines.values(), (ours, rival), strict=True):
@@ -79,19 +84,24 @@ class DiscreteLog(Study):
         return findings
 
     def _contest(self, prime: int, test: bool, quick: bool) -> tuple[Tuned, Tuned]:
-        n_train, n_test = (40, 40) if quick else (self.n_train, self.n_test)
-        table, rng = log_table(prime), np.random.default_rng([self.seed, prime])
+        """The tuned projected kernel and the best classical model, for one prime."""
+        n_train = QUICK_ROWS if quick else self.n_train
+        n_test = QUICK_ROWS if quick else self.n_test
+        table = log_table(prime)
+        rng = np.random.default_rng([self.seed, prime])
         if n_train + n_test >= prime:
             raise ValueError(
                 f"p = {prime} has fewer than {n_train + n_test} distinct inputs; take a larger "
                 "prime, or lower model.n_train and model.n_test"
             )
-        x = 1 + rng.choice(prime - 1, n_train + n_test, replace=False)[: n_train + test * n_test]
+        x = 1 + rng.choice(prime - 1, n_train + n_test, replace=False)
+        if not test:
+            x = x[:n_train]
         y = log_labels(table[x], prime, int(rng.integers(prime - 1)))
         selection = Selection(y, n_train, seed=self.seed)
         qubit = RotationEmbedding(1, scale=np.pi / (prime - 1))
         features = contest.projected_features(qubit, table[x, None], self.device)
-        bits = x[:, None] >> np.arange(prime.bit_length()) & 1
+        bits = (x[:, None] >> np.arange(prime.bit_length())) & 1
         inputs = 2 * np.column_stack([bits, x / prime]) - 1
         return (
             selection.tune_kernel("projected kernel", contest.gaussians(selection, features, 1)),

@@ -20,7 +20,8 @@ from qtorch.studies.kernels.fashion_report import CONTROL, Results
 from qtorch.tasks.findings import Findings, Study
 from qtorch.tasks.kernels import contest
 
-QUICK_WIDTH, QUICK_ROWS = 3, 40
+QUICK_WIDTH = 3
+QUICK_ROWS = 40
 CONTROL_FREQUENCY = 2.0  # the deviation of the random features' phases
 
 
@@ -48,8 +49,12 @@ class FashionStudy(Study):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self.widths, self.embeddings, self.scale = widths, embeddings, scale
-        self.folds, self.grid, self.seed = folds, grid, seed
+        self.widths = widths
+        self.embeddings = embeddings
+        self.scale = scale
+        self.folds = folds
+        self.grid = grid
+        self.seed = seed
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
         if not isinstance(data, FashionComponents):
@@ -59,7 +64,8 @@ class FashionStudy(Study):
                 f"the data have {data.n_components} columns, fewer than the width "
                 f"{max(self.widths)}; raise data.n_components"
             )
-        max_rows, grid = (QUICK_ROWS, "quick") if quick else (None, self.grid)
+        max_rows = QUICK_ROWS if quick else None
+        grid = "quick" if quick else self.grid
         clothes, y, n_train = contest.labelled_rows(data, test, max_rows)
         mixed, _, _ = contest.labelled_rows(data.of_all_classes(), test, max_rows)
         results = Results()
@@ -76,14 +82,18 @@ class _Width:
     def __init__(
         self, study: FashionStudy, results: Results, width: int, n_train: int, grid: str
     ) -> None:
-        self.study, self.results = study, results
-        self.width, self.n_train, self.grid = width, n_train, grid
+        self.study = study
+        self.results = results
+        self.width = width
+        self.n_train = n_train
+        self.grid = grid
         self.circuits = {
             name: named_embedding(name, width, study.scale).to(study.device)
             for name in study.embeddings
         }
 
     def clothes(self, x: Array, y: Array) -> None:
+        """Record the contest on the real labels, for each embedding."""
         selection = self._selection(y)
         classical = best(contest.classical_models(selection, x, self.grid))
         rivals = ClassicalKernels(x)
@@ -94,7 +104,9 @@ class _Width:
             self.results.contests["clothes", self.width, name] = tuned
 
     def made_labels(self, x: Array) -> None:
-        rivals, rows = ClassicalKernels(x), torch.from_numpy(x).float().to(self.study.device)
+        """Record the contests on labels that a circuit computes, and on engineered ones."""
+        rivals = ClassicalKernels(x)
+        rows = torch.from_numpy(x).float().to(self.study.device)
         for name, circuit in self.circuits.items():
             embedded = self._embed(circuit, x)
             generator = torch.Generator().manual_seed(self.study.seed)
@@ -104,21 +116,27 @@ class _Width:
         self._engineer(rivals, CONTROL, x, _Embedded(_random_features(x, self.study.seed)))
 
     def _engineer(self, rivals: ClassicalKernels, name: str, x: Array, points: _Embedded) -> None:
+        """Record a contest on the labels that favour the projected kernel most."""
         y = labels_attaining(self._measure("mixed", name, rivals, points), seed=self.study.seed)
         self._contest("engineered", name, x, y, points)
 
     def _measure(
         self, images: str, name: str, rivals: ClassicalKernels, points: _Embedded
     ) -> Closest:
-        """Record d and g, and return the projected kernel's closest rival."""
+        """Record the effective dimension d and the geometric difference g of both kernels.
+
+        Returns the classical kernel that is closest to the projected one.
+        """
         grams = {
             "fidelity": points.fidelity,
             "projected": reference_gram(points.features, self.width),
         }
-        closest, found = {}, self.results.geometry[images]
+        closest = {}
+        found = self.results.geometry[images]
         for kernel, gram in grams.items():
             if gram is not None:
-                closest[kernel] = rivals.closest(spectrum := Spectrum(gram))
+                spectrum = Spectrum(gram)
+                closest[kernel] = rivals.closest(spectrum)
                 found[f"d {kernel}", self.width, name] = effective_dimension(spectrum)
                 found[f"g {kernel}", self.width, name] = closest[kernel].g
         return closest["projected"]
@@ -148,6 +166,7 @@ class _Width:
 
 def _random_features(x: Array, seed: int) -> Array:
     """cos(W x + b), as many as E1 and E2 have features: a map with nothing quantum in it."""
-    rng, width = np.random.default_rng(seed), x.shape[1]
+    rng = np.random.default_rng(seed)
+    width = x.shape[1]
     weights = rng.normal(scale=CONTROL_FREQUENCY / width**0.5, size=(width, 3 * width))
     return np.cos(x @ weights + rng.uniform(0, 2 * np.pi, 3 * width))

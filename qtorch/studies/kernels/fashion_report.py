@@ -12,8 +12,8 @@ from qtorch.tasks.kernels.contest import gain
 from qtorch.tasks.statistics import Estimate
 
 Key = tuple[str, int, str]  # quantity or kind of labels, width, embedding
-CONTROL = "control"
-TOLERANCE = 0.25
+CONTROL = "control"  # classical random features, in place of an embedding
+TOLERANCE = 0.25  # a larger relative gap to a published figure is named in the report
 IMAGES = {"clothes": "dresses and shirts", "mixed": "all ten classes"}
 TITLES = {
     "clothes": "Dress against shirt, error rate",
@@ -23,6 +23,14 @@ TITLES = {
 
 
 class Results:
+    """What the study has measured so far.
+
+    Attributes:
+        geometry: for each set of images, each kernel's effective dimension d and geometric
+            difference g.
+        contests: for each kind of labels, the tuned "classical", "projected" and "fidelity" models.
+    """
+
     def __init__(self) -> None:
         self.geometry: dict[str, dict[Key, float]] = {images: {} for images in IMAGES}
         self.contests: dict[Key, dict[str, Tuned]] = {}
@@ -32,10 +40,11 @@ class Results:
         findings = Findings()
         for images in IMAGES:
             self._add_geometry(findings, images)
-        clothes = [tuned for key, tuned in self.contests.items() if key[0] == "clothes"]
+        clothes = [tuned for (labels, _, _), tuned in self.contests.items() if labels == "clothes"]
         winner = best(tuned[k] for tuned in clothes for k in tuned if k != "classical")
         findings.metrics["val/acc"] = 1 - winner.validation_error
-        if tested := bool(len(winner.test_errors)):
+        tested = len(winner.test_errors) > 0
+        if tested:
             rival = best(tuned["classical"] for tuned in clothes)
             findings.metrics["test/acc"] = 1 - winner.test_error
             findings.metrics["test/classical_acc"] = 1 - rival.test_error
@@ -54,7 +63,8 @@ class Results:
         self, findings: Findings, key: Key, tuned: dict[str, Tuned], tested: bool
     ) -> None:
         labels, width, name = key
-        ours, rival = tuned["projected"], tuned["classical"]
+        ours = tuned["projected"]
+        rival = tuned["classical"]
         row: dict[str, Any] = {"n": width, "embedding": name}
         for model, found in tuned.items():
             error = found.test_error if tested else found.validation_error
@@ -64,20 +74,23 @@ class Results:
         row["cross-validated gain"] = rival.validation_error - ours.validation_error
         findings.metrics[f"val/{metric}"] = row["cross-validated gain"]
         if tested:
-            row["test gain of projected"] = str(gap := gain(ours, rival))
+            gap = gain(ours, rival)
+            row["test gain of projected"] = str(gap)
             findings.metrics[f"test/{metric}"] = gap.mean
         row["best classical"] = rival.name
         findings.tables.setdefault(f"{TITLES[labels]} (published)", []).append(row)
 
     def _add_geometry(self, findings: Findings, images: str) -> None:
         cells: dict[tuple[int, str], dict[str, str]] = defaultdict(dict)
-        compared, misses = 0, []
+        compared = 0
+        misses = []
         for key, value in self.geometry[images].items():
             quantity, width, name = key
             findings.metrics[f"{images}_{quantity.replace(' ', '_')}/{name}_n{width}"] = value
             cells[width, name][quantity] = _beside_published(value, key)
             compared += key in PUBLISHED
-            if abs(off := value / PUBLISHED.get(key, value) - 1) > TOLERANCE:
+            off = value / PUBLISHED.get(key, value) - 1
+            if abs(off) > TOLERANCE:
                 misses.append(f"{quantity} of {name} at n = {width} ({off:+.0%})")
         findings.tables[f"d and g on {IMAGES[images]} (published)"] = [
             {"n": width, "embedding": name} | row for (width, name), row in cells.items()
@@ -111,7 +124,11 @@ class Results:
         figure = Figure(figsize=(12, 3.2), layout="constrained")
         widest = max(width for _, width, _ in self.contests)
         for axes, (labels, title) in zip(figure.subplots(1, 3), TITLES.items(), strict=True):
-            shown = {k[2]: tuned for k, tuned in self.contests.items() if k[:2] == (labels, widest)}
+            shown = {
+                name: tuned
+                for (kind, width, name), tuned in self.contests.items()
+                if (kind, width) == (labels, widest)
+            }
             for group, (name, tuned) in enumerate(shown.items()):
                 for number, (model, found) in enumerate(tuned.items()):
                     place = group + 0.27 * (number - 1)

@@ -1,5 +1,6 @@
 """Quantum memory helps with the worst-case error, and not with the average one."""
 
+from collections import defaultdict
 from functools import reduce
 from typing import Any
 
@@ -10,9 +11,10 @@ from qtorch.support.checks import check_positive
 from qtorch.tasks.findings import Curve, Findings, Study
 
 LEARNERS = {"single copies": from_single_copies, "two copies": from_two_copies}
-TARGETS = {"worst-case": 0.3, "average": 0.05}
+TARGETS = {"worst-case": 0.3, "average": 0.05}  # the error to reach, by its measure
 MEAN_WEIGHT = 2  # of the random strings behind the average
 MAX_QUBITS = 10  # the single-copy histogram has 6**n bins
+QUICK_QUBITS = 6
 
 
 def hidden_pauli_state(n_qubits: int, rng: np.random.Generator) -> Array:
@@ -28,6 +30,12 @@ def hidden_pauli_state(n_qubits: int, rng: np.random.Generator) -> Array:
     return state
 
 
+def _copy_counts(n_qubits: int) -> list[int]:
+    """Powers of two from 128, until random bases match a string on all qubits hundreds of times."""
+    end = max(20, (1000 * 3**n_qubits).bit_length())
+    return [2**power for power in range(7, end)]
+
+
 class PauliLearning(Study):
     """Errors over all Pauli strings as the copies double, for 2 to `max_qubits` qubits."""
 
@@ -36,30 +44,36 @@ class PauliLearning(Study):
         check_positive(repeats=repeats)
         if not 2 <= max_qubits <= MAX_QUBITS:
             raise ValueError(f"max_qubits must be from 2 to {MAX_QUBITS}, got {max_qubits}")
-        self.max_qubits, self.repeats, self.seed = max_qubits, repeats, seed
+        self.max_qubits = max_qubits
+        self.repeats = repeats
+        self.seed = seed
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
-        widths = list(range(2, 1 + (min(self.max_qubits, 6) if quick else self.max_qubits)))
-        needed: dict[str, Any] = {}
+        widest = min(self.max_qubits, QUICK_QUBITS) if quick else self.max_qubits
+        widths = list(range(2, widest + 1))
+        needed: dict[str, Any] = defaultdict(list)  # the copies that reach a target, by width
         for n_qubits in widths:
-            copies = [1 << k for k in range(7, max(20, (1000 * 3**n_qubits).bit_length()))]
+            copies = _copy_counts(n_qubits)
             errors = self._errors(n_qubits, copies)
             for (learner, measure), line in errors.items():
-                enough = (c for c, e in zip(copies, line, strict=True) if e <= TARGETS[measure])
-                needed.setdefault(f"{learner}, {measure}", []).append(next(enough, np.nan))
+                points = zip(copies, line, strict=True)
+                enough = (count for count, error in points if error <= TARGETS[measure])
+                needed[f"{learner}, {measure}"].append(next(enough, np.nan))
         last = {name: line[-1] for name, line in needed.items()}
         lines: dict[str, Any] = {", ".join(key): line for key, line in errors.items()}
         return Findings(
             {f"test/{name.replace(', ', '_').replace(' ', '_')}": n for name, n in last.items()},
             curves={
-                f"Error at {widths[-1]} qubits": Curve(
-                    "copies", "error", copies, lines, True, True
+                f"Error at {widest} qubits": Curve(
+                    "copies", "error", copies, lines, log_x=True, log_y=True
                 ),
-                "Copies to reach the target": Curve("qubits", "copies", widths, needed, log_y=True),
+                "Copies to reach the target": Curve(
+                    "qubits", "copies", widths, dict(needed), log_y=True
+                ),
             },
             notes=[
                 *(
-                    f"At {widths[-1]} qubits, the {measure} error falls to {target} with "
+                    f"At {widest} qubits, the {measure} error falls to {target} with "
                     f"{last[f'single copies, {measure}']:,} copies measured singly, and with "
                     f"{last[f'two copies, {measure}']:,} measured in pairs."
                     for measure, target in TARGETS.items()
@@ -75,8 +89,9 @@ class PauliLearning(Study):
         """Medians over the repeats, each with a state of its own."""
         rng = np.random.default_rng([self.seed, n_qubits])
         states = [hidden_pauli_state(n_qubits, rng) for _ in range(self.repeats)]
-        acts = MEAN_WEIGHT / n_qubits
-        chances = reduce(np.kron, [np.array([1 - acts, *[acts / 3] * 3])] * n_qubits)
+        acts = MEAN_WEIGHT / n_qubits  # the chance that a random string acts on a given qubit
+        letter_chances = np.array([1 - acts, acts / 3, acts / 3, acts / 3])
+        chances = reduce(np.kron, [letter_chances] * n_qubits)
         errors: dict[tuple[str, str], list[float]] = {}
         for name, learner in LEARNERS.items():
             for count in copies:

@@ -1,5 +1,6 @@
 """With data, a classical model predicts a circuit that it never simulates."""
 
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ class OneParticle(nn.Module):
         n_wires = qdev.n_wires
         memory.require_states(len(x), n_wires, x.dtype, x.device)
         states = x.new_zeros(len(x), 1 << n_wires)
-        states[:, [1 << n_wires - 1 - wire for wire in range(n_wires)]] = x
+        states[:, [1 << (n_wires - 1 - wire) for wire in range(n_wires)]] = x
         qdev.set_states(states)
 
 
@@ -35,7 +36,11 @@ def predict_quadratic(x: Tensor, y: Tensor, new: Tensor) -> Tensor:
 
 
 class SingleParticle(Study):
-    """<Z> after a deep random circuit is x^H A x, so n**2 samples fix it; n (n + 1) / 2 if real."""
+    """Learn <Z> on the first wire after a deep random circuit, from the particle's amplitudes x.
+
+    It equals x^H A x for an n x n Hermitian matrix A, so n**2 samples fix it, or n (n + 1) / 2 if
+    the amplitudes are real.
+    """
 
     def __init__(self, n_sites: int = 8, depth: int = 20, n_test: int = 200, seed: int = 0) -> None:
         super().__init__()
@@ -43,25 +48,32 @@ class SingleParticle(Study):
         circuit = Chain(OneParticle(), StronglyEntangling(n_sites, depth))
         self.layer = QuantumLayer(circuit, n_sites, [spell({0: "Z"}, n_sites)]).double()
         self.layer.requires_grad_(False)
-        self.n_sites, self.n_test, self.seed = n_sites, n_test, seed
+        self.n_sites = n_sites
+        self.n_test = n_test
+        self.seed = seed
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
-        n, stage = self.n_sites, "test" if test else "val"
+        n = self.n_sites
+        stage = "test" if test else "val"
         needed = {"complex": n * n, "real": n * (n + 1) // 2}
         most = n * n + n
-        spread = range(1, most + 1, -(-most // MAX_POINTS_PER_CURVE))
+        spread = range(1, most + 1, ceil(most / MAX_POINTS_PER_CURVE))
         sizes = sorted({*spread, *needed.values(), *(max(k - 1, 1) for k in needed.values())})
-        findings, lines = Findings(), {}
+        findings = Findings()
+        lines = {}
         for kind, count in needed.items():
             x = self._draw(most + 2 * self.n_test, kind)
-            held_out = x[most:].chunk(2)[test]
-            y, truth = (self.layer(r.to(self.device))[:, 0].cpu() for r in (x[:most], held_out))
+            val_x, test_x = x[most:].chunk(2)
+            held_out = test_x if test else val_x
+            y = self._labels(x[:most])
+            truth = self._labels(held_out)
             errors = {
                 size: float((predict_quadratic(x[:size], y[:size], held_out) - truth).abs().mean())
                 for size in sizes
             }
             lines[f"{kind} amplitudes"] = list(errors.values())
-            findings.metrics[f"{stage}/mae" + "_real" * (kind == "real")] = errors[count]
+            metric = "mae_real" if kind == "real" else "mae"
+            findings.metrics[f"{stage}/{metric}"] = errors[count]
             findings.notes.append(
                 f"With {kind} amplitudes on {n} sites, {count} samples predict to "
                 f"{errors[count]:.1e}, and one fewer to {errors[max(count - 1, 1)]:.1e}."
@@ -75,7 +87,11 @@ class SingleParticle(Study):
         )
         return findings
 
+    def _labels(self, x: Tensor) -> Tensor:
+        return self.layer(x.to(self.device))[:, 0].cpu()
+
     def _draw(self, count: int, kind: str) -> Tensor:
+        """Random unit vectors with "real" or "complex" amplitudes, (count, n_sites)."""
         real, imaginary = np.random.default_rng(self.seed).normal(size=(2, count, self.n_sites))
         x = torch.from_numpy(real + 1j * imaginary * (kind == "complex"))
         return x / x.norm(dim=1, keepdim=True)

@@ -2,7 +2,7 @@
 
 import copy
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +12,15 @@ from qtorch.support.checks import check_positive
 from qtorch.tasks.findings import Findings, Study
 
 CHECKS = 15  # validations in each stage
-NOISE = 0.02  # of the warm start
+NOISE = 0.02  # added to the classical weights that an enhanced model starts from
+
+
+class _Restart(NamedTuple):
+    """One fit, with its least validation NLL in each stage."""
+
+    net: Any
+    first_nll: float
+    second_nll: float
 
 
 class DensityStudy(Study):
@@ -36,23 +44,27 @@ class DensityStudy(Study):
         super().__init__()
         check_positive(restarts=restarts, steps=steps)
         self.net = (BasisEnhancedHMM if enhanced else HMM)(n_outcomes, n_states)
-        self.enhanced, self.restarts, self.steps = enhanced, restarts, steps
-        self.classical_lr, self.lr = classical_lr, lr
+        self.enhanced = enhanced
+        self.restarts = restarts
+        self.steps = steps
+        self.classical_lr = classical_lr
+        self.lr = lr
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
-        steps, fits = 2 if quick else self.steps, []
-        for _ in range(self.restarts):
-            net: Any = HMM(self.net.n_outcomes, self.net.n_states).to(self.net.start)
-            first = _fit(net, data, steps, self.classical_lr)
-            net = BasisEnhancedHMM.from_classical(net, NOISE) if self.enhanced else net
-            fits.append((_fit(net, data, steps, self.lr), first, net))
-        self.net.load_state_dict(min(fits, key=lambda fit: fit[0])[2].state_dict())
+        steps = 2 if quick else self.steps
+        restarts = [self._restart(data, steps) for _ in range(self.restarts)]
+        best = min(restarts, key=lambda restart: restart.second_nll)
+        self.net.load_state_dict(best.net.state_dict())
+        names = ["train", "val", "test"] if test else ["train", "val"]
         with torch.no_grad():
-            names = ("train", "val", "test")[: 2 + test]
             scores = {f"{name}/nll": _nll(self.net, data.splits[name][0]).cpu() for name in names}
         rows = [
-            {"restart": number, "val/nll after stage 1": first, "val/nll after stage 2": second}
-            for number, (second, first, _) in enumerate(fits, start=1)
+            {
+                "restart": number,
+                "val/nll after stage 1": restart.first_nll,
+                "val/nll after stage 2": restart.second_nll,
+            }
+            for number, restart in enumerate(restarts, start=1)
         ]
         metrics = {name: float(own.mean()) for name, own in scores.items()}
         return Findings(
@@ -61,26 +73,40 @@ class DensityStudy(Study):
             tables={"Restarts": rows},
         )
 
+    def _restart(self, data: Any, steps: int) -> _Restart:
+        net: Any = HMM(self.net.n_outcomes, self.net.n_states).to(self.net.start)
+        first_nll = _fit(net, data, steps, self.classical_lr)
+        if self.enhanced:
+            net = BasisEnhancedHMM.from_classical(net, NOISE)
+        second_nll = _fit(net, data, steps, self.lr)
+        return _Restart(net, first_nll, second_nll)
+
 
 def _nll(net: Any, sequences: Tensor) -> Tensor:
+    """Each sequence's NLL per symbol. Equal sequences are computed once."""
     distinct, places = sequences.to(net.start.device).unique(dim=0, return_inverse=True)
     return -net.log_prob(distinct)[places] / sequences.shape[1]
 
 
 def _fit(net: Any, data: Any, steps: int, lr: float) -> float:
     """Leave `net` with the weights of its least validation NLL, and return that."""
-    (train,), (val,) = data.splits["train"], data.splits["val"]
+    (train,) = data.splits["train"]
+    (val,) = data.splits["val"]
     optimizer = torch.optim.Adam(net.parameters(), lr)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    least, best = inf, net.state_dict()
+    least = inf
+    best = net.state_dict()
     for step in range(steps + 1):
         if step % max(1, steps // CHECKS) == 0 or step == steps:
             with torch.no_grad():
-                if (score := float(_nll(net, val).mean())) < least:
-                    least, best = score, copy.deepcopy(net.state_dict())
+                score = float(_nll(net, val).mean())
+            if score < least:
+                least = score
+                best = copy.deepcopy(net.state_dict())
         if step < steps:
             optimizer.zero_grad()
-            _nll(net, train[torch.randperm(len(train))[: data.batch_size]]).mean().backward()
+            batch = train[torch.randperm(len(train))[: data.batch_size]]
+            _nll(net, batch).mean().backward()
             optimizer.step()
             schedule.step()
     net.load_state_dict(best)

@@ -21,16 +21,20 @@ class OutcomeNetwork(nn.Module):
 
     def __init__(self, core: Any, width: int, n_inputs: int, n_outcomes: int) -> None:
         super().__init__()
-        self.n_inputs, self.n_outcomes, self.memory = n_inputs, n_outcomes, core.memory
+        self.n_inputs = n_inputs
+        self.n_outcomes = n_outcomes
+        self.memory = core.memory
         self.embed = nn.Embedding(1 + n_inputs * n_outcomes, width)  # 0 starts a sequence
         self.core = core
         self.head = nn.Linear(width, n_inputs * n_outcomes)
 
     def _logits(self, previous: Tensor, x: Tensor, state: Any) -> tuple[Tensor, Any]:
+        """(batch, time, n_outcomes), where `previous` numbers the last input and its outcome."""
         features, state = self.core(self.embed(previous), state)
         check_range("x", x, 0, self.n_inputs - 1)
-        own = x[..., None] * self.n_outcomes + torch.arange(self.n_outcomes, device=x.device)
-        return self.head(features).gather(2, own), state
+        outcomes = torch.arange(self.n_outcomes, device=x.device)
+        columns = x[..., None] * self.n_outcomes + outcomes
+        return self.head(features).gather(2, columns), state
 
     def log_prob(self, outcomes: Tensor, x: Tensor) -> Tensor:
         check_range("outcomes", outcomes, 0, self.n_outcomes - 1)
@@ -40,7 +44,9 @@ class OutcomeNetwork(nn.Module):
 
     @torch.no_grad()
     def sample(self, x: Tensor, *, generator: torch.Generator | None = None) -> Tensor:
-        previous, state, outcomes = torch.zeros_like(x[:, :1]), None, []
+        previous = torch.zeros_like(x[:, :1])
+        state = None
+        outcomes = []
         for token in x.split(1, 1):
             logits, state = self._logits(previous, token, state)
             outcomes.append(draw(logits[:, 0].softmax(1), generator)[:, None])

@@ -30,18 +30,21 @@ def fit_start(roots: Tensor, labels: Tensor, modulus: int) -> int:
 
     The error changes only where a root enters or leaves, so the middle of the best gap is taken.
     """
-    places, signs = roots.numpy(), 2 * labels.numpy() - 1
+    places = roots.numpy()
+    signs = 2 * labels.numpy() - 1
     # As the start moves up, a root enters at root - (N - 1) / 2 and leaves at root + 1.
     events = np.concatenate([places - (modulus - 1) // 2, places + 1]) % modulus
     starts, which = np.unique(events, return_inverse=True)
-    best = np.bincount(which, np.concatenate([signs, -signs])).cumsum().argmax()
+    changes_in_hits = np.bincount(which, np.concatenate([signs, -signs]))
+    best = changes_in_hits.cumsum().argmax()
     gap = (starts[(best + 1) % len(starts)] - starts[best]) % modulus
     return int(starts[best] + gap // 2) % modulus
 
 
 def _score(predict: Any, data: Any, test: bool) -> Findings:
+    """The accuracy of `predict` on the validation split, and with `test` on the test split."""
     findings = Findings()
-    for stage in ("val", "test")[: 1 + test]:
+    for stage in ["val", "test"] if test else ["val"]:
         x, y = data.splits[stage]
         hits = (torch.as_tensor(predict(x)) == y).double()
         findings.metrics[f"{stage}/acc"] = float(hits.mean())
@@ -51,7 +54,11 @@ def _score(predict: Any, data: Any, test: bool) -> Findings:
 
 
 class CubeRootShadow(Study):
-    """Training finds (e, s) and prepares |e, s>. One shot reads it; a call is one modular power."""
+    """The label of x says whether its cube root lies in the half circle that starts at a secret s.
+
+    Training finds s and the exponent e that takes cube roots, and prepares the state |e, s>. One
+    shot reads that state into `record`, after which a prediction is one modular power.
+    """
 
     record: Tensor
 
@@ -64,9 +71,8 @@ class CubeRootShadow(Study):
         exponent = inverse_exponent(self.modulus)
         start = fit_start(power(from_bits(x), exponent, self.modulus), y, self.modulus)
         state = to_bits(torch.tensor([exponent, start]), self.record.shape[1])
-        self.record.copy_(
-            torch.tensor(read_in_one_shot((state > 0).flatten().tolist())).view(2, -1)
-        )
+        bits = read_in_one_shot((state > 0).flatten().tolist())
+        self.record.copy_(torch.tensor(bits).view(2, -1))
 
     def forward(self, x: Tensor) -> Tensor:
         """Labels (...,) for numbers given as bits (..., n_bits)."""

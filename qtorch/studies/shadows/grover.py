@@ -15,7 +15,8 @@ from qtorch.circuits.parts import Device
 from qtorch.layer import QuantumLayer
 from qtorch.shadows import ClassicalShadow, FourierSurrogate
 
-QUERY_BUDGET = 1000
+QUERY_BUDGET = 1000  # circuit runs for the sampled surrogate
+Z_BASIS = 2  # as a shadow record numbers X, Y and Z
 
 
 class BasisState(nn.Module):
@@ -33,30 +34,32 @@ class BasisState(nn.Module):
 
 def read_in_one_shot(bits: Sequence[int]) -> list[int]:
     """Prepare |bits> and measure every wire once in Z."""
-    return ClassicalShadow.collect(BasisState(bits), len(bits), [[2] * len(bits)]).bits[0].tolist()
+    record = ClassicalShadow.collect(BasisState(bits), len(bits), [[Z_BASIS] * len(bits)])
+    return record.bits[0].tolist()
 
 
 def explicit_model(hidden: Sequence[int]) -> QuantumLayer:
-    """|y><y| is the product of (I +- Z) / 2, a sum of 2**n strings."""
-    projector = {
-        "".join(letters): (-1) ** sum(b for b, p in zip(hidden, letters, strict=True) if p == "Z")
-        / 2 ** len(hidden)
-        for letters in product("IZ", repeat=len(hidden))
-    }
+    """f as a circuit. It measures |y><y|, the product of (I +- Z) / 2: a sum of 2**n strings."""
+    projector = {}
+    for letters in product("IZ", repeat=len(hidden)):
+        ones_under_z = sum(b for b, letter in zip(hidden, letters, strict=True) if letter == "Z")
+        projector["".join(letters)] = (-1) ** ones_under_z / 2 ** len(hidden)
     return QuantumLayer(AngleEncoding(len(hidden)), len(hidden), [projector])
 
 
 def shadow_model(bits: Sequence[int], x: Tensor) -> Tensor:
+    """f(x) in closed form, (..., 1), once the hidden bits have been read."""
     return ((x - torch.pi * x.new_tensor(bits)) / 2).cos().square().prod(-1, keepdim=True)
 
 
 def compare(n_wires: int, device: torch.device | str = "cpu") -> dict[str, float]:
-    """Each stand-in's largest error, at the peak and at 255 points scattered around it."""
+    """The largest error of two surrogates and of the shadow model, at and around f's peak."""
     hidden = torch.randint(2, (n_wires,)).tolist()
     layer = explicit_model(hidden).to(device)
     spread = torch.linspace(0, 2, 256)[:, None]
     x = (torch.pi * torch.tensor(hidden) + spread * torch.randn(256, n_wires)).to(device)
-    exact, grid = layer(x), FourierSurrogate(layer)
+    exact = layer(x)
+    grid = FourierSurrogate(layer)
     queries = 2 * torch.pi * torch.rand(QUERY_BUDGET, n_wires)
     sampled = FourierSurrogate(layer, n_frequencies=grid.n_queries, inputs=queries)
     outputs = {

@@ -19,7 +19,9 @@ class LeastSquares(Study):
 
     def __init__(self, net: OnComponents, n_outputs: int, snapshots: Sequence[int] = ()) -> None:
         super().__init__()
-        self.net, self.n_outputs, self.snapshots = net, n_outputs, list(snapshots)
+        self.net = net
+        self.n_outputs = n_outputs
+        self.snapshots = list(snapshots)
 
     @abstractmethod
     def fit(self, features: Tensor, targets: Tensor) -> None:
@@ -34,22 +36,23 @@ class LeastSquares(Study):
         self.net.fit(x)
         self.fit(self.net.features(x.to(self.device)), self._targets(y))
         findings = Findings()
-        for stage in ("val", "test")[: 1 + test]:
+        for stage in ["val", "test"] if test else ["val"]:
             x, y = data.splits[stage]
             output = self(x.to(self.device)).cpu()  # real targets are float64
             errors = (output - self._targets(y)).square().mean(1)
             if y.is_floating_point():
-                name, score, scores = "rmse", errors.mean().sqrt(), {"test/mse": errors}
+                name = "rmse"
+                score = errors.mean().sqrt().item()
+                by_sample = {"test/mse": errors}
             else:
                 hits = (output.argmax(1) == y).float()
-                name, score, scores = "acc", hits.mean(), {"test/acc": hits}
-            findings.metrics |= {
-                f"{stage}/loss": errors.mean().item(),
-                f"{stage}/{name}": score.item(),
-            }
+                name = "acc"
+                score = hits.mean().item()
+                by_sample = {"test/acc": hits}
+            findings.metrics |= {f"{stage}/loss": errors.mean().item(), f"{stage}/{name}": score}
         if test:
-            findings.scores = {key: values.numpy(force=True) for key, values in scores.items()}
-            findings.curves = level(self.snapshots, name, float(score))
+            findings.scores = {key: values.numpy(force=True) for key, values in by_sample.items()}
+            findings.curves = level(self.snapshots, name, score)
         return findings
 
     def _targets(self, y: Tensor) -> Tensor:
@@ -63,7 +66,8 @@ class RidgeStudy(LeastSquares):
 
     def __init__(self, net: OnComponents, n_outputs: int, ridge: float, **options: Any) -> None:
         super().__init__(net, n_outputs, **options)
-        self.ridge, self.net.body = ridge, nn.Linear(net.axes.shape[1], n_outputs)
+        self.ridge = ridge
+        self.net.body = nn.Linear(net.axes.shape[1], n_outputs)
 
     def fit(self, features: Tensor, targets: Tensor) -> None:
         fitted = Ridge(self.ridge * len(features)).fit(
@@ -75,7 +79,10 @@ class RidgeStudy(LeastSquares):
 
 
 class DirectFourier(LeastSquares):
-    """The frequencies of `circuit`, fitted to the data. The circuit is never run."""
+    """A Fourier series with the frequencies of `circuit`, fitted to the data. No circuit is run.
+
+    `ridge` and `decay` are those of `FourierSurrogate.fit`.
+    """
 
     def __init__(
         self,
@@ -88,7 +95,8 @@ class DirectFourier(LeastSquares):
         n_frequencies: int | None = None,
     ) -> None:
         super().__init__(net, n_outputs)
-        self.ridge, self.decay = ridge, decay
+        self.ridge = ridge
+        self.decay = decay
         blank = torch.zeros(1, net.axes.shape[1]), torch.zeros(1, n_outputs)
         self.net.body = FourierSurrogate.from_data(
             QuantumLayer(circuit, n_wires), *blank, n_frequencies=n_frequencies

@@ -43,26 +43,29 @@ class SurrogateTask(ComponentTask):
         **options: Any,
     ) -> None:
         super().__init__(net, **options)
-        kept = slice(2 if quick else None)
-        self.sampled, self.grid, self.grover_wires = sampled[kept], grid, grover_wires[kept]
+        self.sampled = sampled[:2] if quick else sampled
+        self.grid = grid
+        self.grover_wires = grover_wires[:2] if quick else grover_wires
 
     def findings(self, data: Any) -> Findings:
-        findings, (x, y) = super().findings(data), self.test_tensors(data)
+        findings = super().findings(data)
+        x, y = self.test_tensors(data)
         body: Any = self.net.body
         angles = self.net.features(x)
         exact = body.quantum(angles)
-        name = self.headline(body.head(exact), y)[0]
+        name, _ = self.headline(body.head(exact), y)
 
         def judge(kind: str, **options: Any) -> dict[str, Any]:
             surrogate = FourierSurrogate(body.quantum, angles.shape[1], **options)
             output = surrogate(angles)
+            _, score = self.headline(body.head(output), y)
             return {
                 "fit": kind,
                 "frequencies": len(surrogate.frequencies),
                 "queries": surrogate.n_queries,
                 "rms deviation": float((output - exact).square().mean().sqrt()),
                 "largest deviation": float((output - exact).abs().max()),
-                name: self.headline(body.head(output), y)[1],
+                name: score,
             }
 
         seen = self.net.features(data.splits["train"][0][:4096].to(self.device))
@@ -75,7 +78,8 @@ class SurrogateTask(ComponentTask):
             findings.tables["Surrogates against the circuit's expectations, on test inputs"] = rows
         if self.grover_wires:
             table = [grover.compare(n_wires, self.device) for n_wires in self.grover_wires]
-            lines: Any = {key: [row[key] for row in table] for key in list(table[0])[2:]}
+            imitations = [key for key in table[0] if key not in ("wires", "grid points")]
+            lines: Any = {key: [row[key] for row in table] for key in imitations}
             findings.tables["Grover-type model: largest error of each stand-in"] = table
             findings.curves["Grover-type model"] = Curve(
                 "wires", "largest error", self.grover_wires, lines

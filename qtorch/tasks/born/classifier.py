@@ -43,8 +43,11 @@ class BayesianClassifier(Supervised):
     ) -> None:
         super().__init__(net, lr, weight_decay)
         self.save_hyperparameters(ignore=["net"], logger=False)
-        self.kl_weight, self.samples, self.n_train = kl_weight, samples, n_train
-        self.held_out, self.twin_steps = list(held_out), twin_steps
+        self.kl_weight = kl_weight
+        self.samples = samples
+        self.n_train = n_train
+        self.held_out = list(held_out)
+        self.twin_steps = twin_steps
         self.is_bayesian = any(isinstance(module, BornLayer) for module in net.modules())
         self._untrained = copy.deepcopy(net.state_dict()) if held_out else {}
 

@@ -42,8 +42,11 @@ class MetaLearning(Task):
         check_positive(inner_steps=inner_steps)
         self.save_hyperparameters(ignore=["net"], logger=False)
         self.net = net if isinstance(net, Learner) else LayeredNetwork(net)
-        self.algorithm, self.inner_steps, self.inner_lr = algorithm, inner_steps, inner_lr
-        self.outer, self.keep_history = outer, keep_history
+        self.algorithm = algorithm
+        self.inner_steps = inner_steps
+        self.inner_lr = inner_lr
+        self.outer = outer
+        self.keep_history = keep_history
         self._history: dict[int, dict[str, Tensor]] = {}
 
     def forward(self, support_x: Tensor, support_y: Tensor, query_x: Tensor) -> Tensor:
@@ -54,7 +57,8 @@ class MetaLearning(Task):
 
     def scores(self, tasks: Tasks) -> dict[str, Tensor]:
         """Each metric for each task."""
-        output, y = self(*tasks[:3]), tasks[3]
+        support_x, support_y, query_x, y = tasks
+        output = self(support_x, support_y, query_x)
         if y.is_floating_point():
             error = (output.reshape(y.shape) - y).square().flatten(1).mean(1)
             return {"loss": error, "mse": error}
@@ -63,7 +67,8 @@ class MetaLearning(Task):
         return {"loss": nll, "nll": nll, "acc": accuracy}
 
     def _step(self, stage: str, batch: Tasks) -> Tensor:
-        self.tally(stage, **(scores := self.scores(batch)))
+        scores = self.scores(batch)
+        self.tally(stage, **scores)
         return scores["loss"].mean()
 
     def training_step(self, batch: Tasks, batch_idx: int) -> Tensor:
@@ -71,7 +76,8 @@ class MetaLearning(Task):
         if self.algorithm == "per_task" and trainable == len(self.net.initialisation()):
             return torch.zeros((), device=self.device, requires_grad=True)  # nothing is shared
         settings = self.algorithm, self.inner_steps, self.inner_lr, self.outer
-        self.tally("train", query_loss=(losses := meta_loss(self.net, batch, *settings)))
+        losses = meta_loss(self.net, batch, *settings)
+        self.tally("train", query_loss=losses)
         return losses.mean()
 
     def predict_step(self, batch: Tasks, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
@@ -99,11 +105,14 @@ class MetaLearning(Task):
         findings = Findings(scores={f"test/{name}": s.numpy() for name, s in scores.items()})
         if not self._history:
             return findings
-        metric, values = "rmse" if "mse" in scores else "acc", []
-        best = past = copy.deepcopy(self.state_dict())
+        metric = "rmse" if "mse" in scores else "acc"
+        values = []
+        best = copy.deepcopy(self.state_dict())
+        past = best
         for state in self._history.values():
             if any(not torch.equal(value, past[name].to(value)) for name, value in state.items()):
-                self.load_state_dict(past := state)
+                self.load_state_dict(state)
+                past = state
                 scores = self._test_scores(data)
             values.append(self.summarise({n: float(s.mean()) for n, s in scores.items()})[metric])
         self.load_state_dict(best)

@@ -51,8 +51,12 @@ class Audit(Study):
                 "the audit needs a width, a scale and one of the embeddings E2 and E3; "
                 "E1 alone is classical"
             )
-        self.embeddings, self.widths, self.scales = embeddings, widths, scales
-        self.folds, self.max_rows, self.grid = folds, max_rows, grid
+        self.embeddings = embeddings
+        self.widths = widths
+        self.scales = scales
+        self.folds = folds
+        self.max_rows = max_rows
+        self.grid = grid
         self.seed = seed
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
@@ -85,7 +89,8 @@ class Audit(Study):
         return Outcome(selection, [selection.constant(), *classical], candidates)
 
     def _at_width(self, selection: Selection, x: Array) -> list[Candidate]:
-        width, n_train = x.shape[1], len(selection.train)
+        width = x.shape[1]
+        n_train = len(selection.train)
         rivals = ClassicalKernels(x[:n_train])
         labels = _unit_labels(selection)
         classical = min(_tightest(spectrum, labels) for spectrum in rivals.spectra.values())

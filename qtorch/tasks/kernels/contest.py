@@ -31,9 +31,12 @@ def labelled_rows(
     """
     if not hasattr(data, "splits"):
         raise ValueError("this study needs a data set of inputs and labels, such as data=table")
-    xs, ys = [], []
-    for names in [("train", "val"), ("test",)][: 1 + test]:
-        x, y = (torch.cat([data.splits[name][k] for name in names]) for k in range(2))
+    xs = []
+    ys = []
+    parts = [["train", "val"], ["test"]] if test else [["train", "val"]]
+    for names in parts:
+        x = torch.cat([data.splits[name][0] for name in names])
+        y = torch.cat([data.splits[name][1] for name in names])
         rows = np.sort(np.random.default_rng(seed).permutation(len(y))[:max_rows])
         xs.append(x[rows].flatten(1).double())
         ys.append(y[rows])

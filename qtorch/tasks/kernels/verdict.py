@@ -46,10 +46,12 @@ class Outcome:
     def __init__(
         self, selection: Selection, classical: list[Tuned], candidates: list[Candidate]
     ) -> None:
-        self.selection, self.candidates = selection, candidates
+        self.selection = selection
+        self.candidates = candidates
         self.classical = classical + [c.tuned for c in candidates if c.embedding == "E1"]
         self.quantum = [c for c in candidates if c.embedding != "E1"]
-        self.guess, self.rival = classical[0], best(self.classical)
+        self.guess = classical[0]
+        self.rival = best(self.classical)
         self.champion = min(self.quantum, key=lambda c: c.tuned.validation_error)
 
     @property
@@ -63,7 +65,8 @@ class Outcome:
         return leads and self.gap.mean > max(self.gap.margin, MIN_GAIN * self.guess.test_error)
 
     def findings(self) -> Findings:
-        ours, error = self.champion.tuned, "error" if self.selection.classifies else "mae"
+        ours = self.champion.tuned
+        error = "error" if self.selection.classifies else "mae"
         metrics = {
             f"val/quantum_{error}": ours.validation_error,
             f"val/classical_{error}": self.rival.validation_error,
@@ -92,7 +95,9 @@ class Outcome:
         return findings
 
     def _verdict(self) -> list[str]:
-        ours, rival, gap = self.champion.tuned, self.rival, self.gap
+        ours = self.champion.tuned
+        rival = self.rival
+        gap = self.gap
         if self.possible:
             answer = (
                 "possible. A quantum kernel beat the best classical model on rows that neither had "
@@ -120,7 +125,8 @@ class Outcome:
         ]
 
     def _geometry(self) -> str:
-        n_train, g = len(self.selection.train), self.champion.g
+        n_train = len(self.selection.train)
+        g = self.champion.g
         meaning = (
             "that is small: a classical kernel does about as well as this one on any labels"
             if is_small_g(g, n_train)

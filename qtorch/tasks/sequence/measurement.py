@@ -38,7 +38,8 @@ class MeasurementTask(Task):
 
     def _judge(self, data: PauliRecords, x: Tensor, y: Tensor) -> tuple[Tensor, float]:
         """Each sequence's excess NLL, and the valid share of one sample for each."""
-        x, y = x.to(self.device), y.to(self.device)
+        x = x.to(self.device)
+        y = y.to(self.device)
         excess = self(y, x) + data.task.log_prob(y, x) / x.shape[1]
         generator = torch.Generator(self.device).manual_seed(data.seed)
         valid = data.task.check(self.net.sample(x, generator=generator), x)[0][:, -1]
@@ -49,7 +50,8 @@ class MeasurementTask(Task):
         x, y = data.draw(min(N_LONG, data.n_test), lengths[-1], stream=3)
         results = [self._judge(data, *data.splits["test"][:2])]
         results += [self._judge(data, x[:, :length], y[:, :length]) for length in lengths[1:]]
-        excess, valid = [float(own.mean()) for own, _ in results], [own for _, own in results]
+        excess = [float(own.mean()) for own, _ in results]
+        valid = [own for _, own in results]
         lines = {"excess NLL": excess, "valid share": valid}
         metrics = {"test/valid": valid[0], "long/excess": excess[-1], "long/valid": valid[-1]}
         # Named after the data too, so that a comparison plots each task apart.

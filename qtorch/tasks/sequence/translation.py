@@ -70,7 +70,8 @@ class TranslationTask(Task):
             for source, target in data.test_dataloader()
         ]
         # The mean is a ratio of sums over sentences; linearised, each contributes this much.
-        total, count = torch.cat(totals), (data.splits["test"][1] != PAD).sum(1).float()
+        total = torch.cat(totals)
+        count = (data.splits["test"][1] != PAD).sum(1).float()
         mean = total.sum() / count.sum()
         examples = [
             {"source": " ".join(source), "reference": own[0], "translation": output}

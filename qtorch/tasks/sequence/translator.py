@@ -25,7 +25,8 @@ class RecurrentCoder(nn.Module):
 
     def __init__(self, kind: str, width: int) -> None:
         super().__init__()
-        self.encoder, self.decoder = LAYERS[kind](width, width), LAYERS[kind](width, width)
+        self.encoder = LAYERS[kind](width, width)
+        self.decoder = LAYERS[kind](width, width)
         self.memory = self.encoder.memory
 
     def encode(self, x: Tensor, lengths: Tensor) -> Any:
@@ -40,7 +41,8 @@ class _Network(nn.Module):
         self, kind: str, n_source: int, n_target: int, max_length: int, width: int
     ) -> None:
         super().__init__()
-        self.source, self.target = nn.Embedding(n_source, width), nn.Embedding(n_target, width)
+        self.source = nn.Embedding(n_source, width)
+        self.target = nn.Embedding(n_target, width)
         self.coder = (
             AttentionCoder(width, max_length)
             if kind == "transformer"
@@ -69,7 +71,8 @@ class Translator(nn.Module):
         super().__init__()
         check_choice("kind", kind, (*LAYERS, "transformer"))
         self.net = sized(partial(_Network, kind, n_source, n_target, max_length), width, match)
-        self.max_length, self.memory = max_length, self.net.memory
+        self.max_length = max_length
+        self.memory = self.net.memory
 
     def _encode(self, source: Tensor) -> Any:
         lengths = (source != PAD).sum(1)
@@ -80,10 +83,8 @@ class Translator(nn.Module):
         lengths = (target != PAD).sum(1)
         target = target[:, : lengths.max()]
         previous = self.net.target(nn.functional.pad(target, (1, -1), value=END))
-        features, real = (
-            self.net.coder.decode(previous, self._encode(source), lengths)[0],
-            target > PAD,
-        )
+        features = self.net.coder.decode(previous, self._encode(source), lengths)[0]
+        real = target > PAD
         logits = self.net.head(features[real])
         nll = nn.functional.cross_entropy(logits, target[real], reduction="none")
         return nll.new_zeros(target.shape).masked_scatter(real, nll)
@@ -91,7 +92,8 @@ class Translator(nn.Module):
     @torch.no_grad()
     def greedy(self, source: Tensor) -> Tensor:
         """The likeliest known word at each step."""
-        state, tokens = self._encode(source), [torch.full_like(source[:, :1], END)]
+        state = self._encode(source)
+        tokens = [torch.full_like(source[:, :1], END)]
         ended = torch.zeros_like(tokens[0], dtype=torch.bool)
         while len(tokens) <= self.max_length and not ended.all():
             features, state = self.net.coder.decode(self.net.target(tokens[-1]), state)

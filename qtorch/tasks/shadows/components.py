@@ -34,7 +34,8 @@ class OnComponents(nn.Module):
     ) -> None:
         super().__init__()
         check_positive(n_features=n_features)
-        self.scale, self.whitening = scale, whitening
+        self.scale = scale
+        self.whitening = whitening
         self.register_buffer("mean", torch.zeros(prod(input_shape)))
         self.register_buffer("axes", torch.zeros(prod(input_shape), n_features))
         self.body = nn.Identity() if body is None else body
@@ -42,7 +43,8 @@ class OnComponents(nn.Module):
     def fit(self, x: Tensor) -> None:
         rows = x.flatten(1).cpu().double()
         variances, axes = torch.linalg.eigh(torch.atleast_2d(rows.T.cov()))
-        variances, axes = variances.flip(0), axes.flip(1)
+        variances = variances.flip(0)
+        axes = axes.flip(1)
         rank = min(self.axes.shape[1], int((variances > 1e-10 * variances[0]).sum()))
         deviations = variances[:rank].sqrt()
         gains = self.scale / deviations[:1] * (deviations[:1] / deviations) ** self.whitening
@@ -83,7 +85,8 @@ class ComponentTask(Supervised):
         return x.to(self.device), y.to(self.device)
 
     def findings(self, data: Any) -> Findings:
-        findings, (x, y) = super().findings(data), self.test_tensors(data)
+        findings = super().findings(data)
+        x, y = self.test_tensors(data)
         findings.curves |= level(self.snapshots, *self.headline(self.net(x), y))
         return findings
 

@@ -39,7 +39,8 @@ class FlippedTask(ComponentTask):
         **options: Any,
     ) -> None:
         super().__init__(net, **options)
-        self.l1, self.confidence = l1, confidence
+        self.l1 = l1
+        self.confidence = confidence
         self.n_records = min(n_records, 2) if quick else n_records
 
     @property
@@ -87,12 +88,15 @@ class FlippedTask(ComponentTask):
         return findings
 
     def _deploy_records(self, size: int, features: Tensor, y: Tensor) -> Row:
-        exact, expectations = self.layer(features), self.layer.quantum()
+        exact = self.layer(features)
+        expectations = self.layer.quantum()
         columns = defaultdict(list)
         for _ in range(self.n_records):
             deployed = deploy(self.layer, size, confidence=self.confidence)
-            output, bound = deployed(features), deployed.error_bound(features)
-            deviation, estimates = (output - exact).abs(), dict(deployed.model.named_buffers())
+            output = deployed(features)
+            bound = deployed.error_bound(features)
+            deviation = (output - exact).abs()
+            estimates = dict(deployed.model.named_buffers())
             misses = (estimates["expectations"] - expectations).abs() - estimates["errors"]
             name, score = self.headline(output, y)
             for key, value in {
@@ -108,7 +112,8 @@ class FlippedTask(ComponentTask):
         return {"snapshots": size} | {key: float(np.mean(v)) for key, v in columns.items()}
 
     def _compare_estimators(self, features: Tensor) -> dict[str, list[float]]:
-        exact, quantum = self.layer(features), self.layer.quantum
+        exact = self.layer(features)
+        quantum = self.layer.quantum
         chosen = derandomised_bases(self.layer.observables, max(self.snapshots))
         squares = defaultdict(list)
         for _ in range(min(self.n_records, RECORDS_PER_ESTIMATOR)):
