@@ -16,6 +16,7 @@ from qtorch.engine import (
     forgetting_devices,
     is_drawn_at_random,
 )
+from qtorch.support import portable
 from qtorch.support.modules import first_weight
 from qtorch.support.stored_structure import StoresStructure
 
@@ -49,6 +50,11 @@ def _captured(method: Callable[..., Any]) -> Callable[..., Any]:
 
         if is_capturing():
             return method(self, *args, **kwargs)
+        portable.refuse_jit_trace()
+        if torch.compiler.is_exporting():
+            raise RuntimeError(
+                "an accelerated model cannot be exported; put its circuit in a qtorch.QuantumLayer"
+            )
         weight = first_weight(self)
         weight = next(self.parameters(), None) if weight is None else weight
         is_double = weight is not None and weight.dtype in (torch.float64, torch.complex128)

@@ -289,6 +289,20 @@ def test_gradient_with_respect_to_the_state():
     assert_close(accelerate(Probe())(run), Probe()(run), **CLOSE)
 
 
+def test_device_that_a_call_returns_can_be_saved():
+    qdev = accelerate(Probe())(lambda probe, qdev: qdev.ry(0, probe.weight) or qdev)
+    assert_close(z(pickle.loads(pickle.dumps(qdev))), torch.tensor([[0.7, 0.0]]).cos())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_accelerated_model_is_not_frozen_into_a_graph():
+    model = accelerate(Model(Circuit(lambda circuit, qdev: None)))
+    with torch.no_grad(), pytest.raises(RuntimeError, match=r"jit\.trace cannot"):
+        torch.jit.trace(model, X, check_trace=False)
+    with pytest.raises(RuntimeError, match="cannot be exported"):
+        torch.export.export(model, (X,))
+
+
 def test_device_saved_during_a_call_holds_its_state():
     def run(probe, qdev):
         qdev.h(0)

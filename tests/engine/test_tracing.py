@@ -1,7 +1,9 @@
 """A remembered trace is never stale. One RY(t) gives <Z> = cos t, the closed form throughout."""
 
+import multiprocessing
 import os
 import random
+import threading
 import types
 from unittest import mock
 
@@ -14,6 +16,7 @@ from torch.testing import assert_close
 
 from qtorch import QuantumLayer, circuits
 from qtorch.engine.record import driver
+from tests.devices import host_traffic
 
 SCALE = 1.0
 CONFIG = types.SimpleNamespace(scales={"outer": [1.0]})
@@ -287,3 +290,42 @@ def test_a_replaced_circuit_is_traced_afresh():
     assert_close(layer(x), x.cos())
     layer.circuit = circuits.AngleEncoding(2, scale=2.0)
     assert_close(layer(x), (2 * x).cos())
+
+
+def test_replay_copies_no_index_list_to_the_device(second_device):
+    def angle(module, x):
+        return x[:, [2, 0]].sum(1) + x[:, np.array([1])].mean(1)
+
+    layer = QuantumLayer(Angle(angle), 1, backend="torch").to(second_device)
+    x = torch.randn(4, 3, device=second_device)
+    for _ in range(2):
+        layer(x)
+    with host_traffic(second_device) as traffic:
+        output = layer(x)
+    assert not traffic.uploads + traffic.reads
+    assert_close(output[:, 0], x.sum(1).cos())
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_fork_while_another_thread_records():
+    is_recording = threading.Event()
+    may_finish = threading.Event()
+
+    def waiting_angle(module, x):
+        is_recording.set()
+        may_finish.wait()
+        return x[:, 0]
+
+    def call(angle):
+        QuantumLayer(Angle(angle), 1, backend="torch")(torch.ones(1, 3))
+
+    thread = threading.Thread(target=call, args=(waiting_angle,))
+    thread.start()
+    assert is_recording.wait(60)
+    child = multiprocessing.get_context("fork").Process(target=call, args=(TRACEABLE["column"],))
+    child.start()
+    may_finish.set()
+    thread.join()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0

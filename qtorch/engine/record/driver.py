@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import sys
 import threading
 import types
@@ -22,6 +23,16 @@ from qtorch.support.modules import submodules
 _HINT = "for a whole model with its own device, use qtorch.accelerate"
 # Circuits written for TorchQuantum keep the device in attributes, so one is recorded at a time.
 one_at_a_time = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """A thread that held it at a fork, as when a DataLoader starts, does not exist in the child."""
+    global one_at_a_time
+    one_at_a_time = threading.RLock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def record(circuit: nn.Module, x: Tensor | None, tape: Tape) -> None:

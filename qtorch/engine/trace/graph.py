@@ -167,6 +167,8 @@ class Graph(TorchFunctionMode):
         elif reads_rows:
             self.uses_batch_size = True
         shapes = None if views is not None or elementwise else [output.shape for output in outputs]
+        if name == "__getitem__":
+            slotted_args = slotted_args[0], operations.index_on(args[0].device, slotted_args[1])
         node = Node(func, slotted_args, slotted_kwargs, reads, writes, shapes, elementwise)
         return self.nodes.append(node)
 

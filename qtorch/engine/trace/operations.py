@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from qtorch.support.constants import on_device
 
 # A selection only rearranges elements; a copy leaves even their order.
 COPIES = {"clone", "contiguous"}
@@ -67,3 +70,15 @@ def keeps_rows(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool
         )
         return whole and not isinstance(second, bool)
     return name in COPIES or name in AFFINE
+
+
+def index_on(device: torch.device, index: Any) -> Any:
+    """The index with its lists of integers as tensors, which a replay need not copy to a GPU."""
+
+    def converted(part: Any) -> Any:
+        numbers = part.tolist() if type(part) is np.ndarray and part.dtype.kind == "i" else part
+        if type(numbers) is list and numbers and all(type(number) is int for number in numbers):
+            return on_device(tuple(numbers), torch.int64, device)
+        return part
+
+    return tuple(map(converted, index)) if type(index) is tuple else converted(index)

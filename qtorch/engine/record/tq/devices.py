@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from qtorch.engine.record.recorder import Recorder
 from qtorch.engine.record.tape import Tape
 from qtorch.engine.simulators.interface import Settings
+from qtorch.support import memory
 from qtorch.support.torch_private import saved_tensor_hooks
 
 
@@ -64,18 +65,24 @@ class QuantumRecorder(Recorder, tq.QuantumDevice):
         return self._with_tape(self.tape.fork(keep_graph=is_in_call))
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        """During a call, a pickle is TorchQuantum's device in the same state.
+        """A pickle is TorchQuantum's device in the same state.
 
-        Between calls it is a leftover in a model. One that the model was built with is made afresh.
+        Between calls this may be a mere leftover in a model, which must stay picklable. So a state
+        that is mixed or large is then dropped, and the device adds no key to a `state_dict`.
         """
-        if _scope.get() is not None:
-            states = self.states.detach().to(torch.complex64, copy=True)
-            arguments = self.n_wires, self.device_name, self.bsz, self.device, self.record_op
-            plain = object.__new__(tq.QuantumDevice)
-            _native_init(plain, *arguments)
-            plain.states = states
-            return object.__new__, (tq.QuantumDevice,), vars(plain)
-        return (tq.QuantumDevice, (self.n_wires,)) if self._buffers else (type(None), ())
+        is_in_call = _scope.get() is not None
+        n_bytes = self.tape.batch * memory.state_bytes(self.n_wires, torch.float32)
+        is_models_own = "bsz" in vars(self)  # and not one that a layer gave to its circuit
+        is_cheap = is_models_own and not self.tape.n_discarded and n_bytes <= memory.SMALL
+        if not (is_in_call or is_cheap):
+            return (tq.QuantumDevice, (self.n_wires,)) if self._buffers else (type(None), ())
+        states = self.states.detach().to(torch.complex64, copy=True)
+        plain = object.__new__(tq.QuantumDevice)
+        _native_init(plain, self.n_wires, self.device_name, 1, self.device, self.record_op)
+        plain.bsz = self.bsz
+        for name, value in (("state", plain.state), ("states", states)):
+            plain.register_buffer(name, value, persistent=bool(self._buffers))
+        return object.__new__, (tq.QuantumDevice,), vars(plain)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
