@@ -32,7 +32,7 @@ torch.set_num_threads(2)
 if os.fork():
     os.wait()
 else:
-    from qtorch.engine.simulators.statevector.cpu import threads
+    from qtorch.support.numba import threads
     print(threads.available())
 """
     assert python(code) == "1"

@@ -6,8 +6,8 @@ walk over a tree. Level d has at most min(6**d, snapshots) nodes of 2**(n - d) a
 the path to the current node is in memory.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,11 +19,22 @@ from qtorch.support import memory
 from qtorch.support.drawing import draw_seed
 from qtorch.support.numba import threads
 from qtorch.support.numba.compiling import kernel
+from qtorch.support.numba.launching import WorkerKernel
 
 BLOCK = 1 << 10  # terms summed in the state's precision before they join a float64 total
 BYTES_PER_OUTCOME = 10  # at the peak of collecting
 THREADED_DRAWS = 1 << 16
 _vectorised = partial(kernel, fastmath=True, _nrt=False)
+
+
+class _Job(NamedTuple):
+    states: Array  # (rows, 2**n)
+    largest: Array  # (rows,): each state's largest magnitude, by which it is divided
+    order: Array  # (snapshots,): sorted by state; each worker takes a stretch
+    bases: Array  # (snapshots, wires)
+    bits: Array  # (snapshots, wires): the outcomes
+    paths: Array  # (workers, 2, 2 * 2**n): real and imaginary parts of the states along a path
+    seed: int
 
 
 def random_bases(n_snapshots: int, n_wires: int, generator: torch.Generator | None) -> Array:
@@ -43,33 +54,28 @@ def sample(states: Tensor, bases: Array, generator: torch.Generator | None) -> A
     Each state takes an equal run of the snapshots, and is measured on its own device. Outcomes do
     not depend on the threads.
     """
+    if len(bases) % len(states):
+        raise ValueError(f"{len(states)} states cannot share {len(bases)} snapshots equally")
     if not states.is_cpu:
         _check_largest(states.abs().amax(1).numpy(force=True))
         codes = torch.tensor(bases).to(states.device).unflatten(0, (len(states), -1))
         found = device_sampling.sample(states.detach(), codes, generator)
         return found.flatten(0, 1).to(torch.uint8).numpy(force=True)
-    amplitudes, seed = states.numpy(force=True), draw_seed(generator)
+    amplitudes = read_only(states.numpy(force=True))
+    seed = draw_seed(generator)
     largest = np.abs(amplitudes).max(1)
     _check_largest(largest)
-    bases, size, run = read_only(bases), amplitudes.shape[1], len(bases) // len(amplitudes)
-    bits = np.empty_like(bases)
-
-    def walk(members: Array) -> None:
-        real, imag = np.empty((2, 2 * size), amplitudes.real.dtype)
-        for own in np.split(members, np.flatnonzero(np.diff(members // run)) + 1):
-            row = own[0] // run
-            np.divide(amplitudes[row].real, largest[row], out=real[size:])
-            np.divide(amplitudes[row].imag, largest[row], out=imag[size:])
-            _walk(real, imag, own, bases, seed, bits)
-
+    bases = read_only(bases.astype(np.uint8, copy=False))
     workers = min(threads.available(), len(bases)) if bases.size >= THREADED_DRAWS else 1
-    if workers == 1:
-        walk(np.arange(len(bases)))
-        return bits
-    # Snapshots that differ in their states or first bases share next to no work.
-    order = np.lexsort(bases[:, :3].T[::-1]) if len(amplitudes) == 1 else np.arange(len(bases))
-    with ThreadPoolExecutor(workers) as pool:
-        list(pool.map(walk, np.array_split(order, workers)))
+    if workers > 1 and len(amplitudes) == 1:
+        # Snapshots that differ in their states or first bases share next to no work.
+        order = np.lexsort(bases[:, :3].T[::-1])
+    else:
+        order = np.arange(len(bases))
+    bits = np.empty_like(bases)
+    paths = np.empty((workers, 2, 2 * amplitudes.shape[1]), largest.dtype)
+    job = _Job(amplitudes, largest, order, bases, bits, paths, seed)
+    _measure.launch((job,), amplitudes.dtype, workers)
     return bits
 
 
@@ -164,3 +170,26 @@ def _walk(real: Array, imag: Array, members: Array, bases: Array, seed: int, bit
             branch = 2 * bases[snapshot, wire] + bits[snapshot, wire]
             members[ends[branch]] = snapshot
             ends[branch] += 1
+
+
+@WorkerKernel
+def _measure(job: _Job, worker: int, _round: int) -> None:
+    """Walk once for each state that has snapshots in the worker's stretch of `job.order`."""
+    n_snapshots = len(job.order)
+    n_workers = len(job.paths)
+    per_state = n_snapshots // len(job.states)
+    size = job.states.shape[1]
+    real = job.paths[worker, 0]
+    imag = job.paths[worker, 1]
+    first = n_snapshots * worker // n_workers
+    end = n_snapshots * (worker + 1) // n_workers
+    while first < end:
+        row = first // per_state
+        last = min((row + 1) * per_state, end)
+        state = job.states[row]
+        largest = job.largest[row]
+        for i in range(size):
+            real[size + i] = state[i].real / largest
+            imag[size + i] = state[i].imag / largest
+        _walk(real, imag, job.order[first:last], job.bases, job.seed, job.bits)
+        first = last

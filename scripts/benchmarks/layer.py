@@ -20,7 +20,7 @@ import torchquantum as tq
 from torch import Tensor, nn
 
 from qtorch import QuantumLayer
-from qtorch.engine.simulators.statevector.cpu.workspaces import shelf
+from qtorch.engine.simulators.statevector.cpu.workspaces import workspace_pool
 from scripts.benchmarks.harness import Case, Step, ours
 
 SIZES = {
@@ -198,7 +198,7 @@ def _peak_state_batches(size: tuple[int, int, int], device: str) -> float:
         step()
         peak = torch.cuda.max_memory_allocated()
     else:
-        shelf.clear()
+        workspace_pool.clear()
         tracemalloc.start()  # the CPU kernels keep their states in NumPy arrays
         step()
         peak = tracemalloc.get_traced_memory()[1]

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from qtorch import QuantumLayer, circuits
 from qtorch.circuits import AmplitudeEncoding, AngleEncoding, Chain, HardwareEfficient
-from qtorch.engine.simulators.statevector.cpu.workspaces import shelf
+from qtorch.engine.simulators.statevector.cpu.workspaces import workspace_pool
 from qtorch.support.numba import threads
 
 
@@ -14,7 +14,7 @@ def peak_of_step(layer, x):
     """Peak bytes that NumPy holds, which is where the CPU kernels keep all their states."""
     output = layer(x)
     output.backward(torch.ones_like(output))
-    shelf.clear()
+    workspace_pool.clear()
     tracemalloc.start()
     output = layer(x)
     output.backward(torch.ones_like(output))
@@ -38,10 +38,10 @@ def test_step_holds_at_most_four_state_batches(measure, depth, batch, monkeypatc
 def test_reused_arrays_leak_nothing_into_a_later_step(measure):
     layer, x = QuantumLayer(circuits.Reuploading(8, 2), 8, measure), torch.randn(67, 8)
     results = []
-    shelf.clear()
+    workspace_pool.clear()
     for _ in range(2):
         results.append(torch.autograd.grad(layer(x).sin().sum(), layer.circuit.weight))
-        ((workspace,),) = shelf.idle.values()
+        ((workspace,),) = workspace_pool.idle.values()
         workspace.job.psi.base.fill(255)  # NaN in all its arrays
     assert_close(*results)
 

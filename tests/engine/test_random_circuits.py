@@ -40,7 +40,7 @@ def test_many_passes_and_threads(seed, monkeypatch):
     monkeypatch.setattr(cpu_runner, "MIN_ROWS_FOR_THREADS", 1)
     if seed % 3:  # more workers than the machine may have, taking turns
         monkeypatch.setattr(threads, "available", lambda: 2 + seed % 5)
-        monkeypatch.setattr(threads, "share", lambda n, serial, _: list(map(serial, range(n))))
+        monkeypatch.setattr(threads, "share", lambda _, serial, threaded: serial())
     check_against_qiskit(
         "numba",
         20_000 + seed,

@@ -5,7 +5,7 @@ Every Pauli string is then a real symmetric matrix, and every eigenvalue appears
 """
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -96,12 +96,8 @@ class BlockOperator:
         scratch = np.empty((workers, LANES, TILE))
         sums = np.zeros((workers, len(self._order), LANES))
         job = kernels.Series(coefficients, entries, flips, even, odd, scratch, sums, workers)
-        tables = self.tables(np.float64)
-        threads.share(
-            workers,
-            lambda worker: None if worker else kernels.series(job, tables),
-            partial(kernels.series_on_threads, job, tables),
-        )
+        arguments = (job, self.tables(np.float64))
+        kernels.series.launch(arguments, even.dtype, workers, n_rounds=len(coefficients) + 1)
         return self._unsorted(torch.from_numpy(sums.sum((0, 2)))), even
 
     def _unsorted(self, sums: Tensor) -> Tensor:
@@ -130,14 +126,12 @@ class BlockOperator:
         fits = x.shape == y.shape == (1 << self.n_bits, WIDTH) and x.dtype == y.dtype
         if not (fits and x.is_contiguous() and y.is_contiguous()):
             raise ValueError(f"blocks must be alike, contiguous and (2**{self.n_bits}, {WIDTH})")
-        rows, first = min(TILE, 1 << self.n_bits), x.numpy()
+        rows = min(TILE, 1 << self.n_bits)
+        first = x.numpy()
         workers = max(1, min(threads.available(), len(x) * len(self.flips) // WORK_PER_THREAD))
         scratch = np.empty((workers, max(len(self.flips), LANES), TILE), first.dtype)
         job = kernels.Job(first, y.numpy(), scratch, np.zeros((workers, n_sums, LANES)), workers)
-        arguments = job, self.tables(first.dtype), rows
-        threads.share(
-            workers, partial(kernels.run, *arguments), partial(kernels.run_on_threads, *arguments)
-        )
+        kernels.run.launch((job, self.tables(first.dtype), rows), first.dtype, workers)
         return job.sums
 
     def _groups(self, x: Tensor) -> Iterator[tuple[slice, Signs, Tensor]]:

@@ -7,17 +7,17 @@ sizes every array.
 from functools import partial
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from qtorch.boltzmann.terms import Array
 from qtorch.support.numba.compiling import kernel
 from qtorch.support.numba.lanes import LANES, load, parity, store, zeros
+from qtorch.support.numba.launching import WorkerKernel
 
 WIDTH = 4 * LANES
 TILE_BITS = 5
 TILE = 1 << TILE_BITS  # rows whose coefficients are worked out at once
-WAYS = 8  # flips per sweep over a tile; more would evict each other from the cache
+WAYS = 8  # flips per trip over a tile; more would evict each other from the cache
 
 
 class Strings(NamedTuple):
@@ -121,21 +121,18 @@ def _read(
             store(sums, k, load(sums, k) + (a + b) * (weight if partner == base else 2 * weight))
 
 
-@kernel
-def run(job: Job, strings: Strings, rows: int, worker: int) -> None:
-    scratch, sums, tiles = job.scratch[worker], job.sums[worker], len(job.x) // rows
+@partial(WorkerKernel, _nrt=False)
+def run(job: Job, strings: Strings, rows: int, worker: int, _round: int) -> None:
+    """y <- H x - y, or if `job.sums` is not empty, add <x|P|y> to it. A tile has `rows` rows."""
+    scratch = job.scratch[worker]
+    sums = job.sums[worker]
+    tiles = len(job.x) // rows
     for tile in range(tiles * worker // job.workers, tiles * (worker + 1) // job.workers):
         if len(sums):
             _read(strings, job.x, job.y, scratch, sums, tile * rows, rows)
         else:
             _tabulate(strings, scratch, tile * rows)
             _multiply(scratch, strings.flips, job.x, job.y, -1.0, tile * rows, rows)
-
-
-@partial(kernel, parallel=True)
-def run_on_threads(job: Job, strings: Strings, rows: int) -> None:
-    for worker in numba.prange(job.workers):
-        run(job, strings, rows, numba.intp(worker))
 
 
 @kernel
@@ -187,24 +184,17 @@ def _read_columns(job: Series, readout: Strings, worker: int) -> None:
             _read(readout, job.even[block], job.even[block], scratch, sums, base, np.intp(TILE))
 
 
-@kernel
-def series(job: Series, readout: Strings) -> None:
-    """Set job.even to A = 2 sum_k c_k T_k(X), and add <a|P|a> over its columns to job.sums."""
-    for order in range(len(job.coefficients) - 1, -1, -1):
-        for worker in range(job.workers):
-            _clenshaw(job, order, worker)
-    for worker in range(job.workers):
+@partial(WorkerKernel, _nrt=False)
+def series(job: Series, readout: Strings, worker: int, round_number: int) -> None:
+    """Set job.even to A = 2 sum_k c_k T_k(X), and add <a|P|a> over its columns to job.sums.
+
+    It takes a round for each coefficient, from the last to the first, and then one to read.
+    """
+    order = len(job.coefficients) - 1 - round_number
+    if order >= 0:
+        _clenshaw(job, order, worker)
+    else:
         _read_columns(job, readout, worker)
-
-
-@partial(kernel, parallel=True)
-def series_on_threads(job: Series, readout: Strings) -> None:
-    for order in range(len(job.coefficients) - 1, -2, -1):
-        for worker in numba.prange(job.workers):
-            if order < 0:
-                _read_columns(job, readout, numba.intp(worker))
-            else:
-                _clenshaw(job, order, numba.intp(worker))
 
 
 @partial(kernel, fastmath=True)

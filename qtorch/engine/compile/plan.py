@@ -19,24 +19,57 @@ from qtorch.engine.compile.spans import Shear, Span, TileSpan, combinations, par
 Table = NDArray[np.int64]
 MIN_BLOCKS_PER_PASS = 8  # fewer cost less than loading and storing their tiles
 
+# The columns of the tables. A range runs from FIRST up to, but not including, END. A LOCAL mask
+# applies to a row's number within its tile, and any other mask to an address.
+PASS_FIRST_BLOCK = 0
+PASS_END_BLOCK = 1
+PASS_BASE_BITS = 2  # log2 of the number of tiles
+PASS_COLUMNS = 3
+
+BLOCK_LOCAL_PAIR = 0
+BLOCK_LOCAL_SIGN = 1
+BLOCK_SIGN = 2
+BLOCK_ROWS = 3  # later rows of a tile are still zero
+BLOCK_FIRST_CONTROL = 4
+BLOCK_END_CONTROL = 5
+BLOCK_FIRST_ROTATION = 6
+BLOCK_END_ROTATION = 7
+BLOCK_COLUMNS = 8
+
+CONTROL_LOCAL_MASK = 0
+CONTROL_MASK = 1
+CONTROL_COLUMNS = 2
+
+ROTATION_AXIS = 0
+ROTATION_ANGLE = 1  # its number among the segment's angles
+ROTATION_COLUMNS = 2
+
+TERM_FLIP = 0  # these four are the fields of `frame.Term`
+TERM_IMAGINARY = 1
+TERM_SIGN = 2
+TERM_FACTOR = 3
+TERM_OUTPUT = 4  # the column of the output that it fills
+TERM_COLUMNS = 5
+
+AFFINE_SCALE = 0
+AFFINE_OFFSET = 1
+AFFINE_COLUMNS = 2
+
 
 class Tables(NamedTuple):
-    """A "local" mask applies to the row number within a tile, any other to an address."""
-
-    passes: Table  # first block, last block + 1, log2 of the number of tiles
+    passes: Table  # (passes, PASS_COLUMNS)
     offsets: Table  # (passes, rows): a row's address is its offset ^ its tile's base
     bases: Table  # (passes, wires): the bits of a tile's number pick those that XOR to its base
-    # local pair, local sign, sign, rows in use, then [first, last) of controls and of rotations
-    blocks: Table
-    controls: Table  # local mask, mask
-    rotations: Table  # axis, angle
-    terms: Table  # flip, imaginary, sign, factor, output; equal (flip, imaginary) are adjacent
+    blocks: Table  # (blocks, BLOCK_COLUMNS)
+    controls: Table  # (controls, CONTROL_COLUMNS)
+    rotations: Table  # (rotations, ROTATION_COLUMNS)
+    terms: Table  # (terms, TERM_COLUMNS); those with equal flip and imaginary are adjacent
 
 
 class Plan(NamedTuple):
     tables: Tables
     columns: Table  # per angle, as in `Angle`; 0 for a constant
-    affine: NDArray[np.float64]  # per angle: scale, offset
+    affine: NDArray[np.float64]  # (angles, AFFINE_COLUMNS)
     lane_bits: int
     first_addresses: Table  # as from `address_table`
     last_addresses: Table
@@ -76,19 +109,21 @@ def make_plan(segment: Segment, tile_bits: int, *, lane_bits: int = 0) -> Plan:
         (shear.pair(term.flip), term.imaginary, shear.sign(term.sign), term.factor, output)
         for output, term in enumerate(segment.terms)
     )
+    pass_rows = [(p.first, p.first + len(p.local_pairs), len(p.bases)) for p in passes]
+    affine = [(angle.scale, angle.offset) for angle in segment.angles]
     tables = Tables(
-        as_table([(p.first, p.first + len(p.local_pairs), len(p.bases)) for p in passes], 3),
+        as_table(pass_rows, PASS_COLUMNS),
         np.stack([combinations(p.tile) for p in passes]),
         as_table([p.bases + [0] * (n_wires - len(p.bases)) for p in passes], n_wires),
-        as_table(blocks, 8),
-        as_table(controls, 2),
-        as_table(rotations, 2),
-        as_table(terms, 5),
+        as_table(blocks, BLOCK_COLUMNS),
+        as_table(controls, CONTROL_COLUMNS),
+        as_table(rotations, ROTATION_COLUMNS),
+        as_table(terms, TERM_COLUMNS),
     )
     return Plan(
         tables,
         np.array([angle.column or 0 for angle in segment.angles], np.int64),
-        np.array([(angle.scale, angle.offset) for angle in segment.angles], float).reshape(-1, 2),
+        np.array(affine, float).reshape(-1, AFFINE_COLUMNS),
         lane_bits,
         address_table(list(map(shear.pair, Frame(n_wires).pair))),
         address_table(list(map(shear.pair, segment.frame.pair))),

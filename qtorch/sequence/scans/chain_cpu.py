@@ -180,7 +180,7 @@ def _step(job: Job, worker: int, step: int, first: int, last: int) -> None:
 
 
 @workers.kernel
-def _scan(job: Job, worker: int) -> None:
+def _scan(job: Job, worker: int, _round: int) -> None:
     batch, steps = job.keys.shape
     end = (worker + 1) * batch // job.workers
     for first in range(worker * batch // job.workers, end, TOGETHER):
@@ -213,7 +213,8 @@ def _launch(
         np.empty((count, 2, TOGETHER), np.int64),
     ]
     bounds = floor, rounding_of(state.dtype, squared=not len(trace)), gradient_limit(floor)
-    workers.launch(_scan, Job._make([*arrays, *bounds, cotangents is not None, count]))
+    job = Job._make([*arrays, *bounds, cotangents is not None, count])
+    _scan.launch((job,), job.history.dtype, count)
     return d_table
 
 

@@ -189,7 +189,7 @@ def _unstep_readout(job: Job, scratch: Array, old: Array) -> None:
 
 
 @workers.kernel
-def _forward(job: Job, worker: int) -> None:
+def _forward(job: Job, worker: int, _round: int) -> None:
     scratch, size = job.scratch[worker], job.start.shape[1]
     for group in range(worker, len(job.rows), job.workers):
         history = job.history[group]
@@ -208,7 +208,7 @@ def _forward(job: Job, worker: int) -> None:
 
 
 @workers.kernel
-def _backward(job: Job, worker: int) -> None:
+def _backward(job: Job, worker: int, _round: int) -> None:
     scratch, size, d = job.scratch[worker], job.start.shape[1], job.features.shape[2]
     d_state, d_features = _slot(scratch, D_STATE, 1), _slot(scratch, FEATURES, 1)
     maps = transposed(matrix(job.maps, 0, d))
@@ -243,7 +243,7 @@ def _job(given: Inputs, epsilon: float, *tensors: Tensor) -> Job:
     scratch = given.state.new_zeros(count, N_SLOTS * slot, LANES)
     flat = [tensor.flatten() for tensor in (given.maps, given.readout, given.blocks)]
     arrays: Any = [t.numpy() for t in (*groups, *flat, *given[4:6], *tensors, scratch)]
-    return Job._make([*arrays, n, given.readout.shape[1] // n, epsilon, count])
+    return Job._make([*arrays, n, given.readout.shape[1] // n, float(epsilon), count])
 
 
 def forward(
@@ -254,7 +254,7 @@ def forward(
     if given.lengths.min() < 1 or given.lengths.max() > output.shape[1]:
         raise ValueError("the lengths do not match the input")
     job = _job(given, epsilon, given.state, output, state, history, output, output)
-    workers.launch(_forward, job)
+    _forward.launch((job,), job.history.dtype, job.workers)
 
 
 def backward(
@@ -268,6 +268,6 @@ def backward(
 ) -> None:
     d_blocks, d_features, d_drives, d_start = gradients
     job = _job(Inputs(*inputs), epsilon, d_state, d_output, d_start, history, d_features, d_drives)
-    workers.launch(_backward, job)
+    _backward.launch((job,), job.history.dtype, job.workers)
     slots = torch.from_numpy(job.scratch).unflatten(1, (N_SLOTS, -1))
     d_blocks.copy_(slots[:, D_BLOCKS:, : job.n**2].sum((0, 3)).view_as(d_blocks))

@@ -15,11 +15,12 @@ MIN_BYTES = 1 << 14  # what even the smallest allocation counts as
 def allocate(arrays: Mapping[str, tuple[tuple[int, ...], Any]]) -> tuple[dict[str, Array], int]:
     """Empty arrays by (shape, dtype), each starting on a cache line, and their size in bytes.
 
-    NumPy asks for huge pages, which torch does not.
+    They are cut from one NumPy array, since NumPy asks for huge pages and torch does not.
     """
     sizes = [prod(shape) * np.dtype(dtype).itemsize for shape, dtype in arrays.values()]
     raw = np.empty(sum(sizes) + CACHE_LINE * (len(sizes) + 1), np.uint8)
-    start, carved = -raw.ctypes.data % CACHE_LINE, {}
+    start = -raw.ctypes.data % CACHE_LINE
+    carved = {}
     for (name, (shape, dtype)), size in zip(arrays.items(), sizes, strict=True):
         carved[name] = np.ndarray(shape, dtype, raw, start)
         start += size + -size % CACHE_LINE

@@ -1,21 +1,24 @@
-"""Numba decorators with a disk cache that notices every change, and cheap ways to call kernels."""
+"""Numba decorators, with a disk cache that notices every change.
+
+Python calls a `kernel`. A `helper` is compiled on its own and called by kernels, and an `inline`
+function becomes part of its caller.
+"""
 
 import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
-from numba import types
-from numba.extending import intrinsic
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
 # Helpers allocate nothing, so they need no reference counts, which threads would fight over.
 helper = functools.partial(numba.njit, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-# Whatever takes the whole job is inlined: Numba would pass hundreds of numbers on each call.
+# Inline whatever takes a tuple of many arrays: a call would pass hundreds of numbers.
 inline = functools.partial(helper, forceinline=True)
 
 
@@ -32,39 +35,16 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
         return numba.njit(function, **options)
 
 
+def non_literal(value: bool | int) -> Any:
+    """A constant to pass to a helper, which is then compiled once for all values.
+
+    To Numba, each Python constant has a type of its own, so `f(True)` and `f(False)` would compile
+    f twice. A NumPy scalar has the plain type, and is still folded into the machine code.
+    """
+    return np.bool_(value) if isinstance(value, bool) else np.intp(value)
+
+
 @functools.cache
 def _digest(folder: Path) -> str:
     sources = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:8]
-
-
-class EntryPoint(NamedTuple):
-    call: Callable[..., None]  # skips Numba's search for the arguments' types
-    address: int  # for `call_at`
-
-
-_entry_points: dict[tuple[Any, Any], EntryPoint] = {}
-
-
-def entry_point(function: Any, dtype: Any, arguments: tuple[Any, ...]) -> EntryPoint:
-    """A kernel compiled for such arguments, whose types must depend on `dtype` alone."""
-    if (key := (function, dtype)) not in _entry_points:
-        signature = tuple(map(numba.typeof, arguments))
-        call, result = function.compile(signature), function.overloads[signature]
-        address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
-        _entry_points[key] = EntryPoint(call, address)
-    return _entry_points[key]
-
-
-@intrinsic
-def call_at(_: Any, address: Any, arguments: Any) -> Any:
-    """Called by name instead, the kernel would be optimised and compiled twice more."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kinds, convention = tuple(arguments), context.call_conv
-        pointer = convention.get_function_type(types.none, kinds).as_pointer()
-        values = [builder.extract_value(args[1], k) for k in range(len(kinds))]
-        callee = builder.inttoptr(args[0], pointer)
-        convention.call_function(builder, callee, types.none, kinds, values)
-
-    return types.void(types.intp, arguments), emit

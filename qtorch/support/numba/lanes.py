@@ -1,4 +1,10 @@
-"""A Numba value type for a SIMD vector of 8 floats, with the few operations kernels need."""
+"""A Numba value type for a SIMD vector of 8 floats, with the few operations kernels need.
+
+The 8 places of a vector are its *lanes*. Vectors add, subtract and multiply with the usual
+operators. Each `@intrinsic` here runs at compile time on the *types* of its arguments, and returns
+a signature and `emit`, which writes the LLVM instructions. Kernels call it without the first
+argument.
+"""
 
 import operator
 from collections.abc import Callable
@@ -28,6 +34,7 @@ class _LanesModel(models.PrimitiveModel):
 
 
 def _splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
+    """A vector with the scalar in every lane."""
     empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
     first = builder.insert_element(empty, scalar, _INT32(0))
     return builder.shuffle_vector(first, empty, ir.VectorType(_INT32, LANES)([0] * LANES))
@@ -93,11 +100,17 @@ def _element(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> 
 @intrinsic
 def peek(_: Any, array: Any, index: Any) -> Any:
     """Element number `index` of a contiguous array. Not bounds-checked."""
-    return array.dtype(array, types.intp), lambda *emitted: emitted[1].load(_element(*emitted))
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        return builder.load(_element(context, builder, signature, args))
+
+    return array.dtype(array, types.intp), emit
 
 
 @intrinsic
 def poke(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write the element that `peek` reads."""
+
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
         builder.store(args[2], _element(context, builder, signature, args))
 
@@ -124,7 +137,12 @@ def gather(_: Any, array: Any, start: Any, stride: Any, mask: Any, last: Any) ->
 
 @intrinsic
 def lane(_: Any, value: Any, number: Any) -> Any:
-    return value.dtype(value, types.intp), lambda _, builder, __, a: builder.extract_element(*a)
+    """The float in one lane."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        return builder.extract_element(*args)
+
+    return value.dtype(value, types.intp), emit
 
 
 @intrinsic
@@ -153,8 +171,8 @@ def select(_: Any, bits: Any, if_set: Any, if_clear: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
         integers = ir.VectorType(_INT32, LANES)
         spread = _splat(builder, builder.trunc(args[0], _INT32))
-        own_bit = integers([1 << place for place in range(LANES)])
-        chosen = builder.icmp_unsigned("==", builder.and_(spread, own_bit), own_bit)
+        lane_bit = integers([1 << place for place in range(LANES)])
+        chosen = builder.icmp_unsigned("==", builder.and_(spread, lane_bit), lane_bit)
         return builder.select(chosen, args[1], args[2])
 
     return if_set(types.intp, if_set, if_set), emit
@@ -178,6 +196,8 @@ def shuffle(_: Any, value: Any, mask: Any) -> Any:
 
 @intrinsic
 def parity(_: Any, mask: Any) -> Any:
+    """1 if the integer has an odd number of set bits, and otherwise 0."""
+
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
         return builder.and_(builder.ctpop(args[0]), args[0].type(1))
 
@@ -186,6 +206,8 @@ def parity(_: Any, mask: Any) -> Any:
 
 @intrinsic
 def trailing_zeros(_: Any, number: Any) -> Any:
+    """The position of the lowest set bit. The number must not be 0."""
+
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], ir.IntType(1)(1))
 

@@ -1,12 +1,14 @@
-"""A run of diagonal blocks in one sweep.
+"""The sweep for a run of diagonal blocks.
 
-The blocks come in groups whose masks span few dimensions, so a group's joint phase takes few
-values. Its table is a Walsh-Hadamard transform, with products for sums, of the blocks' own phases
-placed at their masks. A row's phase is the product of one entry from each table. Backward, each
-entry collects Im(conj(adjoint) psi) of its rows, and the same transform turns that into torques.
+The blocks come in sets whose masks span few dimensions, so a set's joint phase takes few values,
+which fill a *phase table*. The table is a Walsh-Hadamard transform, with products for sums, of the
+blocks' own phases placed at their masks. A row's phase is the product of one entry from each table.
+Backward, each entry collects Im(conj(adjoint) psi) of its rows, and the same transform turns those
+sums into torques.
 """
 
-from qtorch.engine.compile.plan import Table
+from qtorch.engine.compile.operations import Z
+from qtorch.engine.compile.plan import BLOCK_LOCAL_SIGN, BLOCK_SIGN, Table
 from qtorch.engine.simulators.statevector.cpu.rows import (
     Job,
     add_to,
@@ -16,41 +18,66 @@ from qtorch.engine.simulators.statevector.cpu.rows import (
     negate,
     odd_lanes,
     put,
+    quaternion_of,
     times,
 )
-from qtorch.engine.simulators.statevector.cpu.schedule import GROUP_BITS, Schedule
+from qtorch.engine.simulators.statevector.cpu.schedule import (
+    ENTRY_BITS,
+    PHASES_END_BLOCK,
+    PHASES_FIRST_BLOCK,
+    PHASES_SIZE,
+    SWEEP_END_TABLE,
+    SWEEP_FIRST_TABLE,
+    SWEEP_ROWS,
+    TABLE_BITS,
+    Schedule,
+)
 from qtorch.support.numba.compiling import Array, helper, inline
 from qtorch.support.numba.lanes import load, peek, store, trailing_zeros, zeros
 
-ENTRIES = 1 << GROUP_BITS
+ENTRIES = 1 << TABLE_BITS  # the room for each table
+_ENTRY_MASK = (1 << ENTRY_BITS) - 1
 
 
 @inline()
-def _stretches(blocks: Table, first: int, last: int, half: int) -> int:
+def _used_stretches(blocks: Table, first: int, end: int, half: int) -> int:
     """Bit i says whether a mask falls in [i, i + 2 half). The transforms skip all the others."""
     starts = 0
-    for k in range(first, last):
-        starts |= 1 << (blocks[k, 1] & -2 * half)
+    for block in range(first, end):
+        starts |= 1 << (blocks[block, BLOCK_LOCAL_SIGN] & (-2 * half))
     return starts
 
 
 @helper()
 def _fill_table(
-    blocks: Table, group: Table, bound: Array, table: Array, base: int, bits: int, backward: bool
+    blocks: Table,
+    layout: Table,
+    quaternions: Array,
+    table: Array,
+    base: int,
+    sample_bits: int,
+    backward: bool,
 ) -> None:
-    first, last, size, zero = group[0], group[1], group[2], zeros(table)
+    """Compute the phase table that `layout`, a row of `Schedule.phase_tables`, describes."""
+    first = layout[PHASES_FIRST_BLOCK]
+    end = layout[PHASES_END_BLOCK]
+    size = layout[PHASES_SIZE]
+    zero = zeros(table)
     for i in range(size):
         put(table, i, (zero + 1.0, zero))
-    for k in range(first, last):
-        odd = odd_lanes(blocks[k, 2], base, bits)
-        own = load(bound, 4 * k), negate(odd if backward else ~odd, load(bound, 4 * k + 3))
-        put(table, blocks[k, 1], times(get(table, blocks[k, 1]), own))
+    for block in range(first, end):
+        odd = odd_lanes(blocks[block, BLOCK_SIGN], base, sample_bits)
+        w, _, _, z = quaternion_of(quaternions, block)
+        phase = w, negate(odd if backward else ~odd, z)
+        entry = blocks[block, BLOCK_LOCAL_SIGN]
+        put(table, entry, times(get(table, entry), phase))
     for level in range(trailing_zeros(size)):
         half = 1 << level
-        starts = _stretches(blocks, first, last, half)
+        starts = _used_stretches(blocks, first, end, half)
         while starts:
             for i in range(trailing_zeros(starts), trailing_zeros(starts) + half):
-                a, b = get(table, i), get(table, i + half)
+                a = get(table, i)
+                b = get(table, i + half)
                 put(table, i, times(a, b))
                 put(table, i + half, (dot(b, a), cross(b, a)))
             starts &= starts - 1
@@ -58,48 +85,71 @@ def _fill_table(
 
 @helper()
 def _add_torques(
-    blocks: Table, group: Table, torque: Array, sums: Array, base: int, bits: int
+    blocks: Table, layout: Table, torques: Array, sums: Array, base: int, sample_bits: int
 ) -> None:
-    first, last = group[0], group[1]
-    for level in range(trailing_zeros(group[2]) - 1, -1, -1):
+    """The transpose of `_fill_table`: from the sums of one table to the torques of its blocks."""
+    first = layout[PHASES_FIRST_BLOCK]
+    end = layout[PHASES_END_BLOCK]
+    for level in range(trailing_zeros(layout[PHASES_SIZE]) - 1, -1, -1):
         half = 1 << level
-        starts = _stretches(blocks, first, last, half)
+        starts = _used_stretches(blocks, first, end, half)
         while starts:
             for i in range(trailing_zeros(starts), trailing_zeros(starts) + half):
-                u, v = load(sums, i), load(sums, i + half)
+                u = load(sums, i)
+                v = load(sums, i + half)
                 store(sums, i, u + v)
                 store(sums, i + half, u - v)
             starts &= starts - 1
-    for k in range(first, last):
-        odd = odd_lanes(blocks[k, 2], base, bits)
-        add_to(torque, 3 * k + 2, negate(odd, load(sums, blocks[k, 1])))
+    for block in range(first, end):
+        odd = odd_lanes(blocks[block, BLOCK_SIGN], base, sample_bits)
+        torque = load(sums, blocks[block, BLOCK_LOCAL_SIGN])
+        add_to(torques, 3 * block + Z, negate(odd, torque))
 
 
 @inline()
 def run_diagonals(
     schedule: Schedule, job: Job, worker: int, sweep: int, base: int, backward: bool
 ) -> None:
-    blocks, steps, bits = schedule.blocks, schedule.steps[sweep], job.sample_bits
-    groups = schedule.groups[schedule.sweeps[sweep, 3] : schedule.sweeps[sweep, 4]]
-    tile, tables, sums = job.tiles[worker], job.phases[worker], job.phase_sums[worker]
-    for g in range(len(groups)):
-        _fill_table(blocks, groups[g], job.quaternions[worker], tables[g], base, bits, backward)
-        for i in range(groups[g, 2] if backward else 0):
-            store(sums, g * ENTRIES + i, 0.0)
-    places, adjoint, end = 0, len(tile) // 2, len(groups) * ENTRIES
-    for i in range(schedule.sweeps[sweep, 2]):
-        phase, rest, start = get(tables, places & 255), places >> 8, ENTRIES
+    """Apply the sweep's blocks to the worker's tile, whose first row has the address `base`."""
+    blocks = schedule.blocks
+    steps = schedule.steps[sweep]
+    first_table = schedule.sweeps[sweep, SWEEP_FIRST_TABLE]
+    end_table = schedule.sweeps[sweep, SWEEP_END_TABLE]
+    layouts = schedule.phase_tables[first_table:end_table]
+    tile = job.tiles[worker]
+    tables = job.phases[worker]
+    sums = job.phase_sums[worker]
+    quaternions = job.quaternions[worker]
+    for t in range(len(layouts)):
+        _fill_table(blocks, layouts[t], quaternions, tables[t], base, job.sample_bits, backward)
+        if backward:
+            for i in range(layouts[t, PHASES_SIZE]):
+                store(sums, t * ENTRIES + i, 0.0)
+
+    adjoint = len(tile) // 2  # its first row
+    end = len(layouts) * ENTRIES
+    entries = 0  # the row's entry in each table, ENTRY_BITS for each
+    for i in range(schedule.sweeps[sweep, SWEEP_ROWS]):
+        phase = get(tables, entries & _ENTRY_MASK)
+        rest = entries >> ENTRY_BITS
+        start = ENTRIES
         while start < end:
-            phase = times(phase, get(tables, start | rest & 255))
-            rest, start = rest >> 8, start + ENTRIES
+            phase = times(phase, get(tables, start | (rest & _ENTRY_MASK)))
+            rest >>= ENTRY_BITS
+            start += ENTRIES
         a = get(tile, i)
         put(tile, i, times(a, phase))
         if backward:
-            c, rest, start = get(tile, adjoint + i), places, 0
+            c = get(tile, adjoint + i)
             put(tile, adjoint + i, times(c, phase))
+            rest = entries
+            start = 0
             while start < end:
-                add_to(sums, start | rest & 255, cross(c, a))
-                rest, start = rest >> 8, start + ENTRIES
-        places ^= peek(steps, trailing_zeros(i + 1))
-    for g in range(len(groups) if backward else 0):
-        _add_torques(blocks, groups[g], job.torques[worker], sums[g], base, bits)
+                add_to(sums, start | (rest & _ENTRY_MASK), cross(c, a))
+                rest >>= ENTRY_BITS
+                start += ENTRIES
+        entries ^= peek(steps, trailing_zeros(i + 1))
+
+    if backward:
+        for t in range(len(layouts)):
+            _add_torques(blocks, layouts[t], job.torques[worker], sums[t], base, job.sample_bits)

@@ -2,7 +2,7 @@
 
 from math import nan, sqrt
 
-from qtorch.engine.simulators.statevector.cpu.rows import Job, share
+from qtorch.engine.simulators.statevector.cpu.rows import Job, stretch
 from qtorch.engine.simulators.statevector.cpu.transfer import from_samples, samples_in
 from qtorch.support.numba.compiling import Array, helper, inline
 from qtorch.support.numba.lanes import load, peek, poke, store
@@ -10,7 +10,7 @@ from qtorch.support.numba.lanes import load, peek, poke, store
 
 @helper(fastmath={"reassoc", "contract"})
 def _dot(a: Array, b: Array, start: int, count: int) -> float:
-    """In float64."""
+    """The dot product of `count` entries from `start` on, in float64."""
     total = 0.0
     for i in range(start, start + count):
         total += 1.0 * peek(a, i) * peek(b, i)
@@ -19,8 +19,10 @@ def _dot(a: Array, b: Array, start: int, count: int) -> float:
 
 @inline()
 def _samples(job: Job, worker: int, group: int) -> range:
-    own = share(samples_in(job, group), worker % job.parts, job.parts)
-    return range((group << job.sample_bits) + own.start, (group << job.sample_bits) + own.stop)
+    """The worker's share of the group, as numbers within the batch."""
+    first = group << job.sample_bits
+    within_group = stretch(samples_in(job, group), worker % job.parts, job.parts)
+    return range(first + within_group.start, first + within_group.stop)
 
 
 @inline()
@@ -28,7 +30,8 @@ def find_scales(job: Job, worker: int, group: int, initial: Array) -> None:
     """1 / |x| for each sample, or NaN if x has no direction."""
     width = len(initial) // job.batch
     for sample in _samples(job, worker, group):
-        start, largest = sample * width, 1.0
+        start = sample * width
+        largest = 1.0
         total = _dot(initial, initial, start, width)
         if not 1e-200 < total < 1e200:  # squares may have overflowed or vanished
             largest = total = 0.0
@@ -41,17 +44,19 @@ def find_scales(job: Job, worker: int, group: int, initial: Array) -> None:
 
 @inline()
 def scale_state(job: Job, worker: int, group: int, psi: Array) -> None:
+    """Multiply each sample's amplitudes by what `find_scales` found."""
     scales = from_samples(job.scales, job, group, 1, 0)
-    for i in share(2 * len(psi), worker % job.parts, job.parts):
+    for i in stretch(2 * len(psi), worker % job.parts, job.parts):
         store(psi, i, load(psi, i) * scales)
 
 
 @inline()
 def project_gradient(job: Job, worker: int, group: int, initial: Array, gradient: Array) -> None:
-    """g <- (g - (g . u) u) / |x|, with u = x / |x|."""
+    """From the gradient g for u = x / |x| to that for x: g <- (g - (g . u) u) / |x|."""
     width = len(initial) // job.batch
     for sample in _samples(job, worker, group):
-        start, scale = sample * width, job.scales[sample]
+        start = sample * width
+        scale = job.scales[sample]
         along = _dot(initial, gradient, start, width) * scale
         for i in range(start, start + width):
             poke(gradient, i, (peek(gradient, i) - along * (scale * peek(initial, i))) * scale)

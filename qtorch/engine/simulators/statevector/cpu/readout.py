@@ -1,6 +1,18 @@
-"""Pauli expectations of a state, and the adjoint that their cotangents give."""
+"""Pauli expectations of a state, and the adjoint that their cotangents give.
 
-from qtorch.engine.compile.plan import Table
+A term multiplies each amplitude by its *partner*, the one at address ^ flip. Terms that have the
+same partners differ only in signs, so they share those products. The state is taken in chunks of
+a tile's size, and the worker's tile serves as scratch space.
+"""
+
+from qtorch.engine.compile.plan import (
+    TERM_FACTOR,
+    TERM_FLIP,
+    TERM_IMAGINARY,
+    TERM_OUTPUT,
+    TERM_SIGN,
+    Table,
+)
 from qtorch.engine.simulators.statevector.cpu.rows import (
     Job,
     Vector,
@@ -11,8 +23,8 @@ from qtorch.engine.simulators.statevector.cpu.rows import (
     negate,
     odd_lanes,
     put,
-    share,
     shuffled,
+    stretch,
 )
 from qtorch.engine.simulators.statevector.cpu.schedule import Schedule
 from qtorch.engine.simulators.statevector.cpu.transfer import (
@@ -25,40 +37,50 @@ from qtorch.support.numba.lanes import LANE_BITS, load, parity, select, store, z
 
 
 @inline()
-def _same_partner_until(terms: Table, first: int) -> int:
-    last = first + 1
-    while last < len(terms) and (terms[last, 0], terms[last, 1]) == (
-        terms[first, 0],
-        terms[first, 1],
+def _end_of_same_products(terms: Table, first: int) -> int:
+    """The first later term that needs other products than this one."""
+    end = first + 1
+    while (
+        end < len(terms)
+        and terms[end, TERM_FLIP] == terms[first, TERM_FLIP]
+        and terms[end, TERM_IMAGINARY] == terms[first, TERM_IMAGINARY]
     ):
-        last += 1
-    return last
+        end += 1
+    return end
 
 
 @inline()
 def measure(
     schedule: Schedule, job: Job, worker: int, group: int, psi: Array, output: Array
 ) -> None:
-    """Add up Pauli expectations. Terms with one partner share its products with the state."""
-    terms, products, readings = schedule.terms, job.tiles[worker], job.readings[worker]
-    for t in range(len(terms)):
-        store(readings, t, 0.0)
-    size, lane_bits = schedule.offsets.shape[1], LANE_BITS - job.sample_bits
-    for chunk in share(len(psi) // size, worker % job.parts, job.parts):
-        start, first = chunk * size, 0
+    """Add the worker's share of each <psi|P|psi> to `output`, which is (parts, batch, terms)."""
+    terms = schedule.terms
+    products = job.tiles[worker]
+    readings = job.readings[worker]
+    size = schedule.offsets.shape[1]
+    lane_bits = LANE_BITS - job.sample_bits
+    for column in range(len(terms)):
+        store(readings, column, 0.0)
+    for chunk in stretch(len(psi) // size, worker % job.parts, job.parts):
+        start = chunk * size
+        first = 0
         while first < len(terms):
-            flip, last = terms[first, 0], _same_partner_until(terms, first)
+            end = _end_of_same_products(terms, first)
+            flip = terms[first, TERM_FLIP]
+            is_imaginary = terms[first, TERM_IMAGINARY]
             for i in range(size):
-                own = get(psi, start + i)
-                other = shuffled(get(psi, start + i ^ flip >> lane_bits), flip, job.sample_bits)
-                store(products, i, cross(other, own) if terms[first, 1] else dot(other, own))
-            for t in range(first, last):
-                total = _signed_sum(products, size, terms[t, 2] >> lane_bits) * terms[t, 3]
-                odd = odd_lanes(terms[t, 2], start << lane_bits, job.sample_bits)
-                add_to(readings, terms[t, 4], negate(odd, total))
-            first = last
-    for t in range(len(terms)):
-        add_to_samples(output, job, worker, group, len(terms), t, load(readings, t))
+                here = get(psi, start + i)
+                partner = get(psi, (start + i) ^ (flip >> lane_bits))
+                partner = shuffled(partner, flip, job.sample_bits)
+                store(products, i, cross(partner, here) if is_imaginary else dot(partner, here))
+            for term in range(first, end):
+                sign = terms[term, TERM_SIGN]
+                total = _signed_sum(products, size, sign >> lane_bits) * terms[term, TERM_FACTOR]
+                odd = odd_lanes(sign, start << lane_bits, job.sample_bits)
+                add_to(readings, terms[term, TERM_OUTPUT], negate(odd, total))
+            first = end
+    for column in range(len(terms)):
+        add_to_samples(output, job, worker, group, len(terms), column, load(readings, column))
 
 
 @inline()
@@ -67,12 +89,13 @@ def _signed_sum(values: Array, size: int, sign: int) -> Vector:
     even = odd = zeros(values)
     for i in range(0, size, 2):
         spin = 1 - 2 * parity(i & sign)
-        even, odd = even + load(values, i) * spin, odd + load(values, i + 1) * spin
+        even = even + load(values, i) * spin
+        odd = odd + load(values, i + 1) * spin
     return even - odd if sign & 1 else even + odd
 
 
 @inline()
-def seed(
+def start_adjoint(
     schedule: Schedule,
     job: Job,
     worker: int,
@@ -81,32 +104,43 @@ def seed(
     adjoint: Array,
     cotangent: Array,
 ) -> None:
-    """adjoint = 2 sum_t cotangent_t P_t psi."""
-    terms, weights, cotangents = schedule.terms, job.tiles[worker], job.readings[worker]
-    size, lane_bits = schedule.offsets.shape[1], LANE_BITS - job.sample_bits
-    zero, in_use = zeros(psi), (1 << samples_in(job, group)) - 1
+    """adjoint = 2 sum_t cotangent_t P_t psi, for a cotangent (batch, terms)."""
+    terms = schedule.terms
+    weights = job.tiles[worker]
+    cotangents = job.readings[worker]
+    size = schedule.offsets.shape[1]
+    lane_bits = LANE_BITS - job.sample_bits
+    zero = zeros(psi)
+    lanes_in_use = (1 << samples_in(job, group)) - 1
     for _ in range(1, 1 << lane_bits):
-        in_use |= in_use << (1 << job.sample_bits)
-    for t in range(len(terms)):
-        given = from_samples(cotangent, job, group, len(terms), t)
-        store(cotangents, t, select(in_use, given, zero))
-    for chunk in share(len(psi) // size, worker % job.parts, job.parts):
-        start, first = chunk * size, 0
+        lanes_in_use |= lanes_in_use << (1 << job.sample_bits)
+    for column in range(len(terms)):
+        given = from_samples(cotangent, job, group, len(terms), column)
+        store(cotangents, column, select(lanes_in_use, given, zero))
+    for chunk in stretch(len(psi) // size, worker % job.parts, job.parts):
+        start = chunk * size
+        first = 0
         while first < len(terms):
-            flip, last = terms[first, 0], _same_partner_until(terms, first)
+            end = _end_of_same_products(terms, first)
+            flip = terms[first, TERM_FLIP]
+            is_imaginary = terms[first, TERM_IMAGINARY]
             for i in range(size):
                 store(weights, i, zero)
-            for t in range(first, last):
-                odd = odd_lanes(terms[t, 2], start << lane_bits, job.sample_bits)
-                store(weights, size, negate(odd, load(cotangents, terms[t, 4]) * (2 * terms[t, 3])))
+            for term in range(first, end):
+                sign = terms[term, TERM_SIGN]
+                odd = odd_lanes(sign, start << lane_bits, job.sample_bits)
+                weight = load(cotangents, terms[term, TERM_OUTPUT]) * (2 * terms[term, TERM_FACTOR])
+                # The term's weight and its negative go behind the rows, for a parity to pick.
+                store(weights, size, negate(odd, weight))
                 store(weights, size + 1, zero - load(weights, size))
-                sign = terms[t, 2] >> lane_bits
                 for i in range(size):
-                    add_to(weights, i, load(weights, size + parity(i & sign)))
+                    add_to(weights, i, load(weights, size + parity(i & (sign >> lane_bits))))
             for i in range(size):
-                re, im = shuffled(get(psi, start + i ^ flip >> lane_bits), flip, job.sample_bits)
-                if terms[first, 1]:
-                    re, im = zero - im, re
-                old, weight = get(adjoint, start + i) if first else (zero, zero), load(weights, i)
-                put(adjoint, start + i, (old[0] + weight * re, old[1] + weight * im))
-            first = last
+                partner = get(psi, (start + i) ^ (flip >> lane_bits))
+                if is_imaginary:
+                    partner = zero - partner[1], partner[0]
+                re, im = shuffled(partner, flip, job.sample_bits)
+                old_re, old_im = get(adjoint, start + i) if first else (zero, zero)
+                total = load(weights, i)
+                put(adjoint, start + i, (old_re + total * re, old_im + total * im))
+            first = end

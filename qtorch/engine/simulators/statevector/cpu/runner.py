@@ -1,5 +1,6 @@
 """Size the arrays for one batch and drive the CPU kernels."""
 
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,16 @@ from torch import Tensor
 from qtorch.engine.compile.segment import Segment
 from qtorch.engine.simulators import initial as initial_states
 from qtorch.engine.simulators.statevector.cpu import kernels
+from qtorch.engine.simulators.statevector.cpu.blocks import N_INTEGERS
 from qtorch.engine.simulators.statevector.cpu.diagonals import ENTRIES
-from qtorch.engine.simulators.statevector.cpu.launching import launch
 from qtorch.engine.simulators.statevector.cpu.rows import Job
-from qtorch.engine.simulators.statevector.cpu.schedule import Schedule, make_schedule
-from qtorch.engine.simulators.statevector.cpu.workspaces import Workspace, shelf
+from qtorch.engine.simulators.statevector.cpu.schedule import (
+    SWEEP_END_TABLE,
+    SWEEP_FIRST_TABLE,
+    Schedule,
+    make_schedule,
+)
+from qtorch.engine.simulators.statevector.cpu.workspaces import Workspace, workspace_pool
 from qtorch.support.numba import threads
 from qtorch.support.numba.arrays import allocate
 from qtorch.support.numba.compiling import Array
@@ -35,43 +41,60 @@ class CpuRun:
     def __init__(
         self, segment: Segment, per_sample: Tensor, shared: Tensor, trains: bool, normalise: bool
     ) -> None:
-        self.segment, self.trains, self.normalise = segment, trains, normalise
-        self.angles = per_sample.numpy(force=True), shared.numpy(force=True)
+        self.segment = segment
+        self.trains = trains
+        self.normalise = normalise
+        self.per_sample = per_sample.numpy(force=True)
+        self.shared = shared.numpy(force=True)
 
     def forward(self, initial: Tensor | None) -> Tensor:
-        own, common = self.angles
-        dtype, real_start = common.dtype, initial is not None and not initial.is_complex()
-        self.key = key = (
-            self.segment, dtype, real_start, threads.available(), len(own), own.size // len(own),
-            common.size, self.trains, self.normalise,
-        )  # fmt: skip
-        self.workspace = workspace = shelf.take(key) or _make_workspace(*key)
-        schedule, job, _ = workspace
-        self.initial = common.ravel() if initial is None else _flat(initial)
-        if n_terms := len(schedule.terms):
-            output = np.zeros(job.parts * job.batch * n_terms, dtype)
+        dtype = self.shared.dtype
+        batch = len(self.per_sample)
+        real_start = initial is not None and not initial.is_complex()
+        # These are the arguments of `_make_workspace`.
+        self.key = (
+            self.segment,
+            dtype,
+            real_start,
+            threads.available(),
+            batch,
+            self.per_sample.size // batch,
+            self.shared.size,
+            self.trains,
+            self.normalise,
+        )
+        self.workspace = workspace_pool.take(self.key) or _make_workspace(*self.key)
+        schedule, job, _ = self.workspace
+        shared = self.shared.ravel()
+        self.initial = shared[:0] if initial is None else _flat(initial)
+        n_terms = len(schedule.terms)
+        if n_terms:
+            output = np.zeros(job.parts * batch * n_terms, dtype)
         else:
-            output = np.empty(job.batch << self.segment.n_wires + job.reads_state, dtype)
-        arrays = own.ravel(), common.ravel(), self.initial, output, output
-        launch(kernels.forward, schedule, job, arrays, 1)
+            floats_per_amplitude = 2 if job.reads_state else 1
+            output = np.empty(floats_per_amplitude * (batch << self.segment.n_wires), dtype)
+        arguments = schedule, job, self.per_sample.ravel(), shared, self.initial, output
+        kernels.forward.launch(arguments, dtype, job.workers, kernels.n_rounds(schedule, job))
         if job.normalises and np.isnan(job.scales).any():
             initial_states.refuse()
         if not self.trains:
-            shelf.put(key, workspace)
-        return _tensor(output, job.parts if n_terms else 1, (job.batch, -1), job.reads_state)
+            workspace_pool.put(self.key, self.workspace)
+        return _tensor(output, job.parts if n_terms else 1, (batch, -1), job.reads_state)
 
     def backward(self, cotangent: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        (schedule, job, _), (own, common) = self.workspace, self.angles
-        per_sample = np.zeros(job.parts * own.size, own.dtype)
-        shared = np.zeros(job.workers * common.size, own.dtype)
-        start = shared if job.from_zero else np.empty_like(self.initial)
-        arrays = per_sample, shared, self.initial, _flat(cotangent), start
-        launch(kernels.backward, schedule, job, arrays, -1)
-        shelf.put(self.key, self.workspace)
+        """The gradients of the per-sample angles, the shared ones and the initial states."""
+        schedule, job, _ = self.workspace
+        dtype = self.shared.dtype
+        d_per_sample = np.zeros(job.parts * self.per_sample.size, dtype)
+        d_shared = np.zeros(job.workers * self.shared.size, dtype)
+        d_initial = np.empty(0 if job.from_zero else self.initial.size, dtype)
+        arguments = schedule, job, self.initial, _flat(cotangent), d_per_sample, d_shared, d_initial
+        kernels.backward.launch(arguments, dtype, job.workers, kernels.n_rounds(schedule, job))
+        workspace_pool.put(self.key, self.workspace)
         return (
-            _tensor(per_sample, job.parts, own.shape, False),
-            _tensor(shared, job.workers, common.shape, False),
-            None if job.from_zero else _tensor(start, 1, (job.batch, -1), not job.real_start),
+            _tensor(d_per_sample, job.parts, self.per_sample.shape, False),
+            _tensor(d_shared, job.workers, self.shared.shape, False),
+            None if job.from_zero else _tensor(d_initial, 1, (job.batch, -1), not job.real_start),
         )
 
 
@@ -81,26 +104,32 @@ def _make_workspace(
     real_start: bool,
     n_threads: int,
     batch: int,
-    width: int,
+    per_sample_width: int,
     shared_width: int,
     trains: bool,
     normalise: bool,
 ) -> Workspace:
     schedule = _schedule_for(segment, batch, dtype, n_threads)
     sample_bits = LANE_BITS - schedule.lane_bits
-    groups, rows = -(-batch >> sample_bits), 1 << segment.n_wires - schedule.lane_bits
-    n_blocks, n_angles, n_terms = len(schedule.blocks), len(schedule.columns), len(schedule.terms)
-    n_own, tile_rows = n_angles - schedule.n_shared, schedule.offsets.shape[1]
+    groups = ceil(batch / (1 << sample_bits))
+    rows = 1 << (segment.n_wires - schedule.lane_bits)
+    tile_rows = schedule.offsets.shape[1]
+    n_blocks = len(schedule.blocks)
+    n_terms = len(schedule.terms)
+    n_angles = len(schedule.columns)
+    n_per_sample = n_angles - schedule.n_shared
     workers, parts = _divide(groups, rows, tile_rows, n_blocks + n_terms, n_threads)
     # A state that is made and used up within one launch needs no room for other groups.
     in_flight = workers if parts == 1 else groups
     states = groups if trains else in_flight
-    tables = int(np.diff(schedule.sweeps[:, 3:]).max(initial=0))
+    tables_by_sweep = schedule.sweeps[:, SWEEP_END_TABLE] - schedule.sweeps[:, SWEEP_FIRST_TABLE]
+    tables = int(tables_by_sweep.max(initial=0))
+    n_half_angles = workers * schedule.n_shared + states * parts * n_per_sample
     arrays, n_bytes = allocate(
         {
             "psi": ((states, rows, 2, LANES), dtype),
             "adjoint": ((in_flight * trains, rows, 2, LANES), dtype),
-            "turns": ((workers * schedule.n_shared + states * parts * n_own, 2, LANES), dtype),
+            "half_angles": ((n_half_angles, 2, LANES), dtype),
             "scales": ((batch * normalise,), float),
             "tiles": ((workers, 2 * (tile_rows + SPARE_ROWS), 2, LANES), dtype),
             "quaternions": ((workers, n_blocks, 4, LANES), dtype),
@@ -109,16 +138,16 @@ def _make_workspace(
             "readings": ((workers, n_terms, LANES), float),
             "phases": ((workers, tables, ENTRIES, 2, LANES), dtype),
             "phase_sums": ((workers, tables, ENTRIES, LANES), dtype),
-            "integers": ((workers, 128), np.int64),
+            "integers": ((workers, N_INTEGERS), np.int64),
         }
     )
     job = Job(
         **arrays,
         batch=batch,
-        width=width,
+        per_sample_width=per_sample_width,
         shared_width=shared_width,
         n_shared=schedule.n_shared,
-        n_own=n_own,
+        n_per_sample=n_per_sample,
         sample_bits=sample_bits,
         groups=groups,
         workers=workers,
@@ -136,12 +165,14 @@ def _schedule_for(segment: Segment, batch: int, dtype: np.dtype[Any], n_threads:
     lane_bits = 0
     while segment.n_wires >= MIN_WIRES_IN_LANES and -batch % (LANES >> lane_bits) > batch / 4:
         lane_bits += 1
-    tile_bits = TILE_BITS - (dtype.itemsize == 8 and TILE_BITS > MIN_TILE_BITS)
+    tile_bits = TILE_BITS
+    if dtype == np.float64 and tile_bits > MIN_TILE_BITS:
+        tile_bits -= 1
     if segment.n_wires - lane_bits > tile_bits:
         # Several tiles for each thread share the work out, and keep its scratch space small.
         tiles = 4 if segment.terms else 8  # a dense output leaves less room
-        share = (batch << segment.n_wires) // (tiles * LANES * n_threads)
-        tile_bits = min(tile_bits, max(MIN_TILE_BITS, share.bit_length() - 1))
+        tile_rows = (batch << segment.n_wires) // (tiles * LANES * n_threads)
+        tile_bits = min(tile_bits, max(MIN_TILE_BITS, tile_rows.bit_length() - 1))
     key = "cpu", lane_bits, tile_bits
     if key not in segment.plans:
         segment.plans[key] = make_schedule(segment, tile_bits, lane_bits)
@@ -155,6 +186,7 @@ def _divide(
     workers = n_threads if groups * rows * n_steps >= MIN_ROWS_FOR_THREADS else 1
 
     def busy(pieces: int) -> float:
+        """The share of their time that the workers spend on this many equal pieces of work."""
         return pieces / (pieces + -pieces % workers)
 
     if busy(rows // tile_rows) > SHARING_COST * busy(groups):
@@ -163,12 +195,13 @@ def _divide(
 
 
 def _flat(tensor: Tensor) -> Array:
+    """As a contiguous real array, in which a complex number is two entries."""
     flat = tensor.numpy(force=True).ravel()
     return flat.view(flat.real.dtype) if flat.dtype.kind == "c" else flat
 
 
 def _tensor(flat: Array, n_addends: int, shape: tuple[int, ...], is_complex: bool) -> Tensor:
-    """The sum of an array's equal stretches."""
+    """The inverse of `_flat`, after adding up the stretches that different workers filled."""
     if n_addends > 1:
         flat = flat.reshape(n_addends, len(flat) // n_addends).sum(0)
     if is_complex:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from qtorch.engine.simulators.statevector.cpu.rows import Job
 from qtorch.engine.simulators.statevector.cpu.schedule import Schedule
 
-MAX_IDLE_BYTES, MAX_IDLE_KINDS = 1 << 27, 64
+MAX_IDLE_BYTES = 1 << 27
+MAX_IDLE_KINDS = 64
 
 
 class Workspace(NamedTuple):
@@ -15,8 +16,8 @@ class Workspace(NamedTuple):
     n_bytes: int
 
 
-class Shelf:
-    """Idle workspaces by what they were made for. When it is full, it starts afresh.
+class WorkspacePool:
+    """Idle workspaces, by what they were made for. When the pool is full, it drops them all.
 
     Popping a list is atomic, so no two threads get the same workspace.
     """
@@ -45,4 +46,4 @@ class Shelf:
         self._n_bytes += workspace.n_bytes
 
 
-shelf = Shelf()
+workspace_pool = WorkspacePool()

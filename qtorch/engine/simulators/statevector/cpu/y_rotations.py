@@ -1,0 +1,105 @@
+"""The sweep for rotations of two wires, a and b, about Y.
+
+They are real, so they act on real and imaginary parts separately. Places here count vectors, of
+which a row has two. Flipping a wire XORs its `pair` into the place.
+"""
+
+from qtorch.engine.compile.operations import Y
+from qtorch.engine.compile.plan import BLOCK_LOCAL_PAIR, BLOCK_SIGN
+from qtorch.engine.simulators.statevector.cpu.rows import (
+    ALL_LANES,
+    Job,
+    Pair,
+    Vector,
+    add_to,
+    negate,
+    odd_lanes,
+    quaternion_of,
+    times,
+)
+from qtorch.engine.simulators.statevector.cpu.schedule import (
+    SWEEP_FIRST_BLOCK,
+    SWEEP_ROWS,
+    Schedule,
+)
+from qtorch.support.numba.compiling import Array, inline
+from qtorch.support.numba.lanes import load, peek, store, trailing_zeros, zeros
+
+Corners = tuple[Vector, Vector, Vector, Vector]  # the wires ab are 00, 10, 01 and 11
+
+
+@inline()
+def _load_corners(tile: Array, start: int, at: int, pair_a: int, pair_b: int) -> Corners:
+    """`start` is where psi or the adjoint begins, and `at` is the corner 00 within it."""
+    return (
+        load(tile, start + at),
+        load(tile, start + (at ^ pair_a)),
+        load(tile, start + (at ^ pair_b)),
+        load(tile, start + (at ^ pair_a ^ pair_b)),
+    )
+
+
+@inline()
+def _store_rotated(
+    tile: Array, start: int, at: int, pair_a: int, pair_b: int, corners: Corners, a: Pair, b: Pair
+) -> None:
+    """a and b are the cos and sin of half of each wire's angle."""
+    v00, v10, v01, v11 = corners
+    v00, v10 = times((v00, v10), a)
+    v01, v11 = times((v01, v11), a)
+    v00, v01 = times((v00, v01), b)
+    v10, v11 = times((v10, v11), b)
+    store(tile, start + at, v00)
+    store(tile, start + (at ^ pair_a), v10)
+    store(tile, start + (at ^ pair_b), v01)
+    store(tile, start + (at ^ pair_a ^ pair_b), v11)
+
+
+@inline()
+def _rotate_corners(
+    tile: Array, at: int, pair_a: int, pair_b: int, a: Pair, b: Pair, torques: Pair, backward: bool
+) -> Pair:
+    """Rotate four vectors of psi, and backward of the adjoint too. Returns the new torques."""
+    torque_a, torque_b = torques
+    psi = _load_corners(tile, 0, at, pair_a, pair_b)
+    if backward:
+        adjoint = _load_corners(tile, len(tile), at, pair_a, pair_b)
+        v00, v10, v01, v11 = psi
+        u00, u10, u01, u11 = adjoint
+        torque_a = torque_a + (u10 * v00 - u00 * v10 + u11 * v01 - u01 * v11)
+        torque_b = torque_b + (u01 * v00 - u00 * v01 + u11 * v10 - u10 * v11)
+        _store_rotated(tile, len(tile), at, pair_a, pair_b, adjoint, a, b)
+    _store_rotated(tile, 0, at, pair_a, pair_b, psi, a, b)
+    return torque_a, torque_b
+
+
+@inline()
+def run_y_rotations(
+    schedule: Schedule, job: Job, worker: int, sweep: int, base: int, backward: bool
+) -> None:
+    """Apply the sweep's two blocks to the worker's tile, whose first row has the address `base`."""
+    block_a = schedule.sweeps[sweep, SWEEP_FIRST_BLOCK]
+    block_b = block_a + 1
+    tile = job.tiles[worker]
+    quaternions = job.quaternions[worker]
+    # In odd lanes the wire's values are exchanged, which negates the angle. So does the inverse.
+    odd_a = odd_lanes(schedule.blocks[block_a, BLOCK_SIGN], base, job.sample_bits)
+    odd_b = odd_lanes(schedule.blocks[block_b, BLOCK_SIGN], base, job.sample_bits)
+    inverted = ALL_LANES if backward else 0
+    cos_a, _, sin_a, _ = quaternion_of(quaternions, block_a)
+    cos_b, _, sin_b, _ = quaternion_of(quaternions, block_b)
+    a = cos_a, negate(odd_a ^ inverted, sin_a)
+    b = cos_b, negate(odd_b ^ inverted, sin_b)
+    pair_a = 2 * schedule.blocks[block_a, BLOCK_LOCAL_PAIR]
+    pair_b = 2 * schedule.blocks[block_b, BLOCK_LOCAL_PAIR]
+    steps = schedule.steps[sweep]
+    torques = (zeros(tile), zeros(tile))
+    at = 0
+    for count in range(1, schedule.sweeps[sweep, SWEEP_ROWS] // 4 + 1):
+        torques = _rotate_corners(tile, at, pair_a, pair_b, a, b, torques, backward)
+        torques = _rotate_corners(tile, at + 1, pair_a, pair_b, a, b, torques, backward)
+        at ^= 2 * peek(steps, trailing_zeros(count))
+    if backward:
+        torque_a, torque_b = torques
+        add_to(job.torques[worker], 3 * block_a + Y, negate(odd_a, torque_a))
+        add_to(job.torques[worker], 3 * block_b + Y, negate(odd_b, torque_b))
