@@ -24,6 +24,13 @@ from qtorch.support.numba.launching import WorkerKernel
 BLOCK = 1 << 10  # terms summed in the state's precision before they join a float64 total
 BYTES_PER_OUTCOME = 10  # at the peak of collecting
 THREADED_DRAWS = 1 << 16
+
+# The columns of a node that waits to be visited.
+_WIRE = 0  # the next to measure
+_BRANCH = 1  # that the wire before it took: 2 * basis + bit
+_FIRST = 2  # its snapshots are members[first:end]
+_END = 3
+
 _vectorised = partial(kernel, fastmath=True, _nrt=False)
 
 
@@ -95,12 +102,16 @@ def _project(real: Array, imag: Array, size: int, branch: int, norm: float) -> N
     signed = scale * (1 - 2 * (branch & 1))
     keep = real.dtype.type(0.0 if branch == 5 else scale)
     mix = real.dtype.type(signed if branch < 2 else scale if branch == 5 else 0.0)
-    turn = real.dtype.type(signed if branch // 2 == 1 else 0.0)
-    a_re, a_im, b_re, b_im = real[size:], imag[size:], real[size + half :], imag[size + half :]
-    out_re, out_im = real[half:], imag[half:]
+    mix_imaginary = real.dtype.type(signed if branch // 2 == 1 else 0.0)
+    a_re = real[size:]
+    a_im = imag[size:]
+    b_re = real[size + half :]
+    b_im = imag[size + half :]
+    out_re = real[half:]
+    out_im = imag[half:]
     for i in range(half):
-        out_re[i] = keep * a_re[i] + mix * b_re[i] + turn * b_im[i]
-        out_im[i] = keep * a_im[i] + mix * b_im[i] - turn * b_re[i]
+        out_re[i] = keep * a_re[i] + mix * b_re[i] + mix_imaginary * b_im[i]
+        out_im[i] = keep * a_im[i] + mix * b_im[i] - mix_imaginary * b_re[i]
 
 
 @_vectorised
@@ -109,15 +120,20 @@ def _zero_chances(real: Array, imag: Array, size: int) -> tuple[float, float, fl
     half = size // 2
     upper = lower = x = y = 0.0
     for start in range(size, size + half, BLOCK):
-        a_re, a_im = real[start:], imag[start:]
-        b_re, b_im = real[start + half :], imag[start + half :]
+        a_re = real[start:]
+        a_im = imag[start:]
+        b_re = real[start + half :]
+        b_im = imag[start + half :]
         aa = bb = ab_re = ab_im = real.dtype.type(0)
         for i in range(min(half, BLOCK)):
             aa += a_re[i] * a_re[i] + a_im[i] * a_im[i]
             bb += b_re[i] * b_re[i] + b_im[i] * b_im[i]
             ab_re += a_re[i] * b_re[i] + a_im[i] * b_im[i]
             ab_im += a_re[i] * b_im[i] - a_im[i] * b_re[i]
-        upper, lower, x, y = upper + aa, lower + bb, x + ab_re, y + ab_im
+        upper += aa
+        lower += bb
+        x += ab_re
+        y += ab_im
     norm = upper + lower
     return norm / 2 + x, norm / 2 + y, upper, norm
 
@@ -134,27 +150,36 @@ def _uniform(seed: int, index: int) -> float:
 @kernel
 def _walk(real: Array, imag: Array, members: Array, bases: Array, seed: int, bits: Array) -> None:
     """Depth first. A node is a range of `members`; a state of s amplitudes lies at [s, 2 s)."""
-    n_wires, full = bases.shape[1], len(real) // 2
-    pending = np.empty((6 * n_wires + 1, 4), np.int64)  # wire, branch taken, first, last
-    norms, ends, spare = np.empty(n_wires), np.empty(6, np.int64), np.empty_like(members)
-    pending[0], n_pending = (0, 0, 0, len(members)), 1
+    n_wires = bases.shape[1]
+    full = len(real) // 2
+    pending = np.empty((6 * n_wires + 1, 4), np.int64)
+    norms = np.empty(n_wires)
+    ends = np.empty(6, np.int64)
+    spare = np.empty_like(members)
+    pending[0] = (0, 0, 0, len(members))
+    n_pending = 1
     while n_pending:
         n_pending -= 1
-        wire, branch = pending[n_pending, 0], pending[n_pending, 1]
-        first, last = pending[n_pending, 2], pending[n_pending, 3]
+        wire = pending[n_pending, _WIRE]
+        branch = pending[n_pending, _BRANCH]
+        first = pending[n_pending, _FIRST]
+        last = pending[n_pending, _END]
         if wire:
             _project(real, imag, full >> wire - 1, branch, norms[wire - 1])
         chances = _zero_chances(real, imag, full >> wire)
-        norms[wire] = chances[3]
+        norm = chances[-1]
+        norms[wire] = norm
         for place in range(first, last):
             snapshot = members[place]
             basis = bases[snapshot, wire]
-            bit = _uniform(seed, snapshot * n_wires + wire) * chances[3] >= chances[basis]
-            bits[snapshot, wire], branch = bit, 2 * basis + bit
+            bit = _uniform(seed, snapshot * n_wires + wire) * norm >= chances[basis]
+            bits[snapshot, wire] = bit
+            branch = 2 * basis + bit
         if wire + 1 == n_wires:
             continue
         if last - first == 1:
-            pending[n_pending], n_pending = (wire + 1, branch, first, last), n_pending + 1
+            pending[n_pending] = (wire + 1, branch, first, last)
+            n_pending += 1
             continue
         ends[:] = 0  # a counting sort by branch
         for place in range(first, last):
@@ -162,9 +187,11 @@ def _walk(real: Array, imag: Array, members: Array, bases: Array, seed: int, bit
             ends[2 * bases[snapshot, wire] + bits[snapshot, wire]] += 1
         start = first
         for branch in range(6):
-            end, ends[branch] = start + ends[branch], start
+            end = start + ends[branch]
+            ends[branch] = start
             if end > start:
-                pending[n_pending], n_pending = (wire + 1, branch, start, end), n_pending + 1
+                pending[n_pending] = (wire + 1, branch, start, end)
+                n_pending += 1
             start = end
         for snapshot in spare[first:last]:
             branch = 2 * bases[snapshot, wire] + bits[snapshot, wire]

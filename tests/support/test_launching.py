@@ -14,10 +14,10 @@ needs_two_cores = pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason=
 
 
 @WorkerKernel
-def pass_on(arrays, failing_worker, worker, round_number):
+def pass_on(job, failing_worker, worker, round_number):
     """Each round adds 1 to what the next worker wrote in the round before."""
-    counts, thread_ids = arrays
-    if worker == failing_worker:
+    counts, thread_ids, may_fail = job
+    if may_fail and worker == failing_worker:
         raise IndexError("this worker failed")
     neighbour = (worker + 1) % counts.shape[1]
     counts[round_number + 1, worker] = counts[round_number, neighbour] + 1
@@ -28,7 +28,8 @@ def launch(n_workers, n_rounds, failing_worker=-1):
     """The last round's counts, and the threads that were used."""
     counts = np.zeros((n_rounds + 1, n_workers), np.int64)
     thread_ids = np.zeros(n_workers, np.int64)
-    pass_on.launch(((counts, thread_ids), failing_worker), counts.dtype, n_workers, n_rounds)
+    job = counts, thread_ids, failing_worker >= 0
+    pass_on.launch((job, failing_worker), counts.dtype, n_workers, n_rounds)
     return counts[-1].tolist(), set(thread_ids.tolist())
 
 

@@ -32,19 +32,25 @@ class BlockOperator:
     def __init__(
         self, terms: PauliTerms, lifted: bool, weights: Array | float = 1.0, shift: float = 0.0
     ) -> None:
-        self.lifted, self.n_bits = lifted, terms.n_wires + lifted
-        flips, signs, odd = terms.flips, terms.signs, terms.imaginary
+        self.lifted = lifted
+        self.n_bits = terms.n_wires + lifted
+        flips = terms.flips
+        signs = terms.signs
+        odd = terms.imaginary
         if lifted:  # multiplying by i maps (re, im) to (-im, re)
-            flips, signs = 2 * flips + odd, 2 * signs + odd
+            flips = 2 * flips + odd
+            signs = 2 * signs + odd
         # Without the lift, an imaginary string has expectation 0 in every state there is.
         weights = np.append(shift, weights * terms.factors * (1 - (1 + lifted) * odd))
-        flips, signs = np.append(0, flips), np.append(0, signs)
+        flips = np.append(0, flips)
+        signs = np.append(0, signs)
         self._count = len(weights)
         used = np.union1d(0, np.flatnonzero(weights))
         self._order = used[np.argsort(flips[used], kind="stable")]
         self.flips, starts = np.unique(flips[self._order], return_index=True)
         self._starts = np.append(starts, len(used))
-        self._signs, self._weights = signs[self._order], weights[self._order]
+        self._signs = signs[self._order]
+        self._weights = weights[self._order]
 
     @classmethod
     def hamiltonian(cls, terms: PauliTerms, theta: Tensor) -> "BlockOperator":

@@ -77,9 +77,15 @@ def _multiply(
         last = min(first + WAYS, len(flips))
         for row in range(rows):
             here = 4 * (base + row)
-            a, b, c, d = load(y, here), load(y, here + 1), load(y, here + 2), load(y, here + 3)
+            a = load(y, here)
+            b = load(y, here + 1)
+            c = load(y, here + 2)
+            d = load(y, here + 3)
             if first == 0:
-                a, b, c, d = a * keep, b * keep, c * keep, d * keep
+                a = a * keep
+                b = b * keep
+                c = c * keep
+                d = d * keep
             for group in range(first, last):
                 entry = table[np.uintp(group), np.uintp(row)]
                 there = here ^ 4 * flips[np.uintp(group)]
@@ -151,11 +157,13 @@ def _clenshaw(job: Series, order: int, worker: int) -> None:
     Every b_k is Hermitian, so half of its squares of WIDTH x WIDTH entries are mirror images.
     """
     source, target = (job.even, job.odd) if order & 1 else (job.odd, job.even)
-    n_blocks, factor = len(target), 1.0 if order else 2.0
+    n_blocks = len(target)
+    factor = 1.0 if order else 2.0
     parts = target.shape[1] // (n_blocks * WIDTH)  # 2 if lifted: real and imaginary rows alternate
     height = parts * WIDTH
     for block in range(worker, n_blocks, job.workers):
-        x, y = source[block], target[block]
+        x = source[block]
+        y = target[block]
         reach = n_blocks // 2 + (2 * block < n_blocks)
         if order == len(job.coefficients) - 1:
             reach = 0
@@ -166,7 +174,8 @@ def _clenshaw(job: Series, order: int, worker: int) -> None:
             other = (block + offset) % n_blocks
             for base in range(other * height, (other + 1) * height, TILE):
                 _multiply(job.entries[base // TILE], job.flips, x, y, -factor, base, np.intp(TILE))
-            square, image = y[other * height :], target[other, block * height :]
+            square = y[other * height :]
+            image = target[other, block * height :]
             for part in range(parts if offset else 0):
                 for j in range(WIDTH):
                     for i in range(WIDTH):
@@ -178,7 +187,8 @@ def _clenshaw(job: Series, order: int, worker: int) -> None:
 
 @partial(kernel, _nrt=False)
 def _read_columns(job: Series, readout: Strings, worker: int) -> None:
-    scratch, sums = job.scratch[worker], job.sums[worker]
+    scratch = job.scratch[worker]
+    sums = job.sums[worker]
     for block in range(worker, len(job.even), job.workers):
         for base in range(0, job.even.shape[1], TILE):
             _read(readout, job.even[block], job.even[block], scratch, sums, base, np.intp(TILE))
@@ -200,8 +210,11 @@ def series(job: Series, readout: Strings, worker: int, round_number: int) -> Non
 @partial(kernel, fastmath=True)
 def tridiagonalise(entries: Array, flips: Array, start: Array, steps: int) -> tuple[Array, Array]:
     """The diagonal and off-diagonal of up to `steps` Lanczos steps from one unit vector."""
-    size, alphas, betas = len(start), np.zeros(steps), np.zeros(steps)
-    vector, following = start.copy(), np.zeros(size)
+    size = len(start)
+    alphas = np.zeros(steps)
+    betas = np.zeros(steps)
+    vector = start.copy()
+    following = np.zeros(size)
     for step in range(steps):
         for tile in range(len(entries)):
             for group in range(len(flips)):
@@ -215,9 +228,12 @@ def tridiagonalise(entries: Array, flips: Array, start: Array, steps: int) -> tu
         for row in range(size):
             following[row] -= alpha * vector[row]
             square += following[row] ** 2
-        alphas[step], betas[step] = alpha, square**0.5
+        alphas[step] = alpha
+        betas[step] = square**0.5
         if betas[step] < 1e-9:
             break
         for row in range(size):
-            vector[row], following[row] = following[row] / betas[step], -betas[step] * vector[row]
+            previous = vector[row]
+            vector[row] = following[row] / betas[step]
+            following[row] = -betas[step] * previous
     return alphas[: step + 1], betas[:step]

@@ -84,15 +84,19 @@ def _add_outer_products(d_matrix: Array, old: Array, rows: Array, d_moved: Array
     for block in range(size // LANES):
         for index in range(0, size, 4):
             at = block * size + index
-            a, b = load(d_matrix, at), load(d_matrix, at + 1)
-            c, d = load(d_matrix, at + 2), load(d_matrix, at + 3)
+            a = load(d_matrix, at)
+            b = load(d_matrix, at + 1)
+            c = load(d_matrix, at + 2)
+            d = load(d_matrix, at + 3)
             for place in range(len(rows)):
                 own, start = (
                     load(d_moved, place * (size // LANES) + block),
                     peek(rows, place) * size + index,
                 )
-                a, b = a + own * peek(old, start), b + own * peek(old, start + 1)
-                c, d = c + own * peek(old, start + 2), d + own * peek(old, start + 3)
+                a = a + own * peek(old, start)
+                b = b + own * peek(old, start + 1)
+                c = c + own * peek(old, start + 2)
+                d = d + own * peek(old, start + 3)
             for offset, total in enumerate((a, b, c, d)):
                 store(d_matrix, at + offset, total)
 
@@ -116,7 +120,8 @@ def _noise(job: Job, matrix: Array, old: Array, new: Array) -> float:
 
 @workers.inline()
 def _forward(job: Job, step: int, key: int, rows: Array, old: Array, new: Array) -> None:
-    squared, matrix = len(job.trace) == 0, job.table[key]
+    squared = len(job.trace) == 0
+    matrix = job.table[key]
     for block in range(old.shape[1] // LANES):
         for row in rows:
             store(new[row], block, _times_columns(old[row], matrix, block))
@@ -138,10 +143,15 @@ def _backward(job: Job, worker: int, step: int, key: int, rows: Array) -> None:
     p = w.w, u = w / sqrt(p):  dw = (g + (2 p dp - u.g) u) / sqrt(p)
     p = w.t, u = w / p:        dw = (g + (p dp - u.g) t) / p
     """
-    old, new, squared = job.history[step], job.history[step + 1], len(job.trace) == 0
-    d_moved, matrix, blocks = job.d_moved[worker], job.table[key], old.shape[1] // LANES
+    old = job.history[step]
+    new = job.history[step + 1]
+    squared = len(job.trace) == 0
+    d_moved = job.d_moved[worker]
+    matrix = job.table[key]
+    blocks = old.shape[1] // LANES
     for place, row in enumerate(rows):
-        weight, cotangent = job.weights[row, step], job.d_state[row]
+        weight = job.weights[row, step]
+        cotangent = job.d_state[row]
         along = (1 + squared) * weight * job.d_weights[row, step] - _dot(new[row], cotangent)
         direction = new[row] if squared else job.trace
         scale = 1.0 / (np.sqrt(weight) if squared else weight)
@@ -159,19 +169,25 @@ def _backward(job: Job, worker: int, step: int, key: int, rows: Array) -> None:
 
 @workers.inline()
 def _step(job: Job, worker: int, step: int, first: int, last: int) -> None:
-    heads, links, rows = job.heads[worker], job.links[worker, 0], job.links[worker, 1]
-    old, new = job.history[step % len(job.history)], job.history[(step + 1) % len(job.history)]
+    heads = job.heads[worker]
+    links = job.links[worker, 0]
+    rows = job.links[worker, 1]
+    old = job.history[step % len(job.history)]
+    new = job.history[(step + 1) % len(job.history)]
     for row in range(first, last):
         key = job.keys[row, step]
         if key >= 0 and not (job.backward and job.weights[row, step] < 0):
-            links[row - first], heads[key] = heads[key], row
+            links[row - first] = heads[key]
+            heads[key] = row
         elif not job.backward:
             job.weights[row, step] = 1
             _copy(new[row], old[row], 1.0)
     for row in range(first, last):
-        key, count = job.keys[row, step], 0
+        key = job.keys[row, step]
+        count = 0
         while key >= 0 and heads[key] >= 0:
-            rows[count], heads[key] = heads[key], links[heads[key] - first]
+            rows[count] = heads[key]
+            heads[key] = links[heads[key] - first]
             count += 1
         if count and job.backward:
             _backward(job, worker, step, key, rows[:count])
@@ -231,7 +247,8 @@ def forward(
     keys, _, table, _ = inputs
     if keys.max() >= len(table):
         raise ValueError("the keys do not match the table of operators")
-    size, history = state.shape[1], _by_step(history)
+    size = state.shape[1]
+    history = _by_step(history)
     history[0] = pad(inputs[-1], (0, history.shape[2] - size))
     _launch(inputs, floor, weights, history)
     state.copy_(history[weights.shape[1] % len(history), :, :size])

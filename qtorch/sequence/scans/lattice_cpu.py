@@ -33,7 +33,8 @@ from qtorch.support.numba.lanes import LANES
 
 # Slots of the scratch memory. Those from D_BLOCKS on are the four blocks' gradients.
 MAPPED, _, B, Q, S, X, T, Z, FEATURES, DRIVES, OUTPUT, D_MAPPED, _, D_X, D_STATE, _ = range(16)
-D_BLOCKS, N_SLOTS = 16, 20
+D_BLOCKS = 16
+N_SLOTS = 20
 
 
 class Job(NamedTuple):
@@ -61,7 +62,8 @@ class Job(NamedTuple):
 def _gather(m: Matrix, job: Job, group: int, source: Array, step: int) -> None:
     """Step `step` of (batch, time, k) into lanes, with zeros for sequences that have ended."""
     for lane in range(LANES):
-        values, running = source[job.rows[group, lane], step], step < job.lengths[group, lane]
+        values = source[job.rows[group, lane], step]
+        running = step < job.lengths[group, lane]
         for k in range(len(values)):
             m[0][m[1] + k, lane] = values[k] if running else 0
 
@@ -82,26 +84,34 @@ def _slot(scratch: Array, index: int, columns: int) -> Matrix:
 
 @inline()
 def _blocks(job: Job) -> tuple[Matrix, Matrix, Matrix, Matrix]:
-    flat, n = job.blocks, job.n
+    flat = job.blocks
+    n = job.n
     area = n * n
-    a, b = matrix(flat, 0, n), matrix(flat, area, n)
+    a = matrix(flat, 0, n)
+    b = matrix(flat, area, n)
     return a, b, matrix(flat, 2 * area, n), matrix(flat, 3 * area, n)
 
 
 @helper()
 def _prepare(job: Job, scratch: Array, group: int, step: int, state: Array) -> None:
     """Fill the slots that both directions need: r and K, B, Q = b B, S = A^-1 and X."""
-    n, w, d = job.n, job.w, job.features.shape[2]
-    features, drives = _slot(scratch, FEATURES, 1), _slot(scratch, DRIVES, 1)
+    n = job.n
+    w = job.w
+    d = job.features.shape[2]
+    features = _slot(scratch, FEATURES, 1)
+    drives = _slot(scratch, DRIVES, 1)
     _gather(features, job, group, job.features, step)
     _gather(drives, job, group, job.drives, step)
     apply(_slot(scratch, MAPPED, 1), matrix(job.maps, 0, d), features, len(job.maps) // d, d)
-    root, graph = _slot(scratch, MAPPED, n), _slot(scratch, B, n)
+    root = _slot(scratch, MAPPED, n)
+    graph = _slot(scratch, B, n)
     product(graph, root, transposed(root), n, n, n)
     for i in range(n):
         put(graph, i, i, at(graph, i, i) + job.epsilon)
     product(_slot(scratch, Q, n), _blocks(job)[1], graph, n, n, n)
-    inverse, x, rest = _slot(scratch, S, n), _slot(scratch, X, w), matrix(state, n * n, w)
+    inverse = _slot(scratch, S, n)
+    x = _slot(scratch, X, w)
+    rest = matrix(state, n * n, w)
     invert(inverse, matrix(state, 0, n), n)
     product(x, inverse, rest, n, n, w - 1)
     apply(column(x, w - 1), inverse, drives, n, n)
@@ -110,13 +120,17 @@ def _prepare(job: Job, scratch: Array, group: int, step: int, state: Array) -> N
 
 @helper()
 def _step(job: Job, scratch: Array, old: Array, new: Array) -> None:
-    n, w = job.n, job.w
+    n = job.n
+    w = job.w
     a, b, dual_a, dual_c = _blocks(job)
-    q, x, t = _slot(scratch, Q, n), _slot(scratch, X, w), _slot(scratch, T, n)
+    q = _slot(scratch, Q, n)
+    x = _slot(scratch, X, w)
+    t = _slot(scratch, T, n)
     product(_slot(scratch, Z, w), dual_c, x, n, n, w)
     readout = matrix(job.readout, 0, n * w)
     apply(_slot(scratch, OUTPUT, 1), readout, _slot(scratch, Z, 1), job.output.shape[2], n * w)
-    graph, rest = matrix(new, 0, n), matrix(new, n * n, w)
+    graph = matrix(new, 0, n)
+    rest = matrix(new, n * n, w)
     product(t, a, matrix(old, 0, n), n, n, n)
     product(graph, a, transposed(t), n, n, n)
     add_product(graph, b, transposed(q), n, n, n)
@@ -133,11 +147,16 @@ def _unstep_memory(job: Job, scratch: Array, old: Array) -> None:
     db = (Z + G b) B,   dB = b^T Z,   dr = (dB + dB^T) r,   dK = Q^T H
     da = 2 G a A + H P^T,   dA = a^T G a,   dP = a^T H
     """
-    n, w = job.n, job.w
+    n = job.n
+    w = job.w
     a, b, _, _ = _blocks(job)
-    d_a, d_b = _slot(scratch, D_BLOCKS, n), _slot(scratch, D_BLOCKS + 1, n)
-    g, t, z = _slot(scratch, D_STATE, n), _slot(scratch, T, n), _slot(scratch, Z, n)
-    h, d_root = matrix(scratch, g[1] + n * n, w), _slot(scratch, D_MAPPED, n)
+    d_a = _slot(scratch, D_BLOCKS, n)
+    d_b = _slot(scratch, D_BLOCKS + 1, n)
+    g = _slot(scratch, D_STATE, n)
+    t = _slot(scratch, T, n)
+    z = _slot(scratch, Z, n)
+    h = matrix(scratch, g[1] + n * n, w)
+    d_root = _slot(scratch, D_MAPPED, n)
     symmetrise(g, 0.5, n)
     product(t, transposed(b), g, n, n, n)  # t and z hold transposes
     product(z, matrix(scratch, n * n, n), transposed(h), n, w - 1, n)
@@ -165,13 +184,18 @@ def _unstep_readout(job: Job, scratch: Array, old: Array) -> None:
     dc' = Y X^T,   da' = g u^T,   dpush = g,   dX = c'^T Y + [0 | a'^T g]
     dalpha = dX[:, -1],   dM = S dX,   dA -= dM (S M)^T
     """
-    n, w = job.n, job.w
+    n = job.n
+    w = job.w
     last = w - 1
     _, _, dual_a, dual_c = _blocks(job)
-    x, d_x, y = _slot(scratch, X, w), _slot(scratch, D_X, w), _slot(scratch, Z, w)
-    d_graph, d_drives = _slot(scratch, D_STATE, n), _slot(scratch, DRIVES, 1)
+    x = _slot(scratch, X, w)
+    d_x = _slot(scratch, D_X, w)
+    y = _slot(scratch, Z, w)
+    d_graph = _slot(scratch, D_STATE, n)
+    d_drives = _slot(scratch, DRIVES, 1)
     d_rest = matrix(scratch, d_graph[1] + n * n, w)
-    g, readout = column(d_rest, last), transposed(matrix(job.readout, 0, n * w))
+    g = column(d_rest, last)
+    readout = transposed(matrix(job.readout, 0, n * w))
     apply(_slot(scratch, Z, 1), readout, _slot(scratch, OUTPUT, 1), n * w, job.output.shape[2])
     add_product(_slot(scratch, D_BLOCKS + 3, n), y, transposed(x), n, w, n)
     add_product(_slot(scratch, D_BLOCKS + 2, n), g, transposed(column(x, last)), n, 1, n)
@@ -190,14 +214,16 @@ def _unstep_readout(job: Job, scratch: Array, old: Array) -> None:
 
 @workers.kernel
 def _forward(job: Job, worker: int, _round: int) -> None:
-    scratch, size = job.scratch[worker], job.start.shape[1]
+    scratch = job.scratch[worker]
+    size = job.start.shape[1]
     for group in range(worker, len(job.rows), job.workers):
         history = job.history[group]
         for lane in range(LANES):
             for k in range(size):
                 history[0, k, lane] = job.start[job.rows[group, lane], k]
         for step in range(job.lengths[group, 0]):
-            old, new = history[step % len(history)], history[(step + 1) % len(history)]
+            old = history[step % len(history)]
+            new = history[(step + 1) % len(history)]
             _prepare(job, scratch, group, step, old)
             _step(job, scratch, old, new)
             _scatter(job.output, step, job, group, _slot(scratch, OUTPUT, 1))
@@ -209,8 +235,11 @@ def _forward(job: Job, worker: int, _round: int) -> None:
 
 @workers.kernel
 def _backward(job: Job, worker: int, _round: int) -> None:
-    scratch, size, d = job.scratch[worker], job.start.shape[1], job.features.shape[2]
-    d_state, d_features = _slot(scratch, D_STATE, 1), _slot(scratch, FEATURES, 1)
+    scratch = job.scratch[worker]
+    size = job.start.shape[1]
+    d = job.features.shape[2]
+    d_state = _slot(scratch, D_STATE, 1)
+    d_features = _slot(scratch, FEATURES, 1)
     maps = transposed(matrix(job.maps, 0, d))
     for group in range(worker, len(job.rows), job.workers):
         clear(d_state, size, 1)
@@ -235,7 +264,8 @@ def _backward(job: Job, worker: int, _round: int) -> None:
 
 def _job(given: Inputs, epsilon: float, *tensors: Tensor) -> Job:
     """`tensors` are the fields from `start` to `d_drives`."""
-    n, d = given.blocks.shape[1], given.features.shape[2]
+    n = given.blocks.shape[1]
+    d = given.features.shape[2]
     lengths, order = given.lengths.sort(descending=True, stable=True)
     groups = [pad(t, (0, -len(t) % LANES)).view(-1, LANES) for t in (order, lengths)]
     count = workers.count(len(groups[0]), int(lengths.sum()) * 10 * n**3)

@@ -9,7 +9,7 @@ from qtorch.support.numba.launching import WorkerKernel
 _OPTIONS: dict[str, Any] = {"_nrt": False, "fastmath": {"reassoc"}, "error_model": "numpy"}
 MIN_WORK = 1 << 19  # products per worker below which another thread does not pay
 
-kernel = partial(WorkerKernel, **_OPTIONS)
+kernel: Any = partial(WorkerKernel, **_OPTIONS)
 helper = partial(compiling.helper, **_OPTIONS)
 inline = partial(compiling.inline, **_OPTIONS)
 

@@ -40,21 +40,25 @@ def pointer_to(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def call_at(_: Any, address: Any, arguments: Any) -> Any:
-    """Call a kernel that returns None. The result is its status, two integers for `check`."""
+def call_at(_: Any, address: Any, pointer: Any, worker: Any, round_number: Any) -> Any:
+    """`kernel(*arguments, worker, round_number)`, given a `pointer_to` the tuple of arguments.
+
+    The kernel must return None. The result is its status: two integers, for `check`.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kinds = tuple(arguments)
+        kinds = (*pointer.dtype, types.intp, types.intp)
         convention = context.call_conv
         function_type = convention.get_function_type(types.none, kinds)
         callee = builder.inttoptr(args[0], function_type.as_pointer())
-        values = cgutils.unpack_tuple(builder, args[1])
+        arguments = context.unpack_value(builder, pointer.dtype, args[1])
+        values = [*cgutils.unpack_tuple(builder, arguments), *args[2:]]
         status, _ = convention.call_function(builder, callee, types.none, kinds, values)
         code = builder.sext(status.code, cgutils.intp_t)
         exception = builder.ptrtoint(status.excinfoptr, cgutils.intp_t)
         return context.make_tuple(builder, signature.return_type, [code, exception])
 
-    return types.UniTuple(types.intp, 2)(types.intp, arguments), emit
+    return types.UniTuple(types.intp, 2)(types.intp, pointer, types.intp, types.intp), emit
 
 
 @intrinsic

@@ -65,8 +65,7 @@ def _loop_over_workers(name: str, parallel: bool) -> Any:
         statuses = np.empty((n_workers, 2), np.intp)
         for round_number in range(n_rounds):
             for worker in numba.prange(n_workers):
-                place = (numba.intp(worker), round_number)
-                code, exception = call_at(address, pointer[0] + place)
+                code, exception = call_at(address, pointer, worker, round_number)
                 statuses[worker, 0] = code
                 statuses[worker, 1] = exception
             for status in statuses:

@@ -12,19 +12,23 @@ from qtorch.engine.simulators.initial import normalised
 from qtorch.engine.simulators.statevector import plain
 from qtorch.engine.simulators.statevector.gpu import selfcheck
 from qtorch.engine.simulators.statevector.vmap import fold_vmap
-from qtorch.support import memory
-from qtorch.support.torch_private import is_batched_cotangent, under_transform, under_vmap_only
+from qtorch.support import higher_order, memory
+from qtorch.support.torch_private import under_transform, under_vmap_only
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 
 
 class Run(Protocol):
+    """One batch on one device's kernels. `backward` may follow `forward` once."""
+
     def forward(self, initial: Tensor | None) -> Tensor: ...
     def backward(self, cotangent: Tensor) -> tuple[Tensor, Tensor, Tensor | None]: ...
 
 
 class Runner(Protocol):
-    normalises: bool  # whether it can be asked to
+    """What makes a `Run`."""
+
+    normalises: bool  # whether its kernels can scale initial states to unit length
 
     def __call__(
         self, segment: Segment, per_sample: Tensor, shared: Tensor, trains: bool, normalise: bool
@@ -32,9 +36,8 @@ class Runner(Protocol):
 
 
 @functools.cache
-def runner_for(device: torch.device | str, n_wires: int = 1) -> Runner | None:
+def runner_for(device: torch.device, n_wires: int = 1) -> Runner | None:
     """The fused kernels for a state of this width on a device, if there are any that work."""
-    device = torch.device(device)
     if device.type == "cpu":
         from qtorch.engine.simulators.statevector.cpu.runner import CpuRun
 
@@ -56,10 +59,13 @@ def run(
     normalise: bool = False,
 ) -> Tensor:
     """Run a segment on angles (batch, p) and (s,), from `initial` (batch, 2**n) if given."""
-    batch, device, transformed = per_sample.shape[0], shared.device, under_transform()
+    batch = per_sample.shape[0]
+    device = shared.device
+    transformed = under_transform()
     runner = runner_for(device, segment.n_wires) if fused and batch and not transformed else None
     if initial is not None and normalise and not (runner and runner.normalises):
-        initial, normalise = normalised(initial), False
+        initial = normalised(initial)
+        normalise = False
     _check_sizes(segment, per_sample, shared, initial, normalise)
     if transformed and fused and under_vmap_only():
         folded = functools.partial(run, fused=fused, budget=budget)
@@ -68,16 +74,17 @@ def run(
         memory.require_states(4 * max(batch, 1), segment.n_wires, shared.dtype, device)
         return plain.run(segment, per_sample, shared, initial)
     trains = _trains(per_sample, shared, initial)
-    chunk, bytes_per_sample = batch, _bytes_per_sample(segment, trains, shared.dtype)
+    chunk = batch
+    bytes_per_sample = _bytes_per_sample(segment, trains, shared.dtype)
     if budget is not None or batch * bytes_per_sample > memory.SMALL:
-        outputs = 0 if segment.terms else batch if segment.readout == "state" else batch // 2
+        outputs = _states_in_output(segment, batch)
         memory.require_states((1 + outputs) * (1 + trains), segment.n_wires, shared.dtype, device)
         chunk = memory.chunk_size(batch, bytes_per_sample, device, budget)
     return Job(runner, segment, chunk, trains, normalise).run(per_sample, shared, initial)
 
 
 def repeatable_job(segment: Segment, per_sample: Tensor, shared: Tensor) -> "Job | None":
-    """What `run` does by default for all angles like these, if free memory has no say in it."""
+    """A reusable job for angles of these shapes, or None if they need a check of free memory."""
     runner = runner_for(shared.device, segment.n_wires)
     trains = _trains(per_sample, shared, None)
     batch = per_sample.shape[0]
@@ -88,6 +95,13 @@ def repeatable_job(segment: Segment, per_sample: Tensor, shared: Tensor) -> "Job
 
 def _trains(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+
+
+def _states_in_output(segment: Segment, batch: int) -> int:
+    """The size of the whole batch's output, in states."""
+    if segment.terms:
+        return 0
+    return batch if segment.readout == "state" else batch // 2
 
 
 def _bytes_per_sample(segment: Segment, trains: bool, dtype: torch.dtype) -> int:
@@ -144,17 +158,27 @@ class Job(NamedTuple):
     def recompute_gradients(
         self, cotangent: Tensor, per_sample: Tensor, shared: Tensor, initial: Tensor | None
     ) -> Gradients:
-        own, common = torch.empty_like(per_sample), torch.zeros_like(shared)
-        start = None if initial is None else initial.new_empty(initial.shape)
+        """Run each chunk forward again, and then backward."""
+        d_per_sample = torch.empty_like(per_sample)
+        d_shared = torch.zeros_like(shared)
+        d_initial = None if initial is None else initial.new_empty(initial.shape)
         for rows in self._chunks(per_sample.shape[0]):
-            parts = self._start(rows, per_sample, shared, initial, True)[0].backward(
-                cotangent[rows]
-            )
-            own[rows] = parts[0]
-            common += parts[1]
-            if start is not None:
-                start[rows] = parts[2]  # type: ignore[assignment]
-        return own, common, start
+            started = self._start(rows, per_sample, shared, initial, True)[0]
+            of_per_sample, of_shared, of_initial = started.backward(cotangent[rows])
+            del started  # its states, before the next chunk's are made
+            d_per_sample[rows] = of_per_sample
+            d_shared += of_shared
+            if d_initial is not None and of_initial is not None:
+                d_initial[rows] = of_initial
+        return d_per_sample, d_shared, d_initial
+
+    def plain_forward(self, inputs: list[Any]) -> list[Tensor]:
+        """The output of `forward`, in plain torch."""
+        per_sample, shared, initial = inputs
+        if self.normalise:
+            initial = normalised(initial)
+        angles = per_sample.unsqueeze(-1).flatten(1), shared.flatten()
+        return [plain.run(self.segment, *angles, initial)]
 
     def _chunks(self, batch: int) -> Iterator[slice]:
         return (slice(start, start + self.chunk) for start in range(0, batch, self.chunk))
@@ -178,24 +202,9 @@ class _Adjoint(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, higher_order = ctx.saved_tensors, torch.is_grad_enabled()
-        batched = under_transform() or is_batched_cotangent(cotangent)
-        if not (higher_order or batched):
-            if ctx.kept:
-                return None, *ctx.kept.pop().backward(cotangent)
-            return None, *ctx.job.recompute_gradients(cotangent, *inputs)
-        with torch.enable_grad():
-            # Views keep the inputs apart even if one was computed from another.
-            inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
-            start = normalised(inputs[2]) if ctx.job.normalise else inputs[2]
-            angles = inputs[0].unsqueeze(-1).flatten(1), inputs[1].flatten()
-            output = plain.run(ctx.job.segment, *angles, start)
-        wanted = [t for t, needed in zip(inputs, ctx.needs_input_grad[1:], strict=True) if needed]
-        if not output.requires_grad:
-            return None, None, None, None
-        found = iter(
-            torch.autograd.grad(
-                output, wanted, cotangent, create_graph=higher_order, materialize_grads=True
-            )
-        )
-        return tuple(next(found) if needed else None for needed in ctx.needs_input_grad)
+        inputs = ctx.saved_tensors
+        if higher_order.is_needed(cotangent):
+            return None, *higher_order.gradients(ctx.job.plain_forward, inputs, [cotangent])
+        if ctx.kept:  # backward unwinds the final state, so it serves only once
+            return None, *ctx.kept.pop().backward(cotangent)
+        return None, *ctx.job.recompute_gradients(cotangent, *inputs)

@@ -14,8 +14,10 @@ def apply(gate: DenseGate, matrix: Tensor, state: Tensor, n_wires: int) -> Tenso
     """Apply matrices (batch or 1, 2**k, 2**k) to states (batch, 2**n), in O(2**(n + k))."""
     if gate.checked and not under_transform():
         _check_unitary(matrix)
-    batch, size = state.shape[0], matrix.shape[-1]
-    axes, front = [wire + 1 for wire in gate.wires], list(range(1, len(gate.wires) + 1))
+    batch = state.shape[0]
+    size = matrix.shape[-1]
+    axes = [wire + 1 for wire in gate.wires]
+    front = list(range(1, len(gate.wires) + 1))
     cube = [batch] + [2] * n_wires
     rest = 1 << n_wires - len(gate.wires)
     moved = (

@@ -19,8 +19,10 @@ def _segment(name: str, n_wires: int, inverse: bool) -> Segment:
 
 def gate_matrices(name: str, n_wires: int, inverse: bool, angles: Tensor, fused: bool) -> Tensor:
     """Map angles (count, n_angles) to matrices (count, 2**n_wires, 2**n_wires)."""
-    count, size = angles.shape[0], 1 << n_wires
+    count = angles.shape[0]
+    size = 1 << n_wires
     basis = torch.eye(size, dtype=angles.dtype.to_complex(), device=angles.device).repeat(count, 1)
-    per_sample, segment = angles.repeat_interleave(size, dim=0), _segment(name, n_wires, inverse)
+    per_sample = angles.repeat_interleave(size, dim=0)
+    segment = _segment(name, n_wires, inverse)
     columns = adjoint.run(segment, per_sample, angles.new_empty(0), basis, fused, None)
     return columns.unflatten(0, (count, size)).mT

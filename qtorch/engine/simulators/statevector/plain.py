@@ -55,11 +55,13 @@ def _apply(
     block: Block, turns: dict[Angle, tuple[Tensor, Tensor]], state: Tensor, addresses: Tensor
 ) -> Tensor:
     # The block is [[top, -conj(bottom)], [bottom, conj(top)]].
-    top, bottom = state.new_ones(()), state.new_zeros(())
+    top = state.new_ones(())
+    bottom = state.new_zeros(())
     for axis, angle in block.rotations:
         cos, sin = turns[angle]
         if axis == Z:
-            top, bottom = (cos - 1j * sin) * top, (cos + 1j * sin) * bottom
+            top = (cos - 1j * sin) * top
+            bottom = (cos + 1j * sin) * bottom
         elif axis == X:
             top, bottom = cos * top - 1j * sin * bottom, cos * bottom - 1j * sin * top
         else:
@@ -76,9 +78,11 @@ def _apply(
 
 def _spins(addresses: Tensor, mask: int) -> Tensor:
     """(-1)^parity(address & mask)."""
-    bits, shift = addresses & mask, 1
+    bits = addresses & mask
+    shift = 1
     while shift < mask.bit_length():
-        bits, shift = bits ^ bits >> shift, 2 * shift
+        bits = bits ^ bits >> shift
+        shift = 2 * shift
     return 1 - 2 * (bits & 1)
 
 
