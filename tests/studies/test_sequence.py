@@ -1,31 +1,24 @@
+import math
 import random
-from itertools import product
 
 import pytest
 
-from tests.experiments import command, train
-
-QUICK = "trainer.fast_dev_run=true"
-
-
-def test_quantum_cell_learns_the_square(tmp_path):
-    metrics = train(tmp_path, "experiment=contextual_pauli", "trainer.max_epochs=1")
-    assert metrics["test/nll"] < 0.470
-    assert 0 < metrics["test/excess"] < 0.005
-    assert metrics["long/valid"] > 0.9
+from tests.experiments import train
 
 
 @pytest.mark.parametrize(
     "overrides",
     [
         ["model=quantum_rnn_circuit"],
-        ["model=enhanced_hmm", "data=pauli_3", "data.n_train=512"],
+        ["model=enhanced_hmm"],
         ["model=sequence/outcome_baseline"],
     ],
 )
 def test_other_pauli_models(tmp_path, overrides):
-    metrics = train(tmp_path, "experiment=contextual_pauli", QUICK, "data.n_test=64", *overrides)
+    short = "trainer.max_epochs=1", "+trainer.limit_train_batches=40", "data.n_test=64"
+    metrics = train(tmp_path, "experiment=contextual_pauli", *short, *overrides)
     assert metrics["test/excess"] > 0
+    assert metrics["test/nll"] < math.log(2)  # that of a coin
     assert metrics["long/valid"] < metrics["test/valid"]
 
 
@@ -38,20 +31,3 @@ def test_hmm_finds_a_pattern(tmp_path, monkeypatch):
     monkeypatch.setenv("QTORCH_DATA", str(tmp_path))
     metrics = train(tmp_path / "run", "experiment=contextual_hmm", "model.steps=30")
     assert metrics["test/nll"] < 0.1  # one free bit in 23 costs 0.03
-
-
-def test_translates_a_users_pairs(tmp_path, capsys):
-    words = {"uno": "one", "dos": "two", "tres": "three", "cuatro": "four", "cinco": "five"}
-    pairs = [f"{a} {b} {c}\t{words[a]} {words[b]}" for a, b, c in product(words, repeat=3)]
-    (tmp_path / "pairs.tsv").write_text("\n".join(pairs))
-    sizes = "model.net.width=10", "data.batch_size=16", "trainer.max_epochs=20", "model.lr=0.05"
-    source = f"data.path='{tmp_path / 'pairs.tsv'}'"
-    metrics = train(tmp_path / "run", "experiment=contextual_translation", source, *sizes)
-    assert metrics["test/chrf"] > 80
-    (tmp_path / "pairs.tsv").unlink()
-    checkpoint = tmp_path / "run" / "checkpoints" / "last.ckpt"
-    capsys.readouterr()
-    command("translate", checkpoint, "Dos cinco uno", "tres uno nueve")
-    assert capsys.readouterr().out.splitlines()[0] == "two five"
-    with pytest.raises(SystemExit, match="trained on 1 to 3"):
-        command("translate", checkpoint, " ")

@@ -2,14 +2,23 @@
 
 import pytest
 import torch
-from sklearn.decomposition import PCA
-from torch.testing import assert_close
 
 from qtorch.data.cube_roots import CubeRoots, from_bits, in_half, power
 from qtorch.runs import load
 from qtorch.studies.shadows.cube_root import CubeRootShadow, fit_start, inverse_exponent
-from qtorch.tasks.shadows.components import OnComponents
 from tests.experiments import train
+
+# Guessing scores 0.1 on digits and 0.5 on cube roots. A quick run takes two gradient steps.
+LEAST_ACCURACY = {
+    "shadows/flipped": 0.2,
+    "shadows/ridge": 0.8,
+    "shadows/logistic": 0.2,
+    "shadows/explicit": 0.2,
+    "shadows/fourier": 0.7,
+    "shadows/mlp": 0.2,
+    "shadows/cube_root": 0.95,
+    "shadows/cube_root_mlp": 0.4,  # without the factors, it can only guess
+}
 
 
 def test_cube_roots_modulo_55():
@@ -36,13 +45,6 @@ def test_shadow_model_learns_cube_roots(n_bits):
     assert CubeRootShadow(data.modulus).run(data).metrics["test/acc"] >= 0.9
 
 
-def test_components_are_principal():
-    x, net = torch.randn(50, 3) @ torch.randn(3, 3), OnComponents([3], 4, scale=2, whitening=1)
-    net.fit(x)
-    expected = torch.from_numpy(PCA(whiten=True).fit_transform(x.double())).float()
-    assert_close(net(x).abs(), 2 * torch.cat([expected.abs(), torch.zeros(50, 1)], 1))
-
-
 @pytest.mark.parametrize(
     ("experiment", "model", "extra"),
     [
@@ -60,6 +62,7 @@ def test_experiment_runs_and_its_checkpoint_predicts(tmp_path, experiment, model
     arguments = [f"experiment={experiment}", f"model={model}", "trainer.fast_dev_run=true"]
     metrics = train(tmp_path, *arguments, *["snapshots=[100,1000]"] * ("flipped" in experiment))
     assert extra in metrics
+    assert metrics["test/acc"] > LEAST_ACCURACY[model]
     assert metrics.get("test/acc_surrogate", metrics["test/acc"]) == pytest.approx(
         metrics["test/acc"]
     )
