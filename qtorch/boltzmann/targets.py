@@ -17,7 +17,8 @@ from qtorch.boltzmann.solvers.interface import GibbsSolver
 from qtorch.boltzmann.terms import PauliTerms, check_wires, require_matrices
 from qtorch.shadows import ClassicalShadow
 from qtorch.support.checks import check_choice
-from qtorch.support.host import Constant, to_double
+from qtorch.support.constants import Constant
+from qtorch.support.host import to_double
 from qtorch.support.paulis import Observable, norm_bound, strings_of
 
 ROUNDING = 1e-5  # by which a float32 state may miss its constraints

@@ -12,7 +12,8 @@ from torch import Tensor
 from qtorch.engine import Frame
 from qtorch.support import memory
 from qtorch.support.checks import check_positive
-from qtorch.support.host import Constant, to_double, widest_dtype
+from qtorch.support.constants import Constant
+from qtorch.support.host import to_double, widest_dtype
 from qtorch.support.paulis import Observable, PauliSums, count_wires, spell, strings_of
 
 Array = NDArray[Any]

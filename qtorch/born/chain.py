@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from qtorch.engine import Angle, Cnot, Gate, X, Y, Z, lower
 from qtorch.support import memory
-from qtorch.support.host import Constant, widest_dtype
+from qtorch.support.constants import Constant
+from qtorch.support.host import widest_dtype
 
 MAX_CROSSINGS = 6
 CONTROL, NOT, PHASE = range(3, 6)  # after the axes X, Y and Z

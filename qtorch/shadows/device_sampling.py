@@ -11,9 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qtorch.support.constants import on_device
+from qtorch.support.constants import Constant, on_device
 from qtorch.support.drawing import uniform
-from qtorch.support.host import Constant
 from qtorch.support.paulis import PauliString
 
 MAX_AMPLITUDES = 1 << 25  # on one level, unless a single state has more

@@ -12,8 +12,8 @@ from qtorch.layer import QuantumLayer
 from qtorch.shadows import bounds
 from qtorch.support.arguments import declared_wires, wires_of
 from qtorch.support.checks import check_positive
+from qtorch.support.constants import Constant
 from qtorch.support.drawing import draw_seed
-from qtorch.support.host import Constant
 from qtorch.support.paulis import MATRICES, Observable, PauliSums, strings_of
 from qtorch.support.precision import full_precision
 

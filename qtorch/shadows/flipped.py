@@ -14,7 +14,7 @@ from qtorch.shadows.record import ClassicalShadow
 from qtorch.shadows.weighting import Weighting
 from qtorch.support.arguments import wires_of
 from qtorch.support.checks import check_positive
-from qtorch.support.host import Constant
+from qtorch.support.constants import Constant
 from qtorch.support.paulis import Observable, PauliSums, norm_bound, spell
 
 

@@ -4,12 +4,10 @@ A training step neither reads from the device nor copies to it, so that it can b
 CUDA graph. A float32 model makes no float64 there, which Apple's GPUs lack.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from qtorch.support.torch_private import outside_transforms, under_transform
+from qtorch.support.torch_private import under_transform
 
 
 def widest_dtype(like: Tensor) -> torch.dtype:
@@ -34,29 +32,3 @@ def may_inspect(tensor: Tensor) -> bool:
         return True
     is_captured = tensor.is_cuda and torch.cuda.is_current_stream_capturing()
     return not (torch.is_grad_enabled() or is_captured)
-
-
-class Constant:
-    """An array that is copied to each device once, and is never rounded by a module's `.to()`."""
-
-    def __init__(self, values: Any) -> None:
-        self._copies: dict[tuple[torch.dtype, torch.device], Tensor] = {}
-        with torch.inference_mode(False), outside_transforms():
-            self.values = torch.as_tensor(values, device="cpu").clone()
-
-    def on(self, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-        """The values, which the caller must not change."""
-        dtype = self.values.dtype if dtype is None else dtype
-        if torch.compiler.is_compiling():
-            return self.values.to(dtype).to(device)
-        if (dtype, device) not in self._copies:
-            # The copy outlives any mode or transform, so it is made outside them.
-            with torch.inference_mode(False), outside_transforms():
-                self._copies[dtype, device] = self.values.to(dtype).to(device)
-        return self._copies[dtype, device]
-
-    def like(self, tensor: Tensor) -> Tensor:
-        return self.on(tensor.device, tensor.dtype)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"values": self.values, "_copies": {}}

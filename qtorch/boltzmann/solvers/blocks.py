@@ -15,7 +15,8 @@ from torch import Tensor
 from qtorch.boltzmann.solvers import kernels
 from qtorch.boltzmann.solvers.kernels import LANES, TILE, TILE_BITS, WIDTH
 from qtorch.boltzmann.terms import Array, PauliTerms, Signs, sign_table
-from qtorch.support.host import Constant, to_double
+from qtorch.support.constants import Constant
+from qtorch.support.host import to_double
 from qtorch.support.numba import threads
 from qtorch.support.numba.arrays import allocate
 
