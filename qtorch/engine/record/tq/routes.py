@@ -32,16 +32,14 @@ FUNCTIONS = [
     route(tq.expval, 0, measurements.expval),
     route(tq.expval_joint_analytical, 0, measurements.expval_joint),
 ]
-FORWARDS = {
-    owner: route(owner.forward, 1, recorded)
-    for owner, recorded in [
-        (tq.Operator, gates.operator),
-        (tq.AmplitudeEncoder, gates.encode_amplitudes),
-        (tq.MeasureMultipleTimes, measurements.multiple_times),
-        (tq.MeasureMultiPauliSum, measurements.one_wire_sums),
-        (tq.MeasureMultiQubitPauliSum, measurements.string_sum),
-    ]
+_ON_A_RECORDER: dict[Any, Callable[..., Any]] = {
+    tq.Operator: gates.operator,
+    tq.AmplitudeEncoder: gates.encode_amplitudes,
+    tq.MeasureMultipleTimes: measurements.multiple_times,
+    tq.MeasureMultiPauliSum: measurements.one_wire_sums,
+    tq.MeasureMultiQubitPauliSum: measurements.string_sum,
 }
+FORWARDS = {owner: route(owner.forward, 1, recorded) for owner, recorded in _ON_A_RECORDER.items()}
 # Nine gates look their matrix up in a table, `mat_dict`, that their modules never import.
 MODULES_WITHOUT_MATRICES = {
     sys.modules[gate.__module__]
