@@ -289,11 +289,6 @@ class QuantumLayer(StoresStructure):
     def _lend_resources(self) -> None:
         self._resources = Resources(self.generator, self.estimator, self.pass_manager)
 
-    def _replicate_for_data_parallel(self) -> nn.Module:
-        replica = super()._replicate_for_data_parallel()
-        replica._traces = TraceCache()  # a trace names the original's weights
-        return replica
-
     def _describe_structure(self) -> str | None:
         return describe_operators(self.circuit)
 

@@ -53,9 +53,9 @@ class InnermostVmap:
     """The level of `torch.vmap` that is now active, to run it as a plain batch."""
 
     def __init__(self) -> None:
-        self._interpreter: Any = retrieve_current_functorch_interpreter()
+        self._interpreter = retrieve_current_functorch_interpreter()
         self._level = self._interpreter.level()
-        self.size: int = self._interpreter.batch_size()
+        self.size: int = self._interpreter.batch_size()  # type: ignore[attr-defined]
 
     def unwrap(self, tensor: Tensor) -> tuple[Tensor, int | None]:
         """The tensor of all mapped calls, and its mapped axis if it has one."""
