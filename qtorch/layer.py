@@ -32,6 +32,7 @@ from qtorch.support.arguments import wires_of
 from qtorch.support.modules import first_weight
 from qtorch.support.precision import complex_type, full_precision
 from qtorch.support.stored_structure import StoresStructure
+from qtorch.support.torch_private import under_make_fx
 
 BACKENDS = ("auto", "torch", "torchquantum")
 GRADIENTS = ("adjoint", "backprop", "shift")
@@ -271,7 +272,7 @@ class QuantumLayer(StoresStructure):
     ) -> Settings:
         portable.refuse_jit_trace()
         working = torch.float64 if dtype == torch.float64 else torch.float32
-        fused = self.backend == "auto" and self.gradient != "backprop"
+        fused = self.backend == "auto" and self.gradient != "backprop" and not under_make_fx()
         return Settings(working, device, fused, self.memory_budget, hardware)
 
     def extra_repr(self) -> str:
@@ -282,6 +283,9 @@ class QuantumLayer(StoresStructure):
         self._lend_resources()
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "n_wires" and "_traces" in vars(self):  # both were made for the old width
+            self._measurement = Measurement(self.measure, value)
+            self._traces = TraceCache()
         super().__setattr__(name, value)
         if name in _RESOURCES:
             self._lend_resources()

@@ -8,6 +8,7 @@ import torch
 import torchquantum as tq
 from torch import nn
 from torch.func import functional_call
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import qtorch
@@ -231,3 +232,18 @@ def test_without_tracing_the_circuit_runs_on_every_call(monkeypatch):
         assert_close(layer(x), x.cos())
     assert len(calls) == 3
     assert "trace=False" in layer.untraced_because
+
+
+def test_the_number_of_wires_can_be_changed_after_a_call():
+    layer = QuantumLayer(circuits.AngleEncoding(2))
+    x = torch.randn(3, 2)
+    layer(x)
+    layer.n_wires = 3
+    assert_close(layer(x), torch.cat([x.cos(), torch.ones(3, 1)], dim=1))
+
+
+def test_make_fx_records_the_circuit_and_not_its_output():
+    layer = QuantumLayer(circuits.AngleEncoding(2))
+    x = torch.randn(3, 2)
+    layer(x)
+    assert_close(make_fx(layer)(x)(2 * x), (2 * x).cos())

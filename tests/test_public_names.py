@@ -1,10 +1,8 @@
 """The public names. A change here is a change for users, and belongs in the changelog."""
 
 import importlib
+import importlib.metadata
 import pkgutil
-import re
-import tomllib
-from pathlib import Path
 
 import pytest
 
@@ -79,8 +77,5 @@ def test_every_package_is_listed():
     assert found | {"qtorch"} == {*PUBLIC, *PRIVATE}
 
 
-def test_version_is_the_projects():
-    settings = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
-    project = settings["project"]
-    assert "version" in project.get("dynamic", []) or project["version"] == qtorch.__version__
-    assert re.fullmatch(r"\d+\.\d+\.\d+(\.dev\d+)?", qtorch.__version__)
+def test_version_is_the_distributions():
+    assert qtorch.__version__ == importlib.metadata.version("qtorch-layers")

@@ -115,12 +115,19 @@ def below_autograd() -> AbstractContextManager[Any]:
     return torch._C._AutoDispatchBelowAutograd()
 
 
-# Dynamo.
+# Dynamo and other tracers.
 
 
 def dynamo_is_waiting() -> bool:
     """Whether this is eager code inside a compiled call, so that new frames would be compiled."""
     return get_eval_frame_callback() is not None
+
+
+def under_make_fx() -> bool:
+    """Whether torch operations are being written down, which would miss the work of kernels."""
+    if torch.compiler.is_compiling():
+        return False
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
 
 
 def break_graph(reason: str) -> None:
