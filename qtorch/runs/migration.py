@@ -115,7 +115,9 @@ def upgrade_index(index: dict[str, Any], config: Config) -> dict[str, Any]:
             for key in {"overrides", "skipped"} & set(model):
                 model[key] = [_upgrade_override(text, config, changes) for text in model[key]]
             for point in filter(None, [model["chosen"], *model["trials"].values()]):
-                settings = [_upgrade_setting(*item, config, changes) for item in point.items()]
+                settings = [
+                    _upgrade_setting(key, value, config, changes) for key, value in point.items()
+                ]
                 point.clear()
                 point.update(settings)
     index["format"] = FORMAT

@@ -31,7 +31,8 @@ class Tokens(nn.Module):
 
     def forward(self, x):
         tokens = (torch.arange(3, device=x.device) % 2).expand(*x.shape[:-1], 3)
-        state = self.rnn.cells[0].initial()[: x.shape[-1]] + 0.02 * x.tanh()
+        # Shrunk, so that no x gives a probability above 1, where scores are capped.
+        state = 0.9 * self.rnn.cells[0].initial()[: x.shape[-1]] + 0.02 * x.tanh()
         log_p, state = self.rnn(tokens, state[None], outcomes=0 * tokens)
         return torch.cat([log_p, state[0]], -1)
 
