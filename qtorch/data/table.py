@@ -123,7 +123,8 @@ class Table(Splits):
         """The encoded features, and the columns that are neither features nor the target."""
         columns = self._read_like_training(path, [])
         x = self._features(columns, self.schema["features"], path)
-        used = {*self.schema["features"], self.target}
+        targets = [name for name in columns.frame if normalised(name) == normalised(self.target)]
+        used = {*self.schema["features"], self.target, *(targets if len(targets) == 1 else ())}
         others = [name for name in columns.frame if name not in used and len(columns.filled(name))]
         return self._scaled(x), columns.frame[others]
 

@@ -39,6 +39,11 @@ def test_identifiers_are_kept_as_written_and_gaps_are_reported(checkpoint, tmp_p
     assert "noise, number: 1 gap(s) ('?') filled" in capsys.readouterr().err
 
 
+def test_a_target_in_another_letter_case_is_not_echoed(checkpoint, tmp_path):
+    found = predict(checkpoint, tmp_path, "size,noise,Kind\n2.0,0,small\n")
+    assert list(found) == ["kind", "p(big)", "p(small)"]
+
+
 def test_decimal_mark_can_be_named(checkpoint, tmp_path):
     named = predict(checkpoint, tmp_path, "size;noise\n1,250;0\n", "--decimal", ",")
     assert named.equals(predict(checkpoint, tmp_path, "size,noise\n1.25,0\n"))
