@@ -47,7 +47,7 @@ def plan_rounds(
     segment: Segment, tile_bits: int, register_bits: int, phase_runs: bool
 ) -> list[PassRounds]:
     """With `phase_runs`, blocks are also split into their factors if that is cheaper."""
-    segment = reordered(segment, tile_bits, run_bits=RUN_BITS)
+    segment = reordered(segment, tile_bits, run_bits=_run_bits(tile_bits))
     plans = [
         _plan(segment, tile_bits, register_bits, phase_runs, split)
         for split in ([False, True] if phase_runs else [False])
@@ -55,12 +55,17 @@ def plan_rounds(
     return min(plans, key=_cost)
 
 
+def _run_bits(tile_bits: int) -> int:
+    """A tile needs one bit beside its runs, or a block with a high pair mask would fit no pass."""
+    return min(RUN_BITS, tile_bits - 1)
+
+
 def _plan(
     segment: Segment, tile_bits: int, register_bits: int, phase_runs: bool, split: bool
 ) -> list[PassRounds]:
     n_wires = segment.n_wires
     pairs = [block.pair for block in segment.blocks]
-    run_bits = min(RUN_BITS, tile_bits - 1)
+    run_bits = _run_bits(tile_bits)
     planned = []
     waiting: list[Block] = []  # between passes, the diagonal blocks that nothing has needed yet
     for step in into_passes(pairs, n_wires, segment.from_zero, tile_bits, run_bits=run_bits):
