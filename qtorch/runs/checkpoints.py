@@ -23,6 +23,7 @@ from qtorch.circuits import from_qasm
 from qtorch.runs import migration
 from qtorch.runs.building import Config, build_data, build_task, locate
 from qtorch.runs.migration import FORMAT
+from qtorch.runs.origins import is_within
 from qtorch.support.files import write_atomically
 
 TRUSTED = ("qtorch", "torch.nn", "torchquantum")
@@ -122,7 +123,7 @@ def load(path: str | Path, trust: Sequence[str] = ()) -> tuple[Any, Any]:
 def _check_targets(node: Any, trusted: Sequence[str]) -> None:
     if isinstance(node, dict) and "_target_" in node:
         name = str(node["_target_"])
-        if not _within(name, (*TRUSTED, *trusted)):
+        if not is_within(name, (*TRUSTED, *trusted)):
             raise ValueError(
                 f"the checkpoint asks to build {name!r}; if that code is yours, allow it with "
                 f"--trust {name.partition('.')[0]}"
@@ -131,13 +132,11 @@ def _check_targets(node: Any, trusted: Sequence[str]) -> None:
         home = str(getattr(target, "__module__", None))
         is_module = isinstance(target, type) and issubclass(target, nn.Module | LightningDataModule)
         if not (
-            _within(home, trusted) or target is from_qasm or (is_module and _within(home, TRUSTED))
+            is_within(home, trusted)
+            or target is from_qasm
+            or (is_module and is_within(home, TRUSTED))
         ):
             raise ValueError(f"the checkpoint asks to call {name!r}, which is not a module class")
     if isinstance(node, dict | list | tuple):
         for child in node.values() if isinstance(node, dict) else node:
             _check_targets(child, trusted)
-
-
-def _within(name: str, packages: Sequence[str]) -> bool:
-    return any(f"{name}.".startswith(f"{package}.") for package in packages)

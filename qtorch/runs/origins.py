@@ -1,6 +1,7 @@
 """Tell whose code a file or a stack frame is: qtorch's, a library's or the user's."""
 
 import sysconfig
+from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
 
@@ -15,8 +16,13 @@ def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
+def is_within(name: str, packages: Iterable[str]) -> bool:
+    """Whether the dotted name is one of the packages, or lies inside one."""
+    return any(f"{name}.".startswith(f"{package}.") for package in packages)
+
+
 def is_ours(frame: FrameType) -> bool:
-    return f"{module_of(frame)}.".startswith(("qtorch.", "hydra_plugins.qtorch_comparison."))
+    return is_within(module_of(frame), ("qtorch", "hydra_plugins.qtorch_comparison"))
 
 
 def is_users(frame: FrameType) -> bool:

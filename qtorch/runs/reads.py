@@ -11,6 +11,7 @@ from typing import Any
 
 import qtorch
 from qtorch.runs import origins
+from qtorch.runs.origins import is_within
 
 Listener = Callable[[Path, bool], None]  # the file, and whether it is opened for writing
 
@@ -57,12 +58,8 @@ def _on_event(event: str, details: tuple[Any, ...]) -> None:
 
 
 def _is_asked_for(frame: FrameType | None) -> bool:
-    while frame is not None and _within(origins.module_of(frame), _READERS):
+    while frame is not None and is_within(origins.module_of(frame), _READERS):
         frame = frame.f_back
-    if frame is None or _within(origins.module_of(frame), (__package__, "qtorch.support.files")):
+    if frame is None or is_within(origins.module_of(frame), (__package__, "qtorch.support.files")):
         return False  # the run's own bookkeeping
     return origins.is_ours(frame) or origins.is_users(frame)
-
-
-def _within(module: str, packages: tuple[str, ...]) -> bool:
-    return any(f"{module}.".startswith(f"{package}.") for package in packages)
