@@ -180,7 +180,7 @@ def test_bad_gate_is_named(gate, message):
     [
         ({"measure": ["ZZZ"]}, "3 letters but there are 2 wires"),
         ({"measure": ["ZQ"]}, "only the letters"),
-        ({"measure": "ZZ"}, "list of Pauli strings"),
+        ({"measure": 3}, "list of Pauli strings"),
         ({"measure": []}, "list of Pauli strings"),
         ({"measure": [{"ZZ": 1j}]}, "real number"),
         ({"backend": "cuda"}, "auto, torch, torchquantum"),

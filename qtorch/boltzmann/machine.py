@@ -15,14 +15,15 @@ from qtorch.boltzmann.solvers import dense
 from qtorch.boltzmann.solvers.choice import choose_solver
 from qtorch.boltzmann.solvers.interface import GibbsEstimate, GibbsSolver
 from qtorch.boltzmann.targets import Target, moments_like, moments_of
-from qtorch.boltzmann.terms import PauliTerms, check_wires
+from qtorch.boltzmann.terms import PauliTerms, check_wires, is_plain, spelled_out
 from qtorch.shadows import ClassicalShadow
 from qtorch.support import portable
 from qtorch.support.arguments import SampleShape, as_shape
 from qtorch.support.checks import check_choice
 from qtorch.support.drawing import OutcomeSampler
 from qtorch.support.host import to_double
-from qtorch.support.paulis import Observable, count_wires, strings_of
+from qtorch.support.observables import is_observable
+from qtorch.support.paulis import Observable, as_list, count_wires, strings_of
 from qtorch.support.precision import full_precision
 from qtorch.support.stored_structure import StoresStructure
 
@@ -39,9 +40,10 @@ class QuantumBoltzmannMachine(StoresStructure):
     Results have theta's dtype, whatever precision the solver works in.
 
     Args:
-        terms: the H_i, as Pauli strings ("ZIX"), sums ({"ZZI": 1.0, "IZZ": 1.0}) and presets:
-            "mean_field", "chain", "grid", "fully_connected", "fermionic" or "classical".
-        n_wires: needed only with presets.
+        terms: the H_i, as Pauli strings ("ZIX", "Z0 X2"), sums ({"ZZI": 1.0, "IZZ": 1.0}), other
+            observables, and presets: "mean_field", "chain", "grid", "fully_connected",
+            "fermionic" or "classical".
+        n_wires: needed with presets. By default the fewest wires that hold the terms.
         solver: "exact", "lanczos", a `GibbsSolver`, or "auto", which is exact up to 12 wires.
         real: leave out the terms with an odd number of Ys, which no real target needs.
     """
@@ -87,6 +89,8 @@ class QuantumBoltzmannMachine(StoresStructure):
 
     def expectations(self, observables: Sequence[Observable] | None = None) -> Tensor:
         """Tr(rho O), (observables,); by default for the terms."""
+        if observables is not None and not is_plain(observables):  # a graph holds them as JSON
+            observables = _untraced(spelled_out)(observables, self.n_wires)
         count = self.theta.shape[0] if observables is None else len(observables)
         return self._compute("expectations", (count,), observables=observables)
 
@@ -284,11 +288,15 @@ def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
 def _parse(terms: str | Sequence[Observable], n_wires: int | None, real: bool) -> PauliTerms:
     if isinstance(terms, str):
         check_choice("terms that are not a list", terms, presets.PRESETS)
-        terms = [terms]
-    spelled = count_wires(terms)
+    elif is_observable(terms):
+        raise ValueError(
+            "give the terms as a list of Pauli strings or other observables, each of which gets "
+            "one coupling: [H] has a single coupling, and list(H) one for each string of H"
+        )
+    terms = as_list(terms)
     if n_wires is None and any(isinstance(term, str) and term in presets.PRESETS for term in terms):
         raise ValueError("a preset needs n_wires, as in QuantumBoltzmannMachine('chain', 8)")
-    n_wires = spelled if n_wires is None else n_wires
+    n_wires = count_wires(terms) if n_wires is None else n_wires
     check_wires(n_wires)
     parsed = PauliTerms(presets.expand(terms, n_wires), n_wires)
     _check_independent(parsed)

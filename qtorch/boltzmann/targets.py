@@ -19,6 +19,7 @@ from qtorch.shadows import ClassicalShadow
 from qtorch.support.checks import check_choice
 from qtorch.support.constants import Constant
 from qtorch.support.host import to_double
+from qtorch.support.observables import is_observable
 from qtorch.support.paulis import Observable, norm_bound, strings_of
 
 ROUNDING = 1e-5  # by which a float32 state may miss its constraints
@@ -233,21 +234,27 @@ def _wires_of(size: int) -> int:
 class GibbsState(Target):
     """exp(-beta H) / Z for a sum H such as {"ZZI": 0.5, "IXX": -1.0}.
 
-    A machine that has H's strings learns theta = -beta * weights.
+    A machine that has H's strings learns theta = -beta * weights. H is any observable, and
+    `n_wires` is by default the fewest wires that hold it.
     """
 
     def __init__(
         self,
-        hamiltonian: Mapping[str, float],
+        hamiltonian: Observable,
         beta: float,
         solver: str | GibbsSolver = "auto",
         device: torch.device | str = "cpu",
+        *,
+        n_wires: int | None = None,
     ) -> None:
-        if not isinstance(hamiltonian, Mapping):
-            raise TypeError(f"hamiltonian must map Pauli strings to weights, got {hamiltonian!r}")
+        if not is_observable(hamiltonian):
+            raise TypeError(
+                "hamiltonian must map Pauli strings to weights, or be another observable, got "
+                f"{hamiltonian!r}"
+            )
         if not isfinite(beta):
             raise ValueError(f"beta must be finite, got {beta}; for a ground state use a large one")
-        self._terms = PauliTerms([hamiltonian])
+        self._terms = PauliTerms([hamiltonian], n_wires)
         self._theta = torch.tensor([-beta], dtype=torch.float64, device=device)
         self.n_wires, self.solver = self._terms.n_wires, choose_solver(solver, self._terms)
 
@@ -266,6 +273,7 @@ class Measured(Target):
 
     To give values of sums, pass a list of observables and their `values`. `errors` are standard
     errors, one for all or one each. Each term of the machine, or its strings, must be here.
+    `n_wires` is by default the fewest wires that hold the observables.
     """
 
     def __init__(
@@ -273,12 +281,14 @@ class Measured(Target):
         observables: Mapping[str, float] | Sequence[Observable],
         values: Any = None,
         errors: Any = 0.0,
+        *,
+        n_wires: int | None = None,
     ) -> None:
         if isinstance(observables, Mapping):
             if values is not None:
                 raise ValueError("a mapping already holds the values; name the errors as errors=")
             values, observables = [float(v) for v in observables.values()], list(observables)
-        terms = PauliTerms(observables)
+        terms = PauliTerms(observables, n_wires)
         values, errors = _as_tensor("values", values), _as_tensor("errors", errors)
         count, self.n_wires = len(terms), terms.n_wires
         if values.shape != (count,) or values.is_complex() or errors.shape not in ((), (count,)):

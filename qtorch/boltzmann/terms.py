@@ -1,7 +1,7 @@
 """Pauli strings and sums as bit masks: no term is ever stored as a matrix."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -14,7 +14,7 @@ from qtorch.support import memory
 from qtorch.support.checks import check_positive
 from qtorch.support.constants import Constant
 from qtorch.support.host import to_double, widest_dtype
-from qtorch.support.paulis import Observable, PauliSums, count_wires, spell, strings_of
+from qtorch.support.paulis import Observable, PauliSums, as_list, count_wires, spell, strings_of
 
 Array = NDArray[Any]
 MAX_WIRES = 62  # masks are int64
@@ -25,6 +25,25 @@ def check_wires(n_wires: int) -> None:
     check_positive(n_wires=n_wires)
     if n_wires > MAX_WIRES:
         raise ValueError(f"n_wires must be at most {MAX_WIRES}, got {n_wires}")
+
+
+def spelled_out(observables: Sequence[Observable], n_wires: int) -> tuple[Observable, ...]:
+    """Each as a string with a letter for every wire, or as a dict of such strings."""
+    listed = as_list(observables)
+    sums = [strings_of(observable, n_wires) for observable in listed]
+    return tuple(
+        next(iter(terms)) if [*terms.values()] == [1] and not isinstance(given, Mapping) else terms
+        for given, terms in zip(listed, sums, strict=True)
+    )
+
+
+def is_plain(observables: Any) -> bool:
+    """Whether this is a list of only strings, and dicts from strings to floats."""
+    return isinstance(observables, list | tuple) and all(
+        isinstance(term, str)
+        or (type(term) is dict and all(isinstance(weight, float) for weight in term.values()))
+        for term in observables
+    )
 
 
 def require_matrices(count: int, n_wires: int, real: bool, like: Tensor) -> None:
@@ -73,10 +92,8 @@ class PauliTerms:
     def __init__(self, observables: Sequence[Observable], n_wires: int | None = None) -> None:
         self.n_wires = count_wires(observables) if n_wires is None else n_wires
         check_wires(self.n_wires)
-        parsed, frame = PauliSums(observables, self.n_wires).strings, Frame(self.n_wires)
-        self.observables = tuple(
-            term.upper() if isinstance(term, str) else strings_of(term) for term in observables
-        )
+        self.observables = spelled_out(observables, self.n_wires)
+        parsed, frame = PauliSums(self.observables, self.n_wires).strings, Frame(self.n_wires)
         self.strings = tuple(spell(dict(string), self.n_wires) for string in parsed)
         masks = np.array([frame.term(string) for string in parsed], dtype=np.int64).T.copy()
         self.flips, self.imaginary, self.signs, self.factors = masks
@@ -113,9 +130,7 @@ class PauliTerms:
         """These terms, or the given ones on as many wires, parsed once for a training loop."""
         if observables is None:
             return self
-        PauliSums(observables, self.n_wires)  # checks them
-        sums = [term if isinstance(term, str) else strings_of(term) for term in observables]
-        return _terms_from_json(json.dumps(sums))
+        return _terms_from_json(json.dumps(spelled_out(observables, self.n_wires)))
 
     @cached_property
     def z_signs(self) -> Signs:

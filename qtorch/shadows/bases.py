@@ -25,16 +25,19 @@ def local_paulis(n_wires: int, max_weight: int = 2) -> list[str]:
     return list(strings_by_weight(n_wires, max_weight))
 
 
-def derandomised_bases(observables: Sequence[Observable], n_snapshots: int) -> Array:
+def derandomised_bases(
+    observables: Sequence[Observable], n_snapshots: int, n_wires: int | None = None
+) -> Array:
     """Bases (snapshots, wires) that cover the observables' strings often and evenly.
 
     The greedy rule of Huang, Kueng and Preskill (2021): each wire takes the letter that maximises
     the sum of exp(-0.45 h) 3**-r over the strings still matched, where h counts the earlier
     snapshots that covered a string and r its letters still open. Heavy strings gain most, as random
     bases match one of weight k once in 3**k. Costs O(snapshots * letters of all strings).
+    `n_wires` is by default the fewest wires that hold the observables.
     """
     check_positive(n_snapshots=n_snapshots)
-    sums = PauliSums(observables)
+    sums = PauliSums(observables, n_wires)
     strings = [string for string in sums.strings if string]
     bases = np.empty((n_snapshots, sums.n_wires), np.uint8)
     uses = sorted(

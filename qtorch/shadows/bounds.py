@@ -12,7 +12,7 @@ from scipy.special import betaincinv
 
 from qtorch.shadows.counting import Array
 from qtorch.support.checks import check_choice
-from qtorch.support.paulis import Observable, PauliSums, norm_bound
+from qtorch.support.paulis import Observable, PauliSums, as_list, norm_bound
 
 STATISTICS = ("matched", "mean", "median")
 CONFIDENCE = 0.99
@@ -72,7 +72,7 @@ def snapshots_needed(
     check_error(error)
     strings = PauliSums(observables).strings
     exponent, variance = log_odds(len(strings), confidence), 3.0 ** max(map(len, strings))
-    norm = max(map(norm_bound, observables))
+    norm = max(map(norm_bound, as_list(observables)))
     if norm == 0 or variance == 1:
         return 1
     error /= norm

@@ -1,7 +1,6 @@
 """`ExactFlip`: an explicit model as a flipped one on one more wire."""
 
 import math
-from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
@@ -14,7 +13,8 @@ from qtorch.support.arguments import declared_wires, wires_of
 from qtorch.support.checks import check_positive
 from qtorch.support.constants import Constant
 from qtorch.support.drawing import draw_seed
-from qtorch.support.paulis import MATRICES, Observable, PauliSums, strings_of
+from qtorch.support.observables import as_matrix, is_observable
+from qtorch.support.paulis import MATRICES, Observable, strings_of
 from qtorch.support.precision import full_precision
 
 MAX_WIRES = 12  # the observable is diagonalised as a dense matrix
@@ -37,7 +37,7 @@ class ExactFlip(nn.Module):
         encoding: a circuit with `forward(qdev, x)` that prepares rho(x).
         ansatz: a circuit with `forward(qdev)` that applies U.
         n_wires: by default the larger of the circuits' own `n_wires`.
-        observable: O, which is required: a Pauli string or sum, or a Hermitian matrix (2**n, 2**n).
+        observable: O, which is required: any observable, or a Hermitian matrix (2**n, 2**n).
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class ExactFlip(nn.Module):
         encoding: nn.Module,
         ansatz: nn.Module,
         n_wires: int | None = None,
-        observable: Observable | Tensor | None = None,
+        observable: Observable | None = None,
         **layer_options: Any,
     ) -> None:
         super().__init__()
@@ -118,20 +118,14 @@ class ExactFlip(nn.Module):
         return (joint * (1 - bits)).sum(-1, True), (joint * bits).sum(-1, True)
 
 
-def _as_matrix(observable: Observable | Tensor, n_wires: int) -> Tensor:
-    if isinstance(observable, str | Mapping):
-        PauliSums([observable], n_wires)  # checks it
-        factors = {name: torch.tensor(m, dtype=torch.complex128) for name, m in MATRICES.items()}
-        return sum(  # type: ignore[return-value]
-            weight * reduce(torch.kron, map(factors.__getitem__, text))
-            for text, weight in strings_of(observable).items()
-        )
-    matrix, size = torch.as_tensor(observable, dtype=torch.complex128).detach().cpu(), 1 << n_wires
-    if matrix.shape != (size, size):
-        raise ValueError(
-            f"an observable on {n_wires} wires has shape ({size}, {size}), "
-            f"got {tuple(matrix.shape)}"
-        )
-    if not (matrix - matrix.mH).abs().max() <= 1e-6 * matrix.abs().max():
-        raise ValueError("the observable must be finite and Hermitian; pass (O + O.mH) / 2")
-    return matrix
+def _as_matrix(observable: Observable, n_wires: int) -> Tensor:
+    if not is_observable(observable):  # nested lists
+        observable = torch.as_tensor(observable, dtype=torch.complex128)
+    given = as_matrix(observable, n_wires)
+    if given is not None and given.wires == tuple(range(n_wires)):
+        return given.matrix
+    factors = {name: torch.tensor(m, dtype=torch.complex128) for name, m in MATRICES.items()}
+    return sum(  # type: ignore[return-value]
+        weight * reduce(torch.kron, map(factors.__getitem__, text))
+        for text, weight in strings_of(observable, n_wires).items()
+    )

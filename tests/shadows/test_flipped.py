@@ -74,7 +74,7 @@ def test_bad_layers():
     with pytest.raises(ValueError, match="take 16 observables, got 15"):
         FlippedLayer(circuit, 2, 4, 4)
     with pytest.raises(ValueError, match="list of Pauli"):
-        FlippedLayer(circuit, 2, 2, observables="ZZ")
+        FlippedLayer(circuit, 2, 2, observables=3)
     with pytest.raises(ValueError, match=r"\(\.\.\., 15\).*got \(1, 4\)"):
         FlippedLayer(circuit, 2, 2, weights=nn.Linear(2, 4))(torch.ones(1, 2))
     with pytest.raises(ValueError, match="needs an input"):

@@ -176,7 +176,7 @@ def test_malformed_record(bases, bits, message):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["ZZ"], "list of Pauli"),
+        ([3], "list of Pauli"),
         ([[]], "list of Pauli"),
         ([["Z"]], "2 wires"),
         ([["ZZ"], "mode"], "statistic must"),

@@ -1,6 +1,7 @@
 """The `measure` argument of a layer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import TypeAlias
 
 from torch import Tensor
 
@@ -8,7 +9,7 @@ from qtorch.engine.compile.segment import Readout
 from qtorch.support.paulis import Observable, PauliSums
 from qtorch.support.torch_private import under_transform
 
-Measure = str | Sequence[Observable]
+Measure: TypeAlias = str | Observable | Sequence[Observable]
 
 
 class Measurement:
@@ -18,20 +19,16 @@ class Measurement:
         self.readout: Readout
         self.shape: tuple[int, ...]
         self._sums = None
-        if measure in ("z", "bloch"):
-            letters = "Z" if measure == "z" else "XYZ"
+        name = measure if isinstance(measure, str) else None
+        if name in ("z", "bloch"):
+            letters = "Z" if name == "z" else "XYZ"
             self.readout = tuple(((wire, letter),) for wire in range(n_wires) for letter in letters)
-            self.shape = (n_wires,) if measure == "z" else (n_wires, 3)
-        elif measure in ("probs", "state"):
-            self.readout, self.shape = measure, (1 << n_wires,)  # type: ignore[assignment]
-        elif isinstance(measure, str | Mapping) or not isinstance(measure, Sequence) or not measure:
-            raise ValueError(
-                "measure must be 'z', 'bloch', 'probs', 'state' or a list of Pauli strings and "
-                f"sums such as ['ZI', {{'XX': 0.5, 'YY': 0.5}}], got {measure!r}"
-            )
+            self.shape = (n_wires,) if name == "z" else (n_wires, 3)
+        elif name in ("probs", "state"):
+            self.readout, self.shape = name, (1 << n_wires,)  # type: ignore[assignment]
         else:
             self._sums = PauliSums(measure, n_wires)
-            self.readout, self.shape = self._sums.strings, (len(measure),)
+            self.readout, self.shape = self._sums.strings, (self._sums.n_observables,)
 
     def finish(self, readings: Tensor) -> Tensor:
         if self._sums is not None:
