@@ -48,3 +48,7 @@ def check_returned(returned: Tensor, output: Tensor, readout: Readout, n_wires: 
             "the circuit returns something other than Z on each wire, which a layer would "
             "ignore; leave measuring to measure=, or use qtorch.accelerate"
         )
+
+
+class MixedStateError(ValueError):
+    """The readout is "state", but the circuit ends in a mixed state, which has no amplitudes."""
