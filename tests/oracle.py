@@ -24,6 +24,12 @@ def _givens(theta):
     return expm(-0.25j * theta * (np.kron(y, x) - np.kron(x, y)))
 
 
+def _double_excitation(theta):
+    matrix, cos, sin = np.eye(16), np.cos(theta / 2), np.sin(theta / 2)
+    matrix[np.ix_([0b0011, 0b1100], [0b0011, 0b1100])] = [[cos, -sin], [sin, cos]]
+    return matrix
+
+
 _QISKIT = {
     "i": qk.IGate, "paulix x": qk.XGate, "pauliy y": qk.YGate, "pauliz z": qk.ZGate,
     "hadamard h": qk.HGate, "shadamard sh": lambda: qk.RYGate(np.pi / 4), "s": qk.SGate,
@@ -41,6 +47,7 @@ _QISKIT = {
     "xxplusyy": qk.XXPlusYYGate, "xxminyy": qk.XXMinusYYGate, "toffoli ccx ccnot": qk.CCXGate,
     "ccz": qk.CCZGate, "cswap": qk.CSwapGate, "rccx": qk.RCCXGate, "c3x": qk.C3XGate,
     "c3sx": qk.C3SXGate, "rc3x": qk.RC3XGate, "c4x": qk.C4XGate,
+    "doubleexcitation": _double_excitation,
 }  # fmt: skip
 _FIXED_WIDTH = {name: make for names, make in _QISKIT.items() for name in names.split()}
 _ANY_WIDTH = {
@@ -85,7 +92,10 @@ def read(state, measure):
     )
 
 
-def random_gates(rng, n_wires, n_gates, n_angles, names=tuple(GATES)):
+TORCHQUANTUM_GATES = tuple(name for name in GATES if name != "doubleexcitation")
+
+
+def random_gates(rng, n_wires, n_gates, n_angles, names=TORCHQUANTUM_GATES):
     gates = []
     while len(gates) < n_gates:
         name = rng.choice(names)

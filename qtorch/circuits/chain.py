@@ -4,13 +4,14 @@ from torch import Tensor, nn
 
 from qtorch.circuits.parts import Device
 from qtorch.engine import takes_input
+from qtorch.functions import Circuit, as_circuit
 
 
 class Chain(nn.ModuleList):
-    """Apply circuits in order. Those whose `forward` has a second argument are given x."""
+    """Apply modules and functions in order. Those that have a second argument are given x."""
 
-    def __init__(self, *circuits: nn.Module) -> None:
-        super().__init__(circuits)
+    def __init__(self, *circuits: Circuit) -> None:
+        super().__init__([as_circuit(circuit) for circuit in circuits])
 
     def __getitem__(self, index: int | slice) -> nn.Module:  # type: ignore[override]
         return Chain(*list(self)[index]) if isinstance(index, slice) else super().__getitem__(index)

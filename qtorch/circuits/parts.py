@@ -11,6 +11,14 @@ Device = Any  # a `tq.QuantumDevice`, or qtorch's recorder
 TOPOLOGIES = ("ring", "chain", "full", "none")
 
 
+def require_own_device(circuit: nn.Module, qdev: Device) -> None:
+    if not hasattr(qdev, "paulirot"):
+        raise TypeError(
+            f"{type(circuit).__name__} cannot run on TorchQuantum's own simulator; put it in a "
+            "QuantumLayer with backend='auto'"
+        )
+
+
 def check_axes(axes: str) -> None:
     if not axes or set(axes) - set("xyz"):
         raise ValueError(f"axes must be letters from 'xyz', such as 'yz', got {axes!r}")

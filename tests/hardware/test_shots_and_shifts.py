@@ -104,11 +104,13 @@ def both_gradients(circuit, n_wires, measure, device, **options):
 
 @pytest.mark.parametrize("name", [name for name, gate in GATES.items() if gate.n_angles])
 def test_shift_is_exact_for_every_gate_with_shared_angles(name, device):
-    _, n_angles, _ = GATES[name]
-    mixing = [("u3", [wire], [2 + wire, 4, 0], False) for wire in range(2)]
-    tested = (name, [1, 0][: GATES[name].n_wires or 2], [1, 3, 3, 0][:n_angles], False)
+    width, n_angles, _ = GATES[name]
+    n_wires = max(2, width or 2)
+    mixing = [("u3", [wire], [2 + wire % 2, 4, 0], False) for wire in range(n_wires)]
+    tested = (name, [1, 0, 2, 3][: width or 2], [1, 3, 3, 0][:n_angles], False)
     circuit = oracle.GateList([*mixing, tested, *mixing], 3)
-    assert_close(*both_gradients(circuit, 2, ["XY", "ZI", "IY"], device), atol=1e-12, rtol=0)
+    measure = [string.ljust(n_wires, "I") for string in ("XY", "ZI", "IY")]
+    assert_close(*both_gradients(circuit, n_wires, measure, device), atol=1e-12, rtol=0)
 
 
 def test_shift_rules_are_minimal():

@@ -75,6 +75,7 @@ def test_every_gate_with_angles(name):
     layer = between_rotations(
         lambda qdev, x, w: getattr(qdev, name)(list(range(n_wires or 2)), x[:, :n_angles]),
         lambda qdev, x, w: qdev.rx(0, x[:, 0]),
+        n_wires=max(2, n_wires or 2),
     )
     assert_equal_off_the_grid(FourierSurrogate(layer, n_angles), layer, n_angles)
 

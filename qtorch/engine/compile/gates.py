@@ -1,18 +1,22 @@
-"""The gate table: every named TorchQuantum gate as rotations and CNOTs, global phase included.
+"""The gate table: the name, width, angles and lowering of every gate.
 
-Wire 0 of a gate is the most significant bit of its matrix, and controls come first.
-Operations are listed in the order in which they act.
+A gate with more structure than wires and angles spells it in its name, after a colon:
+
+    paulirot:XYZ        a rotation about this Pauli string
+    permutation:2,0,1   wire k ends with what the k-th listed wire held
+    clifford:+ZI,...    Qiskit's labels of the destabilisers and stabilisers
+    ctrl:10:rx          any gate, after control wires that must have these values
+
+So a name and a number of wires fix a gate's matrix, and are all that caches and files need.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
-from math import pi
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
-from qtorch.engine.compile.operations import Angle, Cnot, Operation, Rotation, Wires, X, Y, Z
-
-Operations = list[Operation]
-Lowering = Callable[..., Operations]  # (wires, *angles)
+from qtorch.engine.compile import lowerings as low
+from qtorch.engine.compile.lowerings import Lowering, Operations
+from qtorch.engine.compile.operations import Angle, Cnot, Wires
 
 
 class Gate(NamedTuple):
@@ -39,209 +43,159 @@ class Definition(NamedTuple):
     lower: Lowering
 
 
-HALF_TURN = Angle(offset=pi)
-
-
-def _rotation(axis: int) -> Lowering:
-    return lambda wires, angle: [Rotation(axis, wires[0], angle)]
-
-
-def _fixed(lower: Lowering, half_turns: float) -> Lowering:
-    return lambda wires: lower(wires, HALF_TURN * half_turns)
-
-
-def _controlled(lower: Lowering) -> Lowering:
-    """The one-wire gate on the last wire, controlled by all the others."""
-    return lambda wires, *angles: [
-        replace(rotation, controls=wires[:-1]) for rotation in lower(wires[-1:], *angles)
-    ]
-
-
-_rx, _ry, _rz = _rotation(X), _rotation(Y), _rotation(Z)
-
-
-def _phase(wires: Wires, angle: Angle) -> Operations:
-    """exp(i angle) where all the wires are 1; a global phase if there are none."""
-    return [Rotation(Z, None, angle * -2.0, wires)]
-
-
-def _pauli_power(rotation: Lowering, power: float) -> Lowering:
-    angle = HALF_TURN * power
-    return lambda wires: rotation(wires, angle) + _phase((), angle * 0.5)
-
-
-_x, _y, _sx = _pauli_power(_rx, 1), _pauli_power(_ry, 1), _pauli_power(_rx, 0.5)
-
-
-def _hadamard(wires: Wires) -> Operations:
-    return _ry(wires, HALF_TURN * 0.5) + _x(wires)
-
-
-def _rot(wires: Wires, phi: Angle, theta: Angle, omega: Angle) -> Operations:
-    return _rz(wires, phi) + _ry(wires, theta) + _rz(wires, omega)
-
-
-def _r(wires: Wires, theta: Angle, phi: Angle) -> Operations:
-    return _rz(wires, -phi) + _rx(wires, theta) + _rz(wires, phi)
-
-
-def _u3(wires: Wires, theta: Angle, phi: Angle, lam: Angle) -> Operations:
-    return _rot(wires, lam, theta, phi) + _phase((), phi * 0.5) + _phase((), lam * 0.5)
-
-
-def _u2(wires: Wires, phi: Angle, lam: Angle) -> Operations:
-    return _u3(wires, HALF_TURN * 0.5, phi, lam)
-
-
-def _u4(wires: Wires, theta: Angle, phi: Angle, lam: Angle, gamma: Angle) -> Operations:
-    return _u3(wires, theta, phi, lam) + _phase((), gamma)
-
-
-def _multi_x(wires: Wires) -> Operations:
-    return [Cnot(*wires)] if len(wires) == 2 else _controlled(_x)(wires)
-
-
-def _inside(outer: Operations, inner: Operations) -> Operations:
-    """`inner` in the basis that `outer` leads to."""
-    return outer + inner + inverted(outer)
-
-
-def _multi_x_on_zeros(wires: Wires) -> Operations:
-    return _inside([op for wire in wires[:-1] for op in _x((wire,))], _multi_x(wires))
-
-
-def _swap(wires: Wires) -> Operations:
-    return _inside([Cnot(*wires)], [Cnot(*wires[::-1])])
-
-
-def _multi_rz(wires: Wires, angle: Angle) -> Operations:
-    return _inside([Cnot(wire, wires[-1]) for wire in wires[:-1]], _rz(wires[-1:], angle))
-
-
-def _rxx(wires: Wires, angle: Angle) -> Operations:
-    return _inside([Cnot(*wires)], _rx(wires, angle))
-
-
-def _ryy(wires: Wires, angle: Angle) -> Operations:
-    """Under the CNOT, YY is -X Z. In this form it fuses with an RXX on the same wires."""
-    return _inside([Cnot(*wires)], _rx(wires, -angle) + _controlled(_rx)(wires[::-1], angle * 2))
-
-
-def _rzx(wires: Wires, angle: Angle) -> Operations:
-    return _inside(_ry(wires[1:], HALF_TURN * -0.5), _multi_rz(wires, angle))
-
-
-def _on_01_10(lower: Lowering) -> Lowering:
-    """The one-wire gate on the two levels |01> and |10>."""
-    return lambda wires, *angles: _inside([Cnot(*wires)], _controlled(lower)(wires[::-1], *angles))
-
-
-def _xx_plus_yy(wires: Wires, theta: Angle, beta: Angle) -> Operations:
-    return _on_01_10(_r)(wires, theta, -beta)
-
-
-def _xx_minus_yy(wires: Wires, theta: Angle, beta: Angle) -> Operations:
-    return _inside(_x(wires[1:]), _on_01_10(_r)(wires, theta, beta))
-
-
-def _iswap(wires: Wires) -> Operations:
-    return _inside([Cnot(*wires)], _phase(wires[1:], HALF_TURN * 0.5)) + _swap(wires)
-
-
-def _cswap(wires: Wires) -> Operations:
-    return _inside([Cnot(wires[2], wires[1])], _multi_x(wires))
-
-
-def _rccx(wires: Wires) -> Operations:
-    return _phase(wires[::2], HALF_TURN) + _controlled(_rx)(wires, -HALF_TURN)
-
-
-def _rc3x(wires: Wires) -> Operations:
-    outer = (*wires[:2], wires[3])
-    return _controlled(_rz)(outer, -HALF_TURN) + _controlled(_rx)(wires, -HALF_TURN)
-
-
-def _qft(wires: Wires) -> Operations:
-    operations: Operations = []
-    for place, wire in enumerate(wires):
-        operations += _hadamard((wire,))
-        for distance, other in enumerate(wires[place + 1 :], start=1):
-            operations += _phase((wire, other), HALF_TURN * 0.5**distance)
-    for place in range(len(wires) // 2):
-        operations += _swap((wires[place], wires[~place]))
-    return operations
-
-
 # Names and aliases, wires, angles, lowering.
 _TABLE: list[tuple[str, int | None, int, Lowering]] = [
     ("i", 1, 0, lambda wires: []),
-    ("paulix x", 1, 0, _x),
-    ("pauliy y", 1, 0, _y),
-    ("pauliz z", 1, 0, _fixed(_phase, 1)),
-    ("hadamard h", 1, 0, _hadamard),
-    ("shadamard sh", 1, 0, _fixed(_ry, 0.25)),
-    ("s", 1, 0, _fixed(_phase, 0.5)),
-    ("sdg", 1, 0, _fixed(_phase, -0.5)),
-    ("t", 1, 0, _fixed(_phase, 0.25)),
-    ("tdg", 1, 0, _fixed(_phase, -0.25)),
-    ("sx", 1, 0, _sx),
-    ("sxdg", 1, 0, _pauli_power(_rx, -0.5)),
-    ("rx", 1, 1, _rx),
-    ("ry", 1, 1, _ry),
-    ("rz", 1, 1, _rz),
-    ("phaseshift p u1", 1, 1, _phase),
-    ("r", 1, 2, _r),
-    ("u2", 1, 2, _u2),
-    ("u3 u", 1, 3, _u3),
-    ("rot", 1, 3, _rot),
-    ("cnot cx", 2, 0, _multi_x),
-    ("cy", 2, 0, _controlled(_y)),
-    ("cz", 2, 0, _fixed(_phase, 1)),
-    ("cs", 2, 0, _fixed(_phase, 0.5)),
-    ("csdg", 2, 0, _fixed(_phase, -0.5)),
-    ("csx", 2, 0, _controlled(_sx)),
-    ("chadamard ch", 2, 0, _controlled(_hadamard)),
-    ("swap", 2, 0, _swap),
-    ("iswap", 2, 0, _iswap),
-    ("sswap", 2, 0, _on_01_10(_sx)),
+    ("paulix x", 1, 0, low.x),
+    ("pauliy y", 1, 0, low.y),
+    ("pauliz z", 1, 0, low.fixed(low.phase, 1)),
+    ("hadamard h", 1, 0, low.hadamard),
+    ("shadamard sh", 1, 0, low.fixed(low.ry, 0.25)),
+    ("s", 1, 0, low.fixed(low.phase, 0.5)),
+    ("sdg", 1, 0, low.fixed(low.phase, -0.5)),
+    ("t", 1, 0, low.fixed(low.phase, 0.25)),
+    ("tdg", 1, 0, low.fixed(low.phase, -0.25)),
+    ("sx", 1, 0, low.sx),
+    ("sxdg", 1, 0, low.pauli_power(low.rx, -0.5)),
+    ("rx", 1, 1, low.rx),
+    ("ry", 1, 1, low.ry),
+    ("rz", 1, 1, low.rz),
+    ("phaseshift p u1", 1, 1, low.phase),
+    ("r", 1, 2, low.r),
+    ("u2", 1, 2, low.u2),
+    ("u3 u", 1, 3, low.u3),
+    ("rot", 1, 3, low.rot),
+    ("cnot cx", 2, 0, low.multi_x),
+    ("cy", 2, 0, low.on_last_wire(low.y)),
+    ("cz", 2, 0, low.fixed(low.phase, 1)),
+    ("cs", 2, 0, low.fixed(low.phase, 0.5)),
+    ("csdg", 2, 0, low.fixed(low.phase, -0.5)),
+    ("csx", 2, 0, low.on_last_wire(low.sx)),
+    ("chadamard ch", 2, 0, low.on_last_wire(low.hadamard)),
+    ("swap", 2, 0, low.swap),
+    ("iswap", 2, 0, low.iswap),
+    ("sswap", 2, 0, low.on_01_10(low.sx)),
     ("dcx", 2, 0, lambda wires: [Cnot(*wires), Cnot(*wires[::-1])]),
-    ("ecr echoedcrossresonance", 2, 0, lambda wires: _rzx(wires, HALF_TURN * 0.5) + _x(wires)),
-    ("crx", 2, 1, _controlled(_rx)),
-    ("cry", 2, 1, _controlled(_ry)),
-    ("crz", 2, 1, _controlled(_rz)),
-    ("cu1 cp cr cphase", 2, 1, _phase),
-    ("cu2", 2, 2, _controlled(_u2)),
-    ("cu3", 2, 3, _controlled(_u3)),
-    ("crot", 2, 3, _controlled(_rot)),
-    ("cu", 2, 4, _controlled(_u4)),
-    ("rxx xx", 2, 1, _rxx),
-    ("ryy yy", 2, 1, _ryy),
-    ("rzz zz", 2, 1, _multi_rz),
-    ("rzx zx", 2, 1, _rzx),
-    ("singleexcitation", 2, 1, _on_01_10(_ry)),
-    ("xxplusyy", 2, 2, _xx_plus_yy),
-    ("xxminyy", 2, 2, _xx_minus_yy),
-    ("toffoli ccx ccnot", 3, 0, _multi_x),
-    ("ccz", 3, 0, _fixed(_phase, 1)),
-    ("cswap", 3, 0, _cswap),
-    ("rccx", 3, 0, _rccx),
-    ("c3x", 4, 0, _multi_x),
-    ("c3sx", 4, 0, _controlled(_sx)),
-    ("rc3x", 4, 0, _rc3x),
-    ("c4x", 5, 0, _multi_x),
-    ("multicnot", None, 0, _multi_x),
-    ("multixcnot", None, 0, _multi_x_on_zeros),
-    ("multirz", None, 1, _multi_rz),
-    ("qft", None, 0, _qft),
-    ("globalphase", None, 1, lambda wires, angle: _phase((), angle)),
+    ("ecr echoedcrossresonance", 2, 0, low.ecr),
+    ("crx", 2, 1, low.on_last_wire(low.rx)),
+    ("cry", 2, 1, low.on_last_wire(low.ry)),
+    ("crz", 2, 1, low.on_last_wire(low.rz)),
+    ("cu1 cp cr cphase", 2, 1, low.phase),
+    ("cu2", 2, 2, low.on_last_wire(low.u2)),
+    ("cu3", 2, 3, low.on_last_wire(low.u3)),
+    ("crot", 2, 3, low.on_last_wire(low.rot)),
+    ("cu", 2, 4, low.on_last_wire(low.u4)),
+    ("rxx xx", 2, 1, low.rxx),
+    ("ryy yy", 2, 1, low.ryy),
+    ("rzz zz", 2, 1, low.multi_rz),
+    ("rzx zx", 2, 1, low.rzx),
+    ("singleexcitation", 2, 1, low.on_01_10(low.ry)),
+    ("xxplusyy", 2, 2, low.xx_plus_yy),
+    ("xxminyy", 2, 2, low.xx_minus_yy),
+    ("toffoli ccx ccnot", 3, 0, low.multi_x),
+    ("ccz", 3, 0, low.fixed(low.phase, 1)),
+    ("cswap", 3, 0, low.cswap),
+    ("rccx", 3, 0, low.rccx),
+    ("c3x", 4, 0, low.multi_x),
+    ("c3sx", 4, 0, low.on_last_wire(low.sx)),
+    ("rc3x", 4, 0, low.rc3x),
+    ("doubleexcitation", 4, 1, low.double_excitation),
+    ("c4x", 5, 0, low.multi_x),
+    ("multicnot", None, 0, low.multi_x),
+    ("multixcnot", None, 0, low.multi_x_on_zeros),
+    ("multirz", None, 1, low.multi_rz),
+    ("qft", None, 0, low.qft),
+    ("globalphase", None, 1, lambda wires, angle: low.phase((), angle)),
 ]
-GATES = {name: Definition(*row) for names, *row in _TABLE for name in names.split()}  # type: ignore[arg-type]
 
 
-def inverted(operations: Operations) -> Operations:
-    return [operation.inverse() for operation in reversed(operations)]
+class _Table(dict[str, Definition]):
+    """It lists the plain gates, and also looks up those with a colon in their name."""
+
+    def __missing__(self, name: str) -> Definition:
+        family, _, detail = name.partition(":")
+        if family == "paulirot" and detail and not detail.strip("IXYZ"):
+            return Definition(len(detail), 1, partial(low.pauli_rotation, detail))
+        if family == "permutation":
+            pattern = [int(place) for place in detail.split(",")]
+            return Definition(len(pattern), 0, partial(low.permutation, pattern))
+        if family == "clifford":
+            return Definition(len(detail.split(",")) // 2, 0, partial(_lower_clifford, detail))
+        if family == "ctrl":
+            values, base = split_controls(name)
+            n_wires, n_angles, _ = self[base]
+            width = None if n_wires is None else len(values) + n_wires
+            return Definition(width, n_angles, partial(_lower_controlled, values, base))
+        raise KeyError(f"there is no gate {name!r}")
+
+
+GATES = _Table({name: Definition(*row) for names, *row in _TABLE for name in names.split()})  # type: ignore[arg-type]
 
 
 def lower(gate: Gate) -> Operations:
     operations = GATES[gate.name].lower(gate.wires, *gate.angles)
-    return inverted(operations) if gate.inverse else operations
+    return low.inverted(operations) if gate.inverse else operations
+
+
+def split_controls(name: str) -> tuple[list[int], str]:
+    """The values of a gate's added controls, and its name without them."""
+    if not name.startswith("ctrl:"):
+        return [], name
+    _, values, base = name.split(":", 2)
+    return [int(value) for value in values], base
+
+
+def controlled_name(name: str, values: Sequence[int]) -> str:
+    """The gate that acts where further wires, which come first, have these values."""
+    earlier, base = split_controls(name)
+    spelt = "".join(["1" if value else "0" for value in [*values, *earlier]])
+    return f"ctrl:{spelt}:{base}" if spelt else base
+
+
+def controlled(gate: Gate, wires: Sequence[int], values: Sequence[int]) -> Gate:
+    return gate._replace(name=controlled_name(gate.name, values), wires=(*wires, *gate.wires))
+
+
+def _lower_controlled(values: list[int], base: str, wires: Wires, *angles: Angle) -> Operations:
+    controls, targets = wires[: len(values)], wires[len(values) :]
+    if GATES[base] == GATES["x"] and len(controls) == 1:
+        return [Cnot(*wires), *([] if values[0] else low.x(targets))]
+    return low.with_controls(lower(Gate(base, targets, angles)), controls, values)
+
+
+def narrowest_alike(name: str) -> tuple[str, int]:
+    """A gate on few wires with the same frequencies in each angle, and its number of wires."""
+    values, base = split_controls(name)
+    if base.startswith("paulirot:"):
+        base = "rx" if base.removeprefix("paulirot:").strip("I") else "paulirot:I"
+    return controlled_name(base, values[:1]), bool(values) + (GATES[base].n_wires or 1)
+
+
+def permutation_name(pattern: Sequence[int]) -> str:
+    places = [int(place) for place in pattern]
+    if not places or sorted(places) != list(range(len(places))):
+        raise ValueError(
+            f"a permutation's pattern holds each of 0 to {len(places) - 1} once, got {places}"
+        )
+    return "permutation:" + ",".join([str(place) for place in places])
+
+
+def clifford_name(clifford: Any) -> str:
+    """The name of a `qiskit.quantum_info.Clifford`, whose qubit k is the gate's wire k."""
+    if not hasattr(clifford, "tableau"):
+        raise TypeError(f"clifford takes Qiskit's Clifford, got {type(clifford).__name__}")
+    return "clifford:" + ",".join(clifford.to_labels(mode="B"))
+
+
+def _lower_clifford(labels: str, wires: Wires) -> Operations:
+    """A tableau has no global phase. Qiskit's circuit for it gives it that of Qiskit's matrix."""
+    from qiskit.quantum_info import Clifford
+
+    rows = labels.split(",")
+    tableau = {"destabilizer": rows[: len(wires)], "stabilizer": rows[len(wires) :]}
+    circuit = Clifford.from_dict(tableau).to_circuit()
+    operations: Operations = []
+    for item in circuit.data:
+        own = tuple(wires[circuit.find_bit(qubit).index] for qubit in item.qubits)
+        operations += lower(Gate(item.name, own))
+    return operations

@@ -1,13 +1,14 @@
 """The device that circuits see: TorchQuantum's methods, writing to a tape."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from qtorch.engine.compile.gates import GATES
+from qtorch.engine.compile.gates import GATES, clifford_name, permutation_name
+from qtorch.engine.record import views
 from qtorch.engine.record.tape import Tape
 from qtorch.engine.simulators import initial
 from qtorch.engine.simulators.statevector.dense import nearest_unitary
@@ -65,6 +66,79 @@ class Recorder:
         for start in range(0, len(targets), width):
             wires = controls + targets[start : start + width]
             self.tape.add_matrix(name, wires, matrix, n_controls=len(controls))
+
+    def paulirot(
+        self,
+        wires: Any,
+        params: Any,
+        pauli: str,
+        *,
+        inverse: bool = False,
+        controls: Any = None,
+        control_values: Any = None,
+    ) -> None:
+        """exp(-i params P / 2), where the Pauli string P has one letter for each of `wires`."""
+        if not isinstance(pauli, str) or not pauli or pauli.upper().strip("IXYZ"):
+            raise ValueError(f"paulirot takes a string of I, X, Y and Z, got pauli={pauli!r}")
+        letters = pauli.upper()
+        wires = self.tape.check_wires(f"paulirot about {pauli}", wires, len(letters))
+        acting = [wire for wire, letter in zip(wires, letters, strict=True) if letter != "I"]
+        name = "paulirot:" + (letters.replace("I", "") or "I")
+        self._apply_where(name, acting or wires[0], params, inverse, controls, control_values)
+
+    def permutation(
+        self,
+        wires: Any,
+        pattern: Sequence[int],
+        *,
+        inverse: bool = False,
+        controls: Any = None,
+        control_values: Any = None,
+    ) -> None:
+        """`wires[k]` ends with what `wires[pattern[k]]` held, as in Qiskit and PennyLane."""
+        self._apply_where(permutation_name(pattern), wires, None, inverse, controls, control_values)
+
+    def clifford(
+        self,
+        wires: Any,
+        clifford: Any,
+        *,
+        inverse: bool = False,
+        controls: Any = None,
+        control_values: Any = None,
+    ) -> None:
+        """A `qiskit.quantum_info.Clifford`, whose qubit k is `wires[k]`."""
+        self._apply_where(clifford_name(clifford), wires, None, inverse, controls, control_values)
+
+    def _apply_where(
+        self, name: str, wires: Any, params: Any, inverse: bool, controls: Any, values: Any
+    ) -> None:
+        if controls is None and values is None:
+            return self.apply_gate(name, wires, params, inverse)
+        with self.controlled([] if controls is None else controls, values):
+            return self.apply_gate(name, wires, params, inverse)
+
+    def controlled(self, wires: Any, values: Any = None) -> views.Scope:
+        """In this context, gates act only where the wires have these values, by default 1."""
+        wires = views.control_wires(wires, self.n_wires)
+        if isinstance(self.tape, views.Placed):
+            return self.tape.device.controlled(self.tape.outer_wires("controls", wires), values)
+        return views.Scope(self, views.Controlled(self.tape, wires, values))
+
+    def inverted(self) -> views.Scope:
+        """The gates of this context are undone: they act in reverse order, each inverted."""
+        if isinstance(self.tape, views.Placed):
+            return self.tape.device.inverted()
+        return views.Scope(self, views.Inverted(self.tape))
+
+    def on(self, wires: Any) -> "Recorder":
+        """A narrower device, whose wire k is this one's `wires[k]`."""
+        return self._with_view(views.Placed(self, self.tape.check_wires("on", wires, None)))
+
+    def _with_view(self, view: Any) -> "Recorder":
+        device = self._with_tape(view)
+        device.n_wires = view.n_wires
+        return device
 
     def reset(self, wires: Any, inverse: bool = False) -> None:
         self.tape.add_reset(wires)
@@ -126,8 +200,14 @@ def _gate_method(name: str) -> Callable[..., None]:
         parent_graph: Any = None,
         inverse: bool = False,
         comp_method: str = "bmm",
+        *,
+        controls: Any = None,
+        control_values: Any = None,
     ) -> None:
-        self.apply_gate(name, wires, params, inverse)
+        if controls is None and control_values is None:  # a call less, for the common case
+            self.apply_gate(name, wires, params, inverse)
+        else:
+            self._apply_where(name, wires, params, inverse, controls, control_values)
 
     gate.__name__ = name
     return gate
