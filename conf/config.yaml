@@ -7,6 +7,7 @@ defaults:
   - trainer: cpu
   - logger: csv
   - experiment: hybrid_digits
+  - optimizer: null # AdamW
   - launcher: null
 
 name: ${hydra:runtime.choices.experiment}

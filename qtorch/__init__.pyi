@@ -4,6 +4,7 @@ from . import born as born
 from . import circuits as circuits
 from . import data as data
 from . import kernels as kernels
+from . import optim as optim
 from . import runs as runs
 from . import sequence as sequence
 from . import shadows as shadows
@@ -18,6 +19,9 @@ from .capture import CapturedStep as CapturedStep
 from .engine import Noise as Noise
 from .kernels import ProjectedFeatures as ProjectedFeatures
 from .layer import QuantumLayer as QuantumLayer
+from .optim import SPSA as SPSA
+from .optim import NaturalGradient as NaturalGradient
+from .optim import metric_tensor as metric_tensor
 from .sequence import BasisEnhancedBayesNet as BasisEnhancedBayesNet
 from .sequence import BasisEnhancedHMM as BasisEnhancedHMM
 from .sequence import ContextualRNN as ContextualRNN

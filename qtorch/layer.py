@@ -207,6 +207,19 @@ class QuantumLayer(StoresStructure):
         with torch.no_grad(), full_precision(device):
             return resolve(self.circuit, rows, self.n_wires, self._measurement.readout, settings)
 
+    def pure_state_job(self, x: Tensor | None, purpose: str) -> tuple[Program, Inputs, Settings]:
+        # What the state vector needs to give this layer's state, with the graph to its weights.
+        dtype, device = self._check_input(x)
+        settings = self._settings(dtype, device)
+        with full_precision(device):
+            recording = self._record_or_reuse(None if x is None else _as_rows(x, dtype), settings)
+            call = recording.prepare(self._measurement.readout)
+            inputs = call.simulator_inputs()
+        if self.noise is not None or call.n_discarded:
+            cause = "noise" if self.noise is not None else "a reset, a measurement or a channel"
+            raise ValueError(f"{purpose} needs a pure state, and this layer has {cause}")
+        return call.program, inputs, settings
+
     def tape(self, x: Tensor | None = None) -> Tape:
         # The engine's record of the gates for rows x (batch, d), for the method packages.
         return record_tape(self.circuit, x, self.n_wires, self._settings(*self.placement(x)))

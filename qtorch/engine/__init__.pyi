@@ -41,6 +41,7 @@ from .simulators.qiskit.names import FROM_QISKIT as FROM_QISKIT
 from .simulators.qiskit.qasm import read_qasm as read_qasm
 from .simulators.qiskit.unpatched import qiskits_own_unitary as qiskits_own_unitary
 from .simulators.statevector.adjoint import runner_for as runner_for
+from .simulators.statevector.metric import mean_metric as mean_metric
 from .simulators.statevector.plain import probabilities as probabilities
 from .simulators.statevector.simulator import STATE_VECTOR as STATE_VECTOR
 from .trace.cache import Recording as Recording

@@ -9,6 +9,12 @@ def check_positive(**counts: int) -> None:
             raise ValueError(f"{name} must be a positive integer, got {count!r}")
 
 
+def check_non_negative(**numbers: float) -> None:
+    for name, number in numbers.items():
+        if not number >= 0:
+            raise ValueError(f"{name} must be 0 or more, got {number!r}")
+
+
 def check_choice(name: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")

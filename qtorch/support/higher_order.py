@@ -46,3 +46,22 @@ def gradients(
     )
     by_place = dict(zip(wanted, found, strict=True))
     return [by_place.get(place) for place in range(len(inputs))]
+
+
+def recomputed(
+    function: Callable[[list[Any]], Sequence[Tensor]], inputs: Sequence[Tensor | None]
+) -> Tensor:
+    """The one output of function(inputs). No graph is built unless a gradient is asked for."""
+    return _Recomputed.apply(function, *inputs)
+
+
+class _Recomputed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, function: Any, *inputs: Tensor | None) -> Tensor:
+        ctx.function = function
+        ctx.save_for_backward(*inputs)
+        return function(list(inputs))[0]
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *gradients(ctx.function, ctx.saved_tensors, [cotangent])

@@ -144,13 +144,15 @@ def _obstacle(trainer: Trainer, task: LightningModule) -> str | None:
     """What in this training a captured step would do otherwise than Lightning."""
     if not isinstance(task, Task) or not task.automatic_optimization:
         return "the model is not a qtorch Task with automatic optimisation"
+    if task.optimizer is not None:
+        return "the task has an optimiser other than its default"
     if type(trainer.strategy) is not SingleDeviceStrategy:
         return f"the strategy is {type(trainer.strategy).__name__}"
     is_standard = type(trainer.precision_plugin) in (Precision, MixedPrecision)
     if not is_standard or trainer.precision not in ("32-true", "bf16-mixed"):
         return f"the precision is {trainer.precision}"
     for name in (*INNER_HOOKS, *REPLACED_METHODS[1:]):
-        if getattr(type(task), name) is not getattr(LightningModule, name):
+        if getattr(type(task), name) is not getattr(Task, name):
             return f"the task has its own {name}"
     for callback in _foreign_callbacks(trainer):
         for name in INNER_HOOKS:

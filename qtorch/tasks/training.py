@@ -1,20 +1,24 @@
 """What the LightningModules share: steps, the optimiser, and means that count each sample once."""
 
+import inspect
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from lightning import LightningModule
 from torch import Tensor
+from torch.optim import Optimizer
+
+from qtorch.optim import SPSA
 
 Tallies = dict[str, list[Tensor]]  # each metric's values for the samples of each batch
 HALF_EPSILON = 2.0**-12  # Adam's, for float16 weights: the square of less is 0 in float16
 
 
 class Task(LightningModule):
-    """AdamW with a cosine schedule. Subclasses implement `_step`, or Lightning's three steps.
+    """An optimiser with a cosine schedule. Subclasses implement `_step`, or Lightning's steps.
 
     A step calls `tally`, and each epoch logs the means as `stage/name`. With several loaders, the
     names end in `/dataloader_idx_0` and so on, as Lightning's own do.
@@ -22,9 +26,13 @@ class Task(LightningModule):
     Attributes:
         needs_float32_weights: the model has no half-precision form, so `train.py` runs "16-true"
             and "bf16-true" as mixed precision.
+        optimizer: set it to an optimiser's class, or a `functools.partial` of one, to replace
+            AdamW. It is given the weights (the task itself, if its first argument is `model`), `lr`
+            and any `weight_decay`.
     """
 
     needs_float32_weights = False
+    optimizer: Callable[..., Optimizer] | None = None
 
     def __init__(self, lr: float = 1e-2, weight_decay: float = 0.0) -> None:
         super().__init__()
@@ -113,24 +121,46 @@ class Task(LightningModule):
     def on_test_epoch_end(self) -> None:
         self._log_means("test")
 
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        if not any(isinstance(optimizer, SPSA) for optimizer in self.trainer.optimizers):
+            super().backward(loss, *args, **kwargs)
+        elif self.trainer.accumulate_grad_batches != 1:
+            raise ValueError("SPSA has no gradients to accumulate; use a larger batch instead")
+
     def configure_optimizers(self) -> Any:
         weights = [weight for weight in self.parameters() if weight.requires_grad]
+        optimizer = self._adamw(weights) if self.optimizer is None else self._chosen(weights)
+        steps = self.trainer.estimated_stepping_batches
+        if not 0 < steps < torch.inf:
+            return optimizer
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, int(steps))
+        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+    def _chosen(self, weights: list[Any]) -> Optimizer:
+        assert self.optimizer is not None
+        arguments = inspect.signature(self.optimizer).parameters
+        options = {"lr": self.lr} | (
+            {"weight_decay": self.weight_decay} if self.weight_decay else {}
+        )
+        if set_twice := options.keys() & getattr(self.optimizer, "keywords", {}).keys():
+            name = min(set_twice)
+            raise ValueError(f"{name} belongs to the task (model.{name}), not to the optimiser")
+        if self.weight_decay and "weight_decay" not in arguments:
+            raise ValueError("this optimiser has no weight_decay; set model.weight_decay=0")
+        return self.optimizer(self if next(iter(arguments)) == "model" else weights, **options)
+
+    def _adamw(self, weights: list[Any]) -> Optimizer:
         # Lightning refuses to clip for a fused optimiser under mixed precision.
         clips_mixed = self.trainer.precision.endswith("mixed") and self.trainer.gradient_clip_val
         can_fuse = all(weight.is_floating_point() for weight in weights) and not clips_mixed
         is_half = any(weight.dtype == torch.float16 for weight in weights)
-        optimizer = torch.optim.AdamW(
+        return torch.optim.AdamW(
             weights,
             self.lr,
             eps=HALF_EPSILON if is_half else 1e-8,
             weight_decay=self.weight_decay,
             fused=can_fuse or None,
         )
-        steps = self.trainer.estimated_stepping_batches
-        if not 0 < steps < torch.inf:
-            return optimizer
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, int(steps))
-        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from qtorch.engine.compile.gates import DenseGate
 from qtorch.engine.compile.program import Program, compile_program
 from qtorch.engine.compile.segment import Segment
 from qtorch.engine.simulators.interface import Inputs, Settings
@@ -27,7 +28,7 @@ class StateVector:
             return take_columns(torch.cat(outputs, dim=1), windows.order)
         if program.factors:
             return _product_of_factors(program, inputs, settings)
-        return _run_chain(program, inputs, settings, normalise)
+        return run_chain(program.chain, program.n_wires, inputs, settings, normalise)
 
     def probabilities(
         self, program: Program, inputs: Inputs, settings: Settings, bases: Sequence[PauliString]
@@ -70,20 +71,26 @@ def _product_of_factors(program: Program, inputs: Inputs, settings: Settings) ->
     return product
 
 
-def _run_chain(program: Program, inputs: Inputs, settings: Settings, normalise: bool) -> Tensor:
+def run_chain(
+    chain: Sequence[Segment | DenseGate],
+    n_wires: int,
+    inputs: Inputs,
+    settings: Settings,
+    normalise: bool = False,
+) -> Tensor:
     rows = inputs.rows
     if inputs.matrices:
-        memory.require_states(4 * rows, program.n_wires, settings.dtype, settings.device)
+        memory.require_states(4 * rows, n_wires, settings.dtype, settings.device)
     per_sample = _with_rows(inputs.per_sample, rows)
     matrices = iter(inputs.matrices)
     options = settings.fused, settings.memory_budget, normalise
     state = None if inputs.initial is None else _with_rows(inputs.initial, rows)
-    for link in program.chain:
+    for link in chain:
         if isinstance(link, Segment):
             state = adjoint.run(link, per_sample, inputs.shared, state, *options)
         else:
             assert state is not None  # a chain from |0...0> starts with a segment
-            state = dense.apply(link, next(matrices), state, program.n_wires)
+            state = dense.apply(link, next(matrices), state, n_wires)
     assert state is not None
     return state
 

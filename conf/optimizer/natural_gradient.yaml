@@ -1,0 +1,3 @@
+_target_: qtorch.NaturalGradient
+damping: 0.01
+momentum: 0.0

@@ -1,0 +1,3 @@
+_target_: qtorch.SPSA
+perturbation: 0.1
+samples: 1
