@@ -2,13 +2,15 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+
+Names = str | Sequence[str] | None
 
 
 @dataclass
 class Options:
-    """The arguments of `Table` that govern reading."""
+    """The arguments of `Table` and `Series` that govern reading."""
 
     target: str
     task: str
@@ -22,6 +24,7 @@ class Options:
     header: bool | None
     separator: str | None = None  # set for new rows that have no header to show it
     for_new_rows: bool = False  # predict and evaluate take flags in place of Hydra's overrides
+    time_format: str | None = None
 
     def __post_init__(self) -> None:
         if self.task not in ("auto", "classification", "regression"):
@@ -34,7 +37,7 @@ class Options:
     def setting(self, option: str, value: str) -> str:
         """What to type in a shell to set an option."""
         if self.for_new_rows:
-            return shlex.quote(f"--{option}={value}")
+            return shlex.quote(f"--{option.replace('_', '-')}={value}")
         return shlex.quote(f"data.{option}={_quoted_for_hydra(value)}")
 
     def adding(self, option: str, more: Iterable[str]) -> str:
@@ -43,6 +46,13 @@ class Options:
             return " ".join(self.setting(option, item) for item in dict.fromkeys(more))
         items = dict.fromkeys([*getattr(self, option), *more])
         return shlex.quote(f"data.{option}=[{','.join(map(_quoted_for_hydra, items))}]")
+
+
+def as_list(names: Names) -> list[str]:
+    """An option that may be absent, one name or several. Hydra turns some names into numbers."""
+    if names is None:
+        return []
+    return [str(names)] if isinstance(names, str | int | float) else list(map(str, names))
 
 
 def _quoted_for_hydra(text: str) -> str:

@@ -1,12 +1,12 @@
 """Read a user's file into a frame whose index is the row number that a spreadsheet would show."""
 
 import csv
-import io
 import re
 import statistics
 import unicodedata
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,9 @@ from qtorch.data.options import Options
 TEXT = "string[pyarrow]"
 SEPARATORS = ("\t", ";", "|", ",", " ")
 MAX_TITLE_LINES = 50
+CELLS_PER_CHUNK = 200_000
+NumberedRow = tuple[int, list[str]]
+_PADDED_QUOTE = re.compile(r'"(?<!"") +(?=[,;|\t\n])')  # such padding is an error to `csv`
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:
@@ -45,7 +48,8 @@ def read_table(
 ) -> tuple[pd.DataFrame, str | None]:
     """The cells of a CSV, TSV, Parquet or NPZ file, and its separator if it is text.
 
-    Cells are stripped text or stored numbers. The header is the line that names most of `wanted`.
+    Cells are stripped text or stored numbers. The header is the line that names most of `wanted`,
+    and columns that differ from those names only in case or spacing are renamed to them.
     Rows of another length and columns of one name are left out, and added to `problems`.
     """
     suffix = path.suffix.lower()
@@ -62,7 +66,15 @@ def read_table(
     frame.columns = pd.Index([" ".join(str(name).split()) for name in frame.columns])
     for name in frame.columns[frame.columns.duplicated()]:
         problems.append(f"there are two columns named {name!r}; rename one")
-    return frame.loc[:, ~frame.columns.duplicated()], separator
+    return _with_names(frame.loc[:, ~frame.columns.duplicated()], wanted), separator
+
+
+def _with_names(frame: pd.DataFrame, wanted: Sequence[str]) -> pd.DataFrame:
+    for name in [name for name in dict.fromkeys(wanted) if name not in frame]:
+        similar = [own for own in frame if normalised(own) == normalised(name)]
+        if len(similar) == 1 and similar[0] not in wanted:
+            frame = frame.rename(columns={similar[0]: name})
+    return frame
 
 
 def _read_binary(path: Path) -> pd.DataFrame:
@@ -78,6 +90,9 @@ def _read_binary(path: Path) -> pd.DataFrame:
 
 
 def _as_text(column: pd.Series) -> pd.Series:
+    if len(column) > CELLS_PER_CHUNK:
+        starts = range(0, len(column), CELLS_PER_CHUNK)
+        return pd.concat(_as_text(column.iloc[at : at + CELLS_PER_CHUNK]) for at in starts)
     cells = column.astype(object).to_numpy(na_value="")
     return pd.Series([str(cell).strip() for cell in cells], column.index, TEXT)
 
@@ -102,47 +117,81 @@ def _read_text(
 ) -> tuple[pd.DataFrame, str]:
     """Uses `csv`, because pandas pads short rows and lets a stray quote swallow rows, unasked."""
     try:
-        text = path.read_text(options.encoding)
+        first_lines = list(islice(_lines(path, options), MAX_TITLE_LINES))
+        separator, n_titles = _find_layout(first_lines, wanted, options)
+    except csv.Error as error:
+        raise ValueError(f"{path}, row 1: {error}; check its quotes") from error
+    rows = _rows(path, options, separator, n_titles)
+    if (first := next(rows, None)) is None:
+        raise ValueError(f"{path} is empty")
+    if options.header is False:
+        width = statistics.mode(len(row) for _, row in chain([first], rows))
+        names = [str(place) for place in range(width)]
+        rows = _rows(path, options, separator, n_titles)
+    else:
+        header = _without_empty_end(first[1])
+        names = [name or f"Unnamed: {place}" for place, name in enumerate(header)]
+        width = len(names)
+
+    frame, lengths, overflows = _collect(rows, width)
+    # The last columns may be absent from all rows, unless spaces within the names explain that.
+    needed = width if separator == " " else min(width, lengths.max(initial=0))
+    is_uneven = (lengths < needed) | overflows
+    if uneven := frame.index[is_uneven][:10].tolist():
+        problems.append(
+            f"row {uneven[0]}: {lengths[is_uneven][0]} cells under a header of {width} (uneven "
+            f"rows: {uneven}); give each row all cells, and quote any that hold {separator!r}"
+        )
+        frame = frame[~is_uneven]
+    return frame.set_axis(names, axis=1), separator
+
+
+def _lines(path: Path, options: Options) -> Iterator[str]:
+    try:
+        with path.open(encoding=options.encoding) as file:
+            for line in file:
+                yield _PADDED_QUOTE.sub('"', line) if '"' in line else line
     except (UnicodeError, LookupError) as error:
         advice = f"save it as CSV UTF-8, or add {options.setting('encoding', 'cp1252')} or the like"
         raise ValueError(f"{path} is not {options.encoding} text ({error}); {advice}") from error
-    # Padding after a closing quote is an error to `csv`.
-    lines = io.StringIO(re.sub(r'"(?<!"") +(?=[,;|\t\n])', '"', text)).readlines()
-    rows = {}
-    number = 0
+
+
+def _rows(path: Path, options: Options, separator: str, n_titles: int) -> Iterator[NumberedRow]:
+    """The rows below the title lines that are not empty."""
+    number = n_titles
     try:
-        separator, number = _find_layout(lines[:MAX_TITLE_LINES], wanted, options)
-        for row in _split(lines[number:], separator, strict=True):
+        for row in _split(islice(_lines(path, options), n_titles, None), separator, strict=True):
             number += 1
             if any(row):
-                rows[number] = row
+                yield number, row
     except csv.Error as error:
         raise ValueError(f"{path}, row {number + 1}: {error}; check its quotes") from error
-    if not rows:
-        raise ValueError(f"{path} is empty")
-
-    if options.header is False:
-        names = [str(place) for place in range(statistics.mode(map(len, rows.values())))]
-    else:
-        header = _without_empty_end(rows.pop(min(rows)))
-        names = [name or f"Unnamed: {place}" for place, name in enumerate(header)]
-    width = len(names)
-    # The last columns may be absent from all rows, unless spaces within the names explain that.
-    longest = max(map(len, rows.values()), default=0)
-    needed = width if separator == " " else min(width, longest)
-    if uneven := [number for number, row in rows.items() if len(row) < needed or any(row[width:])]:
-        problems.append(
-            f"row {uneven[0]}: {len(rows[uneven[0]])} cells under a header of {width} (uneven "
-            f"rows: {uneven[:10]}); give each row all cells, and quote any that hold {separator!r}"
-        )
-    cells = [(row + [""] * width)[:width] for row in rows.values()]
-    return pd.DataFrame(cells, list(rows), names, TEXT).drop(index=uneven), separator
 
 
-def _split(lines: list[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
+def _collect(
+    rows: Iterator[NumberedRow], width: int
+) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """The first `width` cells of each row, its length, and whether it has text beyond those.
+
+    Python's strings take several times the memory of Arrow's, so few of them live at once.
+    """
+    frames = []
+    lengths: list[int] = []
+    overflows: list[bool] = []
+    padding = [""] * width
+    while chunk := dict(islice(rows, 1 + CELLS_PER_CHUNK // width)):
+        lengths += map(len, chunk.values())
+        overflows += (any(row[width:]) for row in chunk.values())
+        cells = [row if len(row) == width else (row + padding)[:width] for row in chunk.values()]
+        frames.append(pd.DataFrame(cells, list(chunk), dtype=TEXT))
+    frame = pd.concat(frames) if frames else pd.DataFrame(columns=range(width), dtype=TEXT)
+    return frame, np.array(lengths, int), np.array(overflows, bool)
+
+
+def _split(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
     """Each row's stripped cells. The separator " " stands for any run of spaces and tabs."""
     if separator == " ":
-        lines = [line.replace("\t", " ").strip() for line in lines]
+        lines = (line.replace("\t", " ").strip() for line in lines)
     for row in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict):
         yield list(map(str.strip, row))
 

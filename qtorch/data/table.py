@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,12 +14,11 @@ from torch import Tensor
 
 from qtorch.data import roles
 from qtorch.data.columns import Columns
-from qtorch.data.options import Options
+from qtorch.data.options import Names, Options, as_list
 from qtorch.data.reading import normalised, read_table
 from qtorch.data.splits import Splits, Tensors, split_rows
 
 MAX_GAP_MARKS = 10  # a column with more kinds of bad cells has another fault than gaps
-Names = str | Sequence[str] | None
 
 
 class Table(Splits):
@@ -66,10 +64,10 @@ class Table(Splits):
         self.options = Options(
             target=self.target,
             task=task,
-            drop=_as_list(drop),
-            keep=_as_list(keep),
-            categorical=_as_list(categorical),
-            missing=_as_list(missing),
+            drop=as_list(drop),
+            keep=as_list(keep),
+            categorical=as_list(categorical),
+            missing=as_list(missing),
             decimal=decimal,
             keep_case=keep_case,
             encoding=encoding,
@@ -169,10 +167,6 @@ class Table(Splits):
         is_text_file = separator is not None
         if is_text_file and options.header is False and self.schema:
             frame.columns = pd.Index(self._names_by_place(path, frame.shape[1]))
-        for name in [name for name in dict.fromkeys(wanted) if name not in frame]:
-            similar = [own for own in frame if normalised(own) == normalised(name)]
-            if len(similar) == 1 and similar[0] not in wanted:
-                frame = frame.rename(columns={similar[0]: name})
         columns = Columns(frame, separator, options, problems)
         if absent := [name for name in dict.fromkeys(wanted) if name not in frame]:
             listed = ", ".join(map(repr, absent))
@@ -268,9 +262,3 @@ def _header_advice(names: list[str], target: str) -> str:
         f"data.target={place} (the columns are then named 0 to {last})"
     )
     return f"{advice}; else add data.header=true" if target in names else advice
-
-
-def _as_list(names: Names) -> list[str]:
-    if names is None:
-        return []
-    return [str(names)] if isinstance(names, str | int | float) else list(map(str, names))
