@@ -114,7 +114,7 @@ class NoisyExpectationCell(ExpectationCell):
     def __init__(self, channel: CircuitChannel, n_wires: int, sampling: dict[str, Any]) -> None:
         super().__init__(channel, n_wires, False, sampling)
 
-    def _densities(self, x: Tensor, state: Tensor) -> Tensor:
+    def densities(self, x: Tensor, state: Tensor) -> Tensor:
         basis = _pauli_basis(self.n_wires, state)
         transfers = self.unitary.transfer_matrices(x.flatten(0, 1)).squeeze(1)
         expectations = [(state @ basis.T)[:, None]]

@@ -128,7 +128,7 @@ class ExpectationCell(QubitCell):
     def forward(self, x: Tensor, lengths: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
         if self.is_pure:
             return self._pure(x, lengths, state)
-        states = self._densities(x, state)
+        states = self.densities(x, state)
         # Rounding moves the trace a little at each step.
         states = states / states[..., :: self.dim + 1].sum(-1, keepdim=True)
         output = states @ self._paulis(states).T
@@ -143,8 +143,8 @@ class ExpectationCell(QubitCell):
         """The readout of pure states (..., D)."""
         return self.bloch(torch.view_as_real(states).flatten(-2))
 
-    def _densities(self, x: Tensor, state: Tensor) -> Tensor:
-        """The state after each step."""
+    def densities(self, x: Tensor, state: Tensor) -> Tensor:
+        """The state of a mixed memory after each step."""
         n_steps = x.shape[0] * x.shape[1]
         needed = 16 * n_steps * self.dim * self.unitary.dim + 8 * self.n_wires * self.dim**2
         require_numbers(needed, x, "the operators of all steps")
