@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.engine import (
+    Choice,
     Hardware,
     Inputs,
     Measure,
@@ -37,6 +38,7 @@ from qtorch.support.torch_private import under_make_fx
 BACKENDS = ("auto", "torch", "torchquantum")
 GRADIENTS = ("adjoint", "backprop", "shift")
 _RESOURCES = ("generator", "estimator", "pass_manager")
+_CHOICE = ("simulator", "max_bond", "max_weight")
 
 
 class QuantumLayer(StoresStructure):
@@ -44,7 +46,8 @@ class QuantumLayer(StoresStructure):
 
     Wire 0 is the most significant bit and the first letter of a Pauli string. A sample costs
     O(gates * 2**w) time and O(2**w) memory, where w is the largest number of wires that interact
-    (all of them for "probs" and "state").
+    (all of them for "probs" and "state"). Shallow circuits on many wires run on other simulators,
+    whose costs are in docs/wide.md.
 
     Args:
         circuit: a module with `forward(qdev, x)`, where x is (batch, d), or `forward(qdev)`.
@@ -54,6 +57,10 @@ class QuantumLayer(StoresStructure):
             of Pauli strings ("ZIX") and sums ({"ZZI": 0.5, "IXX": -1.0}) with one output each.
         backend: "auto" (fused kernels on CPU and CUDA, plain torch elsewhere), "torch", or
             "torchquantum" (its own simulator, always complex64).
+        simulator: "statevector", "mps" (a matrix product state) or "pauli" (Pauli propagation).
+            "auto" takes the cheapest of them that is exact, unless a cutoff names one.
+        max_bond: cut a matrix product state to this bond dimension; see `truncation_error`.
+        max_weight: in Pauli propagation, drop strings that act on more wires than this.
         shots: estimate the outputs from this many measurements per group of Pauli strings that
             commute on every wire. Gradients are those of the mean, unless they are by shifts.
         noise: a `Noise`, or a dict of its arguments.
@@ -74,6 +81,10 @@ class QuantumLayer(StoresStructure):
     generator: torch.Generator | None = None
     estimator: Any = None
     pass_manager: Any = None
+    simulator: str = "auto"
+    max_bond: int | None = None
+    max_weight: int | None = None
+    _choice: Choice | None = None
 
     def __init__(
         self,
@@ -82,6 +93,9 @@ class QuantumLayer(StoresStructure):
         measure: Measure = "z",
         backend: str = "auto",
         *,
+        simulator: str = "auto",
+        max_bond: int | None = None,
+        max_weight: int | None = None,
         shots: int | None = None,
         noise: Noise | Mapping[str, Any] | None = None,
         gradient: str = "adjoint",
@@ -101,6 +115,9 @@ class QuantumLayer(StoresStructure):
         self.circuit = circuit
         self.n_wires = wires_of(circuit, n_wires)
         self.backend = backend
+        self.simulator = simulator
+        self.max_bond = max_bond
+        self.max_weight = max_weight
         self.gradient = gradient
         self.memory_budget = memory_budget and int(memory_budget)
         self.measure = measure
@@ -131,6 +148,14 @@ class QuantumLayer(StoresStructure):
     def untraced_because(self) -> str | None:
         """Why the circuit's Python code has to run on every call, which is slower, or None."""
         return self._traces.reason if self.trace else "the layer has trace=False"
+
+    @property
+    def truncation_error(self) -> float | None:
+        """The share of the squared norm that the cutoff dropped in the last call's worst sample.
+
+        It is 0 without a cutoff, and None before the first call and after one under `torch.func`.
+        """
+        return 0.0 if self._choice is None else self._choice.truncation_error
 
     def forward(self, x: Tensor | None = None) -> Tensor:
         """Without x the output has no batch axis, unless the circuit's weights have one."""
@@ -243,6 +268,8 @@ class QuantumLayer(StoresStructure):
             raise ValueError(
                 f"{name} must be one of {', '.join(choices)}, got {getattr(self, name)!r}"
             )
+        if self._choice is not None:
+            self._check_choice(self._choice)
         shifts = self.gradient == "shift" or estimator is not None
         if shots is None and noise is None and not shifts:
             return False
@@ -268,6 +295,15 @@ class QuantumLayer(StoresStructure):
             )
         return True
 
+    def _check_choice(self, choice: Choice) -> None:
+        simulator = choice.checked().simulator
+        if self.estimator is not None:
+            raise ValueError(f"an estimator runs the circuit itself; drop simulator={simulator!r}")
+        if self.backend == "torchquantum" and simulator != "statevector":
+            raise ValueError(
+                f"backend='torchquantum' cannot be used with simulator={simulator!r}; use 'auto'"
+            )
+
     def placement(self, x: Tensor | None) -> tuple[torch.dtype, torch.device]:
         """The weights' dtype and device. A circuit without weights also follows its input."""
         if (weight := first_weight(self.circuit)) is not None:
@@ -286,7 +322,7 @@ class QuantumLayer(StoresStructure):
         portable.refuse_jit_trace()
         working = torch.float64 if dtype == torch.float64 else torch.float32
         fused = self.backend == "auto" and self.gradient != "backprop" and not under_make_fx()
-        return Settings(working, device, fused, self.memory_budget, hardware)
+        return Settings(working, device, fused, self.memory_budget, hardware, self._choice)
 
     def extra_repr(self) -> str:
         return f"n_wires={self.n_wires}, measure={self.measure!r}, backend={self.backend!r}"
@@ -302,6 +338,8 @@ class QuantumLayer(StoresStructure):
         super().__setattr__(name, value)
         if name in _RESOURCES:
             self._lend_resources()
+        if name in _CHOICE:
+            self._choice = Choice.of(self.simulator, self.max_bond, self.max_weight)
 
     def _lend_resources(self) -> None:
         self._resources = Resources(self.generator, self.estimator, self.pass_manager)

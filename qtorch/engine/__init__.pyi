@@ -28,6 +28,7 @@ from .record.structure import is_drawn_at_random as is_drawn_at_random
 from .record.tape import Tape as Tape
 from .record.tq.devices import is_capturing as is_capturing
 from .record.tq.hooks import rerouted as rerouted
+from .simulators.choice import Choice as Choice
 from .simulators.hardware.shift import shift_rule as shift_rule
 from .simulators.hardware.simulator import Hardware as Hardware
 from .simulators.hardware.simulator import Resources as Resources

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from qtorch.engine.compile.program import Program
+from qtorch.engine.simulators.choice import Choice
 from qtorch.support.paulis import PauliString
 
 
@@ -33,7 +34,8 @@ class Settings(NamedTuple):
     device: torch.device
     fused: bool = True  # whether to use the kernels, or plain torch
     memory_budget: int | None = None
-    simulator: Simulator | None = None  # None is the ideal state vector
+    simulator: Simulator | None = None  # None is an ideal device
+    choice: Choice | None = None  # None leaves the engine to pick the cheapest exact simulator
 
 
 class Inputs(NamedTuple):
