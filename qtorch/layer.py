@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from qtorch.engine import (
     Choice,
@@ -28,6 +28,7 @@ from qtorch.engine import (
     record_tape,
     resolve,
 )
+from qtorch.functions import Circuit, as_circuit
 from qtorch.support import memory, portable
 from qtorch.support.arguments import wires_of
 from qtorch.support.modules import first_weight
@@ -50,7 +51,8 @@ class QuantumLayer(StoresStructure):
     whose costs are in docs/wide.md.
 
     Args:
-        circuit: a module with `forward(qdev, x)`, where x is (batch, d), or `forward(qdev)`.
+        circuit: a module with `forward(qdev, x)`, where x is (batch, d), or `forward(qdev)`;
+            or such a function.
         n_wires: the width of the device that the circuit is given; by default the circuit's own
             `n_wires`.
         measure: "z" (n_wires,), "bloch" (n_wires, 3), "probs" or "state" (2**n_wires,), or a list
@@ -88,7 +90,7 @@ class QuantumLayer(StoresStructure):
 
     def __init__(
         self,
-        circuit: nn.Module,
+        circuit: Circuit,
         n_wires: int | None = None,
         measure: Measure = "z",
         backend: str = "auto",
@@ -106,10 +108,7 @@ class QuantumLayer(StoresStructure):
         trace: bool = True,
     ) -> None:
         super().__init__()
-        if not isinstance(circuit, nn.Module):
-            raise TypeError(
-                f"circuit must be an nn.Module with forward(qdev, x), got {type(circuit).__name__}"
-            )
+        circuit = as_circuit(circuit)
         if memory_budget is not None and memory_budget < 1:
             raise ValueError(f"memory_budget must be a positive size in bytes, got {memory_budget}")
         self.circuit = circuit

@@ -9,14 +9,18 @@ from qtorch.circuits.encodings import AmplitudeEncoding, AngleEncoding, Reupload
 from qtorch.circuits.export import to_qasm, to_qiskit
 from qtorch.circuits.imported import from_qasm, from_qiskit
 from qtorch.circuits.inspection import draw, summary
+from qtorch.circuits.modifiers import Controlled, Inverse, OnWires
 from qtorch.circuits.trainability import gradient_variance
 
 __all__ = [
     "AmplitudeEncoding",
     "AngleEncoding",
     "Chain",
+    "Controlled",
     "HardwareEfficient",
+    "Inverse",
     "MeanField",
+    "OnWires",
     "Reuploading",
     "StronglyEntangling",
     "draw",

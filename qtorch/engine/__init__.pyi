@@ -1,7 +1,11 @@
 from .compile.frame import Frame as Frame
 from .compile.gates import GATES as GATES
 from .compile.gates import Gate as Gate
+from .compile.gates import clifford_name as clifford_name
+from .compile.gates import controlled_name as controlled_name
 from .compile.gates import lower as lower
+from .compile.gates import permutation_name as permutation_name
+from .compile.gates import split_controls as split_controls
 from .compile.measurement import Measure as Measure
 from .compile.measurement import Measurement as Measurement
 from .compile.operations import Angle as Angle
