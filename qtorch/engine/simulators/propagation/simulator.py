@@ -1,0 +1,167 @@
+"""`PauliPropagation`: what it accepts, and the plans that it keeps."""
+
+import functools
+import weakref
+from collections.abc import Hashable
+from contextlib import suppress
+from math import inf
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from qtorch.engine.compile.gates import Gate
+from qtorch.engine.compile.operations import Wires
+from qtorch.engine.compile.program import Program
+from qtorch.engine.simulators.interface import Inputs, Settings
+from qtorch.engine.simulators.noise import Channels
+from qtorch.engine.simulators.propagation import cpu, plain
+from qtorch.engine.simulators.propagation.plan import Plan, pruned, whole
+from qtorch.engine.simulators.propagation.walk import Limits, NoiseAfter, Walk, way_out
+from qtorch.support import memory
+from qtorch.support.constants import take_columns
+from qtorch.support.numba.compiling import Array
+from qtorch.support.paulis import PauliString
+from qtorch.support.torch_private import under_transform
+
+PLANS_PER_PROGRAM = 4  # a sweep over cutoffs or noise rates keeps only the latest
+CPU = torch.device("cpu")
+
+
+class PauliPropagation(NamedTuple):
+    """Pauli outputs of named gates from |0...0>, with fixed Pauli noise after each gate.
+
+    After each gate, strings on more than `max_weight` wires are dropped. A sample costs time in
+    proportion to `n_steps`, whatever the number of wires.
+    """
+
+    max_weight: int | None = None
+    noise: Channels | None = None
+
+    def run(self, program: Program, inputs: Inputs, settings: Settings) -> Tensor:
+        plan = self.plan(program, settings.memory_budget)
+        angles = plan.angles.evaluate(inputs.per_sample, inputs.shared)
+        if settings.fused and angles.is_cpu and not under_transform():
+            trains = torch.is_grad_enabled() and angles.requires_grad
+            output = cpu.run(plan, angles, self._room_for_workers(plan, settings, trains))
+        else:
+            output = plain.run(plan, angles, _budget(settings.memory_budget, settings.device))
+        if plan.n_outputs < len(program.readout):
+            output = take_columns(output, output_slots(program))
+        return output.expand(inputs.rows, -1)
+
+    def truncation_error(self, program: Program, inputs: Inputs, settings: Settings) -> Tensor:
+        """(rows,): the share of the observables' squared Pauli coefficients that was dropped.
+
+        It takes a sweep of its own on the CPU. That includes the steps that only meet zeros, as
+        the partners that they drop need not be zero.
+        """
+        if self.max_weight is None or self.max_weight >= program.n_wires:
+            return inputs.shared.new_zeros(inputs.rows)
+        plan = self.plan(program, settings.memory_budget, prunes=False)
+        angles = plan.angles.evaluate(inputs.per_sample, inputs.shared).detach().cpu()
+        dropped = cpu.dropped_weight(plan, angles, _budget(settings.memory_budget, CPU))
+        return dropped.to(settings.device).expand(inputs.rows)
+
+    def n_steps(self, program: Program, settings: Settings) -> int:
+        return self.plan(program, settings.memory_budget).n_steps
+
+    def plan(
+        self, program: Program, budget: int | None, prunes: bool = True, n_visits: float = inf
+    ) -> Plan:
+        """It is built on first use, and lives as long as the program."""
+        key = self.max_weight, _noise_key(self.noise), prunes
+        kept = _plans.setdefault(program, {})
+        if (plan := kept.get(key)) is None:
+            gates, outputs = _checked_gates(program), self._checked_outputs(program)
+            limits = Limits(_budget(budget, CPU), n_visits)
+            noise_after = _noise_after(self.noise)
+            walk = Walk(program.n_wires, gates, outputs, self.max_weight, noise_after, limits)
+            plan = (pruned if prunes else whole)(walk, len(outputs))
+            _plans[program] = dict([*kept.items(), (key, plan)][-PLANS_PER_PROGRAM:])
+        return plan
+
+    def _checked_outputs(self, program: Program) -> list[PauliString]:
+        if isinstance(program.readout, str):
+            raise ValueError(
+                f"simulator='pauli' gives expectations of Pauli strings, not {program.readout!r}; "
+                "measure 'z', 'bloch' or a list of strings, or use another simulator"
+            )
+        heaviest = max(map(len, program.readout))
+        if self.max_weight is not None and heaviest > self.max_weight:
+            raise ValueError(
+                f"max_weight={self.max_weight} would drop an observable itself, which acts on "
+                f"{heaviest} wires; raise max_weight to at least that"
+            )
+        return list(dict.fromkeys(program.readout))
+
+    def _room_for_workers(self, plan: Plan, settings: Settings, trains: bool) -> int:
+        """The bytes that the kernels' threads may take together. One thread must fit."""
+        n_bytes = cpu.bytes_per_worker(plan, settings.dtype, trains)
+        if settings.memory_budget is None and n_bytes * torch.get_num_threads() <= memory.SMALL:
+            return memory.SMALL
+        what = f"{plan.n_steps:,} steps of Pauli propagation"
+        memory.require_bytes(n_bytes, CPU, what, way_out(self.max_weight))
+        return _budget(settings.memory_budget, CPU)
+
+
+_plans: weakref.WeakKeyDictionary[Program, dict[Hashable, Plan]] = weakref.WeakKeyDictionary()
+
+
+def exact_steps(program: Program, limit: int, noise: Channels | None = None) -> int | None:
+    """The steps without a cutoff, or None if there is no such plan within `limit` visits.
+
+    A visit of a string by a gate takes some tens of nanoseconds. The plan is kept for `run`.
+    """
+    with suppress(ValueError, MemoryError):
+        return PauliPropagation(None, noise).plan(program, None, n_visits=limit).n_steps
+    return None
+
+
+def output_slots(program: Program) -> list[int]:
+    """Where a plan leaves each string of the readout."""
+    slots: dict[Hashable, int] = {}
+    return [slots.setdefault(string, len(slots)) for string in program.readout]
+
+
+def _budget(given: int | None, device: torch.device) -> int:
+    if given is not None:
+        return given
+    half = memory.available(device) // 2
+    return min(half, memory.CPU_CHUNK) if device.type == "cpu" else half
+
+
+def _checked_gates(program: Program) -> list[Gate]:
+    if not program.from_zero:
+        raise ValueError(
+            "simulator='pauli' starts from |0...0>, but the circuit sets or reads the state, as "
+            "amplitude encoding does; encode by angles, or use simulator='statevector'"
+        )
+    gates = []
+    for step in program.steps:
+        if not isinstance(step, Gate):
+            name = getattr(step, "name", None) or "a gate given as a matrix"
+            raise ValueError(
+                f"simulator='pauli' runs named gates only, but the circuit has {name} "
+                f"({type(step).__name__}) on wires {list(step.wires)}; use simulator='auto'"
+            )
+        gates.append(step)
+    return gates
+
+
+def _noise_key(noise: Channels | None) -> Hashable:
+    return noise if noise is not None and noise.acts_on_gates else None
+
+
+def _noise_after(noise: Channels | None) -> NoiseAfter | None:
+    if noise is None or not noise.acts_on_gates:
+        return None
+    if not noise.is_fixed_pauli:
+        raise ValueError("simulator='pauli' takes no amplitude damping and no trained noise")
+    like = torch.empty(0, dtype=torch.float64, device=CPU)
+
+    @functools.cache
+    def after(gate: Gate) -> list[tuple[Wires, Array]]:
+        return [((w,), noise.transfer_matrix(like).diagonal().numpy().copy()) for w in gate.wires]
+
+    return lambda gate: after(gate._replace(angles=()))
