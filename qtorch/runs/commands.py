@@ -49,6 +49,8 @@ def predict(options: argparse.Namespace) -> None:
 def _predict_table(task: Any, data: Any, path: Path | None) -> Rows:
     import torch
 
+    if hasattr(task, "sample_rows"):
+        raise ValueError("this checkpoint is of a generative model; use sample in place of predict")
     _require_reader(data, "read_new_rows")
     if path is None:
         raise ValueError("name the table of new rows after the checkpoint")
