@@ -11,6 +11,7 @@ from lightning import seed_everything
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from qtorch.runs import errors
+from qtorch.tasks.training import Task
 
 Config = dict[str, Any]
 
@@ -80,4 +81,9 @@ def _with_fixed_seed(function: Any, *args: Any, **kwargs: Any) -> Any:
 def build_task(config: Config) -> Any:
     """Seeded, so that layers which draw their structure draw the same one again."""
     seed_everything(config["seed"], verbose=False)
-    return build(config["model"])
+    task = build(config["model"])
+    if optimizer := config.get("optimizer"):
+        if not isinstance(task, Task):
+            raise ValueError(f"{type(task).__name__} is no qtorch Task, so it takes no optimizer=")
+        task.optimizer = build(optimizer | {"_partial_": True})
+    return task
