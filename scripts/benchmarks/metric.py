@@ -80,7 +80,7 @@ def cases(device: str) -> list[Case]:
         return Case(f"{2 * n_wires * depth} weights, {n_wires} wires, batch {batch}", contenders)
 
     return [
-        case(10, 5, 1, "default.qubit", "lightning.qubit"),
+        case(10, 5, 1, "lightning.qubit"),
         case(10, 5, 16),
         case(4, 3, 1, "default.qubit", "lightning.qubit"),
     ]
