@@ -91,7 +91,7 @@ class Hermitian:
             weights = (traces @ weights.reshape(4, -1)).T
         weights = weights.real.reshape((4,) * k)
         present = abs(weights) > 1e-15 * abs(weights).max()
-        _check_expansion(self, int(present.sum()))
+        check_expansion(self, int(present.sum()))
         return {
             as_string(zip(self.wires, ("IXYZ"[code] for code in codes), strict=True)): weight
             for codes, weight in zip(
@@ -164,7 +164,7 @@ def terms_of(observable: Observable, n_wires: int, wire_map: WireMap | None = No
         raise ValueError(f"an observable is one of {FORMS}; got {_brief(observable)}")
     sums: dict[PauliString, complex] = {}
     for string, weight in _summands(observable, n_wires, wire_map):
-        sums[string] = sums.get(string, 0) + _as_number(string, weight)
+        sums[string] = sums.get(string, 0) + as_number(string, weight)
     if not sums:
         raise ValueError("an observable is an empty sum; it must hold a Pauli string")
     check_within(observable, (string[-1][0] for string in sums if string), n_wires)
@@ -190,7 +190,7 @@ def as_matrix(
         if observable.pauli_rep is not None or _is_pennylane_sum(observable):
             return None
         pennylane, labels = sys.modules["pennylane"], observable.wires
-        _check_expansion(observable, 1 << len(labels), limit=1 << 12)
+        check_expansion(observable, 1 << len(labels), limit=1 << 12)
         matrix = pennylane.matrix(observable, wire_order=labels)
         observable = Hermitian(matrix, [wire_of(label, wire_map) for label in labels])
     if not isinstance(observable, Hermitian):
@@ -256,7 +256,7 @@ def _from_pennylane(
             parts = [(1.0, operand) for operand in observable.operands]
         for factor, part in parts:
             for string, weight in _summands(part, n_wires, wire_map):
-                yield string, _as_number(string, factor) * _as_number(string, weight)
+                yield string, as_number(string, factor) * as_number(string, weight)
         return
     for word, weight in observable.pauli_rep.items() or [({}, 0.0)]:
         yield as_string((wire_of(label, wire_map), word[label]) for label in word), weight
@@ -272,22 +272,21 @@ def _from_qiskit(observable: Any, n_wires: int) -> Iterator[tuple[PauliString, A
         observable = sys.modules["qiskit.quantum_info"].SparsePauliOp(observable)
     elif _is_qiskit(observable, "SparseObservable"):  # each projector is a sum of two strings
         words = (letters for letters, _, _ in observable.to_sparse_list())
-        _check_expansion(observable, sum(1 << len(re.sub("[XYZ]", "", word)) for word in words))
+        check_expansion(observable, sum(1 << len(re.sub("[XYZ]", "", word)) for word in words))
         observable = observable.as_paulis()
     for letters, qubits, weight in observable.to_sparse_list() or [("", [], 0.0)]:
         yield as_string(zip(map(int, qubits), letters, strict=True)), weight
 
 
-def _as_number(string: PauliString, weight: Any) -> complex:
-    if isinstance(weight, Tensor) and weight.requires_grad:
-        raise ValueError(f"the weight of {sparse_text(string)!r} {_NOT_TRAINABLE}")
-    if isinstance(weight, Tensor | np.ndarray) and weight.ndim == 0:
+def as_number(string: PauliString | str, weight: Any) -> complex:
+    is_trained = isinstance(weight, Tensor) and weight.requires_grad
+    if isinstance(weight, Tensor | np.ndarray) and weight.ndim == 0 and not is_trained:
         weight = weight.item()
     if isinstance(weight, float | Complex) and cmath.isfinite(weight):
         return complex(weight)
-    raise ValueError(
-        f"the weight of {sparse_text(string)!r} must be a finite real number, got {weight!r}"
-    )
+    text = string if isinstance(string, str) else sparse_text(string)
+    problem = _NOT_TRAINABLE if is_trained else f"must be a finite real number, got {weight!r}"
+    raise ValueError(f"the weight of {text!r} {problem}")
 
 
 def _read_text(text: object) -> tuple[PauliString, int | None]:
@@ -315,11 +314,11 @@ def _read_once(text: str) -> tuple[PauliString, int | None]:
     return as_string(letters), None
 
 
-def _check_expansion(observable: object, count: int, limit: int = MAX_STRINGS) -> None:
+def check_expansion(observable: object, count: int, limit: int = MAX_STRINGS) -> None:
     if count > limit:
         raise ValueError(
             f"{_brief(observable)} expands to {count:,} terms, past the limit of {limit:,}; "
-            "write it as a sum of parts on fewer wires"
+            "use fewer wires at a time"
         )
 
 

@@ -1,7 +1,7 @@
 """Pauli strings and weighted sums of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
+from itertools import combinations, product
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from qtorch.support.observables import (
     Observable,
     PauliString,
     Terms,
+    check_expansion,
     is_observable,
     parse_string,
     terms_of,
@@ -21,6 +22,8 @@ from qtorch.support.observables import (
 )
 
 __all__ = ["MATRICES", "Observable", "PauliString", "parse_string"]
+
+MAX_PRODUCTS = 1 << 21  # of pairs of strings, in a square
 
 
 def spell(letters: Mapping[int, str], n_wires: int) -> str:
@@ -44,6 +47,42 @@ def strings_of(observable: Observable, n_wires: int | None = None) -> dict[str, 
 def norm_bound(observable: Observable) -> float:
     """The sum of the absolute weights, which no expectation exceeds."""
     return sum(map(abs, terms_of(observable, count_wires([observable])).values()))
+
+
+def centred(terms: Terms) -> Terms:
+    """The sum without its constant, which a variance would only lose digits to."""
+    return {string: weight for string, weight in terms.items() if string} or {(): 0.0}
+
+
+def as_masks(string: PauliString) -> tuple[int, int]:
+    """The wires with X or Y, and those with Z or Y, with wire w as bit w."""
+    return (
+        sum(1 << wire for wire, letter in string if letter != "Z"),
+        sum(1 << wire for wire, letter in string if letter != "X"),
+    )
+
+
+def _from_masks(x: int, z: int) -> PauliString:
+    letters, left = [], x | z
+    while left:
+        wire = (left & -left).bit_length() - 1
+        letters.append((wire, "IXZY"[(x >> wire & 1) + 2 * (z >> wire & 1)]))
+        left &= left - 1
+    return tuple(letters)
+
+
+def square(terms: Terms) -> Terms:
+    """H**2, in O(terms**2). The products of strings that anticommute cancel."""
+    check_expansion("the square of a sum", len(terms) * (len(terms) + 1) // 2, MAX_PRODUCTS)
+    # A string is i**count(x & z) X**x Z**z.
+    factors = [(x, z, (x & z).bit_count(), terms[s]) for s in terms for x, z in [as_masks(s)]]
+    sums = {(0, 0): sum(weight**2 for weight in terms.values())}
+    for (x1, z1, ys1, first), (x2, z2, ys2, second) in combinations(factors, 2):
+        x, z = x1 ^ x2, z1 ^ z2
+        power = ys1 + ys2 + 2 * (z1 & x2).bit_count() - (x & z).bit_count()
+        if power % 2 == 0:
+            sums[x, z] = sums.get((x, z), 0.0) + (-2 if power % 4 else 2) * first * second
+    return {_from_masks(x, z): weight for (x, z), weight in sums.items() if weight or not x | z}
 
 
 def as_list(observables: Observable | Sequence[Observable]) -> list[Observable]:

@@ -1,5 +1,6 @@
 """Estimates from a finite number of shots."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from qtorch.support import memory
 from qtorch.support.drawing import draw_seed
-from qtorch.support.paulis import PauliString
+from qtorch.support.paulis import PauliString, as_masks
 
 MAX_FLOAT32_SHOTS = 1 << 20  # beyond this, rounding distorts a binomial draw in float32
 CHUNK_OUTCOMES = 1 << 22
@@ -63,14 +64,27 @@ def _needs_the_host(probabilities: Tensor, shots: int) -> bool:
 
 
 def measured_together(strings: Sequence[PauliString]) -> dict[PauliString, list[int]]:
-    """Group strings that commute on every wire: each group's basis, and its members' places."""
-    groups: list[tuple[dict[int, str], list[int]]] = []
-    for place, string in sorted(enumerate(strings), key=lambda item: -len(item[1])):
-        for basis, members in groups:
-            if all(basis.get(wire, letter) == letter for wire, letter in string):
-                basis.update(string)
-                members.append(place)
+    """Group strings that commute on every wire: each group's basis, and its members' places.
+
+    The strings with only Zs share one group, so that they add up to the frequencies of outcomes.
+    """
+    return _groups(tuple(strings))
+
+
+@functools.lru_cache(maxsize=32)
+def _groups(strings: tuple[PauliString, ...]) -> dict[PauliString, list[int]]:
+    masks = list(map(as_masks, strings))
+    bases: list[tuple[int, int, int]] = []  # the masks of a group's basis, and of its wires
+    groups: list[list[int]] = []
+    for place in sorted(range(len(strings)), key=lambda k: (masks[k][0] > 0, -len(strings[k]))):
+        x, z = masks[place]
+        wires = x | z
+        for number, (own_x, own_z, own_wires) in enumerate(bases):
+            if not ((x ^ own_x) | (z ^ own_z)) & wires & own_wires:
+                bases[number] = x | own_x, z | own_z, wires | own_wires
+                groups[number].append(place)
                 break
         else:
-            groups.append((dict(string), [place]))
-    return {tuple(sorted(basis.items())): members for basis, members in groups}
+            bases.append((x, z, wires))
+            groups.append([place])
+    return {tuple(sorted({p for k in group for p in strings[k]})): group for group in groups}

@@ -1,9 +1,11 @@
 """The plain torch back end: the same blocks, on any device, differentiable to any order."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
-from qtorch.engine.compile.frame import Block
+from qtorch.engine.compile.frame import Block, Term
 from qtorch.engine.compile.operations import Angle, X, Z, evaluate_angles
 from qtorch.engine.compile.segment import Segment
 
@@ -28,6 +30,22 @@ def run(segment: Segment, per_sample: Tensor, shared: Tensor, initial: Tensor | 
         part = overlaps[flip].imag if imaginary else overlaps[flip].real
         expectations.append((part * (factor * _spins(addresses, sign))).sum(-1))
     return torch.stack(expectations, dim=-1)
+
+
+def apply_terms(terms: Sequence[Term], weights: Tensor, state: Tensor) -> Tensor:
+    """sum_t weights_t P_t state, for states (batch, 2**n)."""
+    addresses = torch.arange(state.shape[1], device=state.device)
+    by_flip: dict[int, list[int]] = {}
+    for place, term in enumerate(terms):
+        by_flip.setdefault(term.flip, []).append(place)
+    total = torch.zeros_like(state)
+    for flip, places in by_flip.items():
+        diagonal = sum(
+            weights[k] * terms[k].factor * 1j ** terms[k].imaginary * _spins(addresses, terms[k].sign)
+            for k in places
+        )
+        total = total + diagonal * state[:, addresses ^ flip]
+    return total
 
 
 def probabilities(state: Tensor) -> Tensor:
