@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, product
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -128,19 +127,9 @@ class PauliSums:
         ]
         self.n_observables, self.strings = len(sums), tuple(columns)
         self._is_identity = entries == [(k, k, 1.0) for k in range(len(sums))]
-        self._keep(*zip(*entries, strict=True))
-
-    def _keep(
-        self, strings: Sequence[int], owners: Sequence[int], weights: Sequence[float]
-    ) -> None:
-        """Three numbers for each term."""
+        strings, owners, weights = zip(*entries, strict=True)
         self._columns, self._owners = Constant(strings), Constant(owners)
         self._weights = Constant(torch.tensor(weights, dtype=torch.float64, device="cpu"))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "_tables" in state:  # as release 0.1.0 pickled it
-            self._keep(*vars(self).pop("_tables"))
 
     def combine(self, expectations: Tensor, absolute: bool = False) -> Tensor:
         """Map the strings' expectations (batch, strings) to (batch, observables).

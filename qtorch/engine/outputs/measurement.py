@@ -64,11 +64,10 @@ class Outputs:
             self._shape = (1 << len(first.wires),) * 2
         elif isinstance(first, Samples):
             self._samples, self._shape = first.wires, (len(first.wires),)
-        if len(entries) == 1 and isinstance(first, Probabilities | Samples):
-            if len(first.wires) > (FEW_WIRES if n_wires <= NARROW else SOME_WIRES):
-                self._marginal = first.wires
-                return
-        if _state_pays(entries, n_wires):
+        only_outcomes = len(entries) == 1 and isinstance(first, Probabilities | Samples)
+        if only_outcomes and len(first.wires) > (FEW_WIRES if n_wires <= NARROW else SOME_WIRES):
+            self._marginal = first.wires
+        elif _state_pays(entries, n_wires):
             self._states = FromStates(entries, n_wires)
         else:
             self._strings = FromStrings(entries, n_wires)
@@ -92,6 +91,8 @@ class Outputs:
         """What `finish` takes. For outputs that it refuses, this only stands in."""
         if self._named is not None:
             return self._named.readout
+        if self._has_variance:  # not "probs", so that an export asks `finish` for observables
+            return (tuple((wire, "X") for wire in range(self._n_wires)),)
         if self._marginal or not self.is_expectation:
             return "probs"
         return self._from_strings().readout

@@ -20,7 +20,10 @@ class FromStates:
 
     def __init__(self, entries: Sequence[Any], n_wires: int) -> None:
         self._parts = [
-            (entry if isinstance(entry, OnWires) else _operator(entry, n_wires), _is_variance(entry))
+            (
+                entry if isinstance(entry, OnWires) else _operator(entry, n_wires),
+                _is_variance(entry),
+            )
             for entry in entries
         ]
 

@@ -41,7 +41,10 @@ def apply_terms(terms: Sequence[Term], weights: Tensor, state: Tensor) -> Tensor
     total = torch.zeros_like(state)
     for flip, places in by_flip.items():
         diagonal = sum(
-            weights[k] * terms[k].factor * 1j ** terms[k].imaginary * _spins(addresses, terms[k].sign)
+            weights[k]
+            * terms[k].factor
+            * 1j ** terms[k].imaginary
+            * _spins(addresses, terms[k].sign)
             for k in places
         )
         total = total + diagonal * state[:, addresses ^ flip]
