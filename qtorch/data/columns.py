@@ -1,7 +1,7 @@
 """Turn a table's cells into numbers and labels, and collect all cells that are in the way."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from qtorch.data.options import Options
 from qtorch.data.reading import NUMBER, TEXT, is_text, normalised
 
 GAPS = ("NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "Null", "null", "?", ".")
+MAX_GAP_MARKS = 10  # a column with more kinds of bad cells has another fault than gaps
 _TRUTH_VALUES = ("yes", "no", "true", "false")
 
 
@@ -47,6 +48,24 @@ class Columns:
             bad = cells[is_bad].astype(str)
             self.problems.append(_describe(bad, problem))
             self.bad_cells.setdefault(str(bad.name), []).extend(bad.unique())
+
+    def require(self, names: Sequence[str]) -> list[str]:
+        """Record which of these columns the file lacks, and return them."""
+        if absent := [name for name in dict.fromkeys(names) if name not in self.frame]:
+            listed = ", ".join(map(repr, absent))
+            found = list(self.frame)[:30]
+            self.problems.append(f"there is no column {listed}; its columns are {found}")
+        return absent
+
+    def refuse(self, source: object, advice: Sequence[str] = ()) -> NoReturn:
+        """Raise one error with all problems, and the override that turns bad cells into gaps."""
+        lines = [f"{source} cannot be used as it is:"]
+        lines += [*(f"- {problem}" for problem in dict.fromkeys(self.problems)), *advice]
+        gappy = [name for name, cells in self.bad_cells.items() if len(cells) <= MAX_GAP_MARKS]
+        if marks := [cell for name in gappy for cell in self.bad_cells[name]]:
+            override = self.options.adding("missing", marks)
+            lines.append(f"To read them as gaps in {gappy}, add {override}")
+        raise ValueError("\n".join(lines))
 
     def filled(self, name: str) -> pd.Series:
         """The column without its gaps."""
@@ -148,13 +167,15 @@ class Columns:
         self.reject(cells, codes.isna(), f"is none of the known labels {levels[:20]}")
         return codes.dropna()
 
-    def encode(self, name: str, levels: list[str] | None) -> np.ndarray:
+    def encode(
+        self, name: str, levels: list[str] | None, filling: str = "from the training split"
+    ) -> np.ndarray:
         """A feature as (rows, 1) numbers or (rows, levels) one-hot labels, with NaN in its gaps."""
         filled = self.numbers(name) if levels is None else self.codes(name, levels)
         values = filled.reindex(self.frame.index).to_numpy()[:, None]
         self.note(name, "", use="number" if levels is None else "category")
         if len(filled) < len(values):
-            self.note(name, f"{self.describe_gaps(name)} filled from the training split")
+            self.note(name, f"{self.describe_gaps(name)} filled {filling}")
         if levels is None:
             return values
         return np.where(np.isnan(values), np.nan, values == np.arange(len(levels)))
