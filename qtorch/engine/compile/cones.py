@@ -6,6 +6,7 @@ from itertools import count
 from math import inf
 from typing import NamedTuple
 
+from qtorch.engine.compile.channels import Fault
 from qtorch.engine.compile.frame import Frame, parity, to_blocks
 from qtorch.engine.compile.gates import GATES, Gate, lower
 from qtorch.engine.compile.operations import Angle
@@ -69,6 +70,12 @@ def _cone(
         if len(live) > limit:
             break
         if live.isdisjoint(gate.wires):
+            continue
+        if isinstance(gate, Fault):
+            own = set(gate.wires)
+            plain = plain | (own - live) if gate.keeps_z else plain - own
+            live.update(own)
+            kept.append(gate)
             continue
         diagonal = {gate.wires[k] for k in _keeps_z(gate.name, len(gate.wires))}
         if not live.intersection(gate.wires) <= plain & diagonal:

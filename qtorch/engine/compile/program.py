@@ -3,14 +3,15 @@
 import functools
 from collections.abc import Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from qtorch.engine.compile import cones
+from qtorch.engine.compile.channels import Channel, Fault, NoiseSite
 from qtorch.engine.compile.gates import DenseGate, Gate
 from qtorch.engine.compile.segment import Readout, Segment
 from qtorch.support.paulis import PauliString
 
-Step = Gate | DenseGate
+Step = Gate | DenseGate | Channel | NoiseSite | Fault
 _TO_Z_BASIS = {"X": ("h",), "Y": ("sdg", "h"), "Z": ()}
 
 
@@ -47,7 +48,7 @@ class Program:
         self.steps = steps
         self.readout = readout
         self.from_zero = from_zero
-        self._gates = [step for step in steps if isinstance(step, Gate)]
+        self._gates: list[Any] = [step for step in steps if isinstance(step, Gate | Fault)]
         # Light cones are known for Pauli strings after named gates.
         has_matrices = len(self._gates) < len(steps)
         self._strings = () if isinstance(readout, str) or has_matrices else readout
