@@ -17,6 +17,10 @@ from .born import BornLinear as BornLinear
 from .born import BornMachine as BornMachine
 from .capture import CapturedStep as CapturedStep
 from .engine import Noise as Noise
+from .engine import Probabilities as Probabilities
+from .engine import ReducedDensity as ReducedDensity
+from .engine import Samples as Samples
+from .engine import Variance as Variance
 from .kernels import ProjectedFeatures as ProjectedFeatures
 from .layer import QuantumLayer as QuantumLayer
 from .optim import SPSA as SPSA
@@ -29,5 +33,6 @@ from .sequence import QuantumRNN as QuantumRNN
 from .shadows import ClassicalShadow as ClassicalShadow
 from .shadows import FlippedLayer as FlippedLayer
 from .shadows import FourierSurrogate as FourierSurrogate
+from .support.observables import Hermitian as Hermitian
 
 __version__: str

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Mapping
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -13,9 +14,10 @@ from qtorch.engine import (
     Hardware,
     Inputs,
     Measure,
-    Measurement,
     Noise,
+    Outputs,
     Program,
+    Readout,
     Recording,
     Resources,
     Settings,
@@ -55,8 +57,10 @@ class QuantumLayer(StoresStructure):
             or such a function.
         n_wires: the width of the device that the circuit is given; by default the circuit's own
             `n_wires`.
-        measure: "z" (n_wires,), "bloch" (n_wires, 3), "probs" or "state" (2**n_wires,), or a list
-            of Pauli strings ("ZIX") and sums ({"ZZI": 0.5, "IXX": -1.0}) with one output each.
+        measure: "z" (n_wires,), "bloch" (n_wires, 3), "probs" or "state" (2**n_wires,),
+            "samples" (shots, n_wires), or one observable or a list, with one output each: Pauli
+            strings ("ZIX", "Z0 X2"), sums ({"Z0 Z1": 0.5}), Qiskit's or PennyLane's operators, and
+            `Hermitian`. See also `Variance`, `Probabilities`, `ReducedDensity` and `Samples`.
         backend: "auto" (fused kernels on CPU and CUDA, plain torch elsewhere), "torch", or
             "torchquantum" (its own simulator, always complex64).
         simulator: "statevector", "mps" (a matrix product state) or "pauli" (Pauli propagation).
@@ -132,16 +136,22 @@ class QuantumLayer(StoresStructure):
 
     @property
     def measure(self) -> Measure:
-        return self._measure
+        """A copy of what was given. Assign a new one, since it cannot be edited in place."""
+        return self._outputs.measure
 
     @measure.setter
     def measure(self, measure: Measure) -> None:
-        self._measurement, self._measure = Measurement(measure, self.n_wires), measure
+        self._outputs = Outputs(measure, self.n_wires)
 
     @property
     def output_shape(self) -> tuple[int, ...]:
         """The shape of one sample's output."""
-        return self._measurement.shape
+        return self._outputs.shape(self.shots)
+
+    @property
+    def measures_expectations(self) -> bool:
+        """Whether each output is the mean of an observable: not a variance, sample or amplitude."""
+        return self._outputs.is_expectation
 
     @property
     def untraced_because(self) -> str | None:
@@ -165,8 +175,7 @@ class QuantumLayer(StoresStructure):
         rows = None if x is None else _as_rows(x, dtype)
         settings = self._settings(dtype, device, self._hardware())
         with full_precision(device):
-            recording = self._record_or_reuse(rows, settings)
-            output = self.combine(recording.run(self._measurement.readout))
+            output = self._outputs.read(partial(self._record_or_reuse, rows), settings)
         return self._shaped_like(x, output, dtype)
 
     def _check_input(self, x: Tensor | None) -> tuple[torch.dtype, torch.device]:
@@ -175,10 +184,11 @@ class QuantumLayer(StoresStructure):
             raise TypeError(f"x must be a tensor of shape (..., features), got {got}")
         return self.placement(x)
 
-    def _record_or_reuse(self, rows: Tensor | None, settings: Settings) -> Recording:
+    def _record_or_reuse(
+        self, rows: Tensor | None, readout: Readout, settings: Settings
+    ) -> Recording:
         if self.backend == "torchquantum" and not torch.compiler.is_compiling():
             return record_on_torchquantum(self.circuit, rows, self.n_wires, settings)
-        readout = self._measurement.readout
         traces = self._traces if self.trace and not torch.compiler.is_compiling() else None
         return record_or_reuse(self.circuit, rows, self.n_wires, readout, settings, traces)
 
@@ -221,7 +231,7 @@ class QuantumLayer(StoresStructure):
 
     def combine(self, readings: Tensor) -> Tensor:
         """Map the engine's readings (batch, distinct strings) to outputs (batch, *output_shape)."""
-        return self._measurement.finish(readings)
+        return self._outputs.finish(readings)
 
     def resolve(self, x: Tensor | None = None) -> tuple[Program, Inputs]:
         """The gates and tensors that a call would run, without running them."""
@@ -229,15 +239,15 @@ class QuantumLayer(StoresStructure):
         rows = None if x is None else _as_rows(x, dtype)
         settings = self._settings(dtype, device)
         with torch.no_grad(), full_precision(device):
-            return resolve(self.circuit, rows, self.n_wires, self._measurement.readout, settings)
+            return resolve(self.circuit, rows, self.n_wires, self._outputs.readout, settings)
 
     def pure_state_job(self, x: Tensor | None, purpose: str) -> tuple[Program, Inputs, Settings]:
         # What the state vector needs to give this layer's state, with the graph to its weights.
         dtype, device = self._check_input(x)
         settings = self._settings(dtype, device)
         with full_precision(device):
-            recording = self._record_or_reuse(None if x is None else _as_rows(x, dtype), settings)
-            call = recording.prepare(self._measurement.readout)
+            rows = None if x is None else _as_rows(x, dtype)
+            call = self._record_or_reuse(rows, "probs", settings).prepare("probs")
             inputs = call.simulator_inputs()
         if self.noise is not None or call.n_discarded:
             cause = "noise" if self.noise is not None else "a reset, a measurement or a channel"
@@ -282,16 +292,16 @@ class QuantumLayer(StoresStructure):
         asked = next(
             (name for name, value in options.items() if value is not None), "gradient='shift'"
         )
-        if self._measurement.readout == "state":
+        if self.measure == "state":
             raise ValueError(
                 f"measure='state' cannot be used with {asked}; measure 'probs' or Paulis"
             )
         if self.backend == "torchquantum":
             raise ValueError(f"backend='torchquantum' cannot be used with {asked}; use 'auto'")
-        if estimator is not None and (noise is not None or self._measurement.readout == "probs"):
-            raise ValueError(
-                "an estimator measures Paulis under its own noise; drop noise= and 'probs'"
-            )
+        if estimator is not None:
+            if noise is not None:
+                raise ValueError("an estimator measures Paulis under its own noise; drop noise=")
+            self._outputs.check_estimator()
         return True
 
     def _check_choice(self, choice: Choice) -> None:
@@ -328,11 +338,14 @@ class QuantumLayer(StoresStructure):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        if "_measure" in state:  # as release 0.1.0 pickled it
+            self.measure = state["_measure"]
+            del self._measure, self._measurement
         self._lend_resources()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "n_wires" and "_traces" in vars(self):  # both were made for the old width
-            self._measurement = Measurement(self.measure, value)
+            self._outputs = Outputs(self.measure, value)
             self._traces = TraceCache()
         super().__setattr__(name, value)
         if name in _RESOURCES:

@@ -6,8 +6,6 @@ from .compile.gates import controlled_name as controlled_name
 from .compile.gates import lower as lower
 from .compile.gates import permutation_name as permutation_name
 from .compile.gates import split_controls as split_controls
-from .compile.measurement import Measure as Measure
-from .compile.measurement import Measurement as Measurement
 from .compile.operations import Angle as Angle
 from .compile.operations import Cnot as Cnot
 from .compile.operations import Rotation as Rotation
@@ -15,6 +13,13 @@ from .compile.operations import X as X
 from .compile.operations import Y as Y
 from .compile.operations import Z as Z
 from .compile.program import Program as Program
+from .compile.segment import Readout as Readout
+from .outputs.given import Measure as Measure
+from .outputs.kinds import Probabilities as Probabilities
+from .outputs.kinds import ReducedDensity as ReducedDensity
+from .outputs.kinds import Samples as Samples
+from .outputs.kinds import Variance as Variance
+from .outputs.measurement import Outputs as Outputs
 from .pipeline import record_on_torchquantum as record_on_torchquantum
 from .pipeline import record_or_reuse as record_or_reuse
 from .pipeline import record_tape as record_tape
