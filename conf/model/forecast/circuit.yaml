@@ -1,0 +1,7 @@
+defaults:
+  - /model/forecast/quantum@_here_
+  - _self_
+
+encoder:
+  width: null # the circuit's wires less the ancilla
+  circuit: ${circuit}

@@ -1,0 +1,6 @@
+defaults:
+  - /model/forecast/lstm@_here_
+  - _self_
+
+encoder:
+  kind: gru

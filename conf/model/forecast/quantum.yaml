@@ -1,0 +1,8 @@
+defaults:
+  - /model/forecast/lstm@_here_
+  - _self_
+
+encoder:
+  kind: quantum
+  width: 3 # qubits of memory
+  cell: ancilla # it is reset at each step, so the memory fades; or projective, mixed

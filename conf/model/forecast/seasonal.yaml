@@ -1,0 +1,2 @@
+_target_: qtorch.tasks.NaiveForecast
+seasonal: true
