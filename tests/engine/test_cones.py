@@ -7,7 +7,8 @@ from torch.testing import assert_close
 from qtorch import Noise, QuantumLayer, circuits
 from qtorch.engine.compile import cones
 from qtorch.engine.compile.gates import GATES
-from qtorch.engine.simulators.hardware import simulator as device
+from qtorch.engine.compile.program import compile_program
+from qtorch.engine.simulators.hardware import parts
 from qtorch.engine.simulators.statevector.matrices import gate_matrices
 from tests import oracle
 
@@ -102,10 +103,13 @@ def test_noisy_windows_agree_with_the_whole_density_matrix(seed, monkeypatch):
             place = len(gates) if len(wires) == 2 else 0  # rotations first
             gates.insert(place, (name, [start + wire for wire in wires], *rest))
     circuit, x = oracle.GateList(gates, 4).double(), torch.randn(2, 3, dtype=torch.float64)
-    layer = QuantumLayer(circuit, n_wires, "bloch", noise=Noise(0.05, 0.1, 0.2, 0.03))
+    by_wire = [0.03 * (1 + wire) for wire in range(n_wires)]
+    noise = Noise({"u3": 0.01, "default": by_wire}, 0.1, by_wire[::-1], {"1_to_0": by_wire})
+    layer = QuantumLayer(circuit, n_wires, "bloch", noise=noise)
     whole = layer(x)
     monkeypatch.setattr(cones, "WINDOW_WIRES", 3)
     monkeypatch.setattr(cones, "MIN_GAIN", 1)
-    device._narrow_parts.cache_clear()
-    assert len(device._narrow_parts(layer.resolve(x)[0], False, True)[0]) > 1
+    parts.narrow_parts.cache_clear()
+    compile_program.cache_clear()
+    assert len(parts.narrow_parts(layer.resolve(x)[0], layer.noise.channels(), False)[0]) > 1
     assert_close(layer(x), whole)

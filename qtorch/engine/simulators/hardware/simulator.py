@@ -1,6 +1,5 @@
 """Run a program as a device would: with noise, shots, shift gradients or a Qiskit estimator."""
 
-import functools
 import uuid
 import weakref
 from typing import Any, NamedTuple
@@ -8,18 +7,24 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from qtorch.engine.compile.program import Parts, Program, compile_program, order_of
-from qtorch.engine.simulators import density
+from qtorch.engine.compile.program import Program, compile_program, order_of
+from qtorch.engine.simulators import density, faults, trajectories
+from qtorch.engine.simulators.faults import Channels
 from qtorch.engine.simulators.hardware import sampling, shift
+from qtorch.engine.simulators.hardware.parts import (
+    MAX_WIRES_SAMPLED_TOGETHER,
+    Part,
+    narrow_parts,
+    whole_part,
+)
+from qtorch.engine.simulators.hardware.readout import Misreading
 from qtorch.engine.simulators.interface import Inputs, Samplable, Settings
-from qtorch.engine.simulators.noise import Channels
 from qtorch.engine.simulators.statevector.simulator import STATE_VECTOR
 from qtorch.engine.simulators.trajectories import Trajectories
-from qtorch.support.constants import on_device, take_columns
+from qtorch.support.constants import take_columns
 from qtorch.support.paulis import PauliString
 from qtorch.support.torch_private import in_backward_pass, under_transform
 
-MAX_WIRES_SAMPLED_TOGETHER = 16
 MAX_WIRES_WHERE_EXACT_IS_CHEAPER = 10  # than trajectories
 
 
@@ -61,6 +66,9 @@ class Hardware(NamedTuple):
     noise: Channels | None
     shifts: bool
     resources: Resources
+    base: Samplable | None = (
+        None  # runs whole programs, with any gate noise, in place of the others
+    )
 
     def run(self, program: Program, inputs: Inputs, settings: Settings) -> Tensor:
         if in_backward_pass() and self._cannot_be_repeated(program):
@@ -81,8 +89,7 @@ class Hardware(NamedTuple):
             return False
         if self.shots is not None:
             return True
-        has_gate_noise = self.noise is not None and self.noise.acts_on_gates
-        parts = _narrow_parts(program, False, has_gate_noise).programs
+        parts = self._parts(program)[0]
         return any(isinstance(self._simulator_for(part), Trajectories) for part in parts)
 
     def _trains(self, inputs: Inputs) -> bool:
@@ -96,64 +103,71 @@ class Hardware(NamedTuple):
             from qtorch.engine.simulators.qiskit.estimator import Estimator
 
             estimator = Estimator(self.resources.estimator, self.resources.pass_manager, self.shots)
-            return estimator.run(program, inputs, settings)
-        if self.shots is None and self.noise is None:
-            return STATE_VECTOR.run(program, inputs, settings)
-        has_gate_noise = self.noise is not None and self.noise.acts_on_gates
-        parts, order = _narrow_parts(program, self.shots is not None, has_gate_noise)
+            return estimator.run(faults.place(program, None).program, inputs, settings)
+        if self.shots is None and self.noise is None and self.base is None:
+            whole = whole_part(program)
+            return self._simulator_for(whole).run(whole.program, inputs, settings)
+        parts, order = self._parts(program)
         outputs = [self._simulate(part, inputs, settings) for part in parts]
         return outputs[0] if len(parts) == 1 else take_columns(torch.cat(outputs, dim=1), order)
 
-    def _simulator_for(self, program: Program) -> Samplable:
+    def _parts(self, program: Program) -> tuple[list[Part], tuple[int, ...]]:
+        if self.base is not None:
+            return [Part(program, tuple(range(program.n_wires)))], ()
+        outline = None if self.noise is None else self.noise.outline()
+        return narrow_parts(program, outline, self.shots is not None)
+
+    def _simulator_for(self, part: Part) -> Samplable:
         """Trajectories are an estimate, so they run only if the user has named them."""
-        noise = self.noise
-        if noise is None or not noise.acts_on_gates:
+        if self.base is not None:
+            return self.base
+        if not part.is_mixed:
             return STATE_VECTOR
-        exact_is_cheaper = program.n_wires <= MAX_WIRES_WHERE_EXACT_IS_CHEAPER and all(
-            len(step.wires) <= density.MAX_GATE_WIRES for step in program.steps
-        )
-        may_choose = noise.method == "auto" and noise.trajectories and noise.is_fixed_pauli
-        if noise.method == "trajectories" or (may_choose and not exact_is_cheaper):
-            return Trajectories(noise, self.resources.generator)
+        noise = self.noise
+        if noise is not None and noise.method != "exact":
+            is_wide = part.program.n_wires > MAX_WIRES_WHERE_EXACT_IS_CHEAPER
+            may_choose = noise.trajectories and is_wide
+            if noise.method == "trajectories" or (
+                may_choose and not trajectories.obstacle(part.program, noise)
+            ):
+                return Trajectories(noise, self.resources.generator)
         return density.DensityMatrix(noise)
 
-    def _simulate(self, program: Program, inputs: Inputs, settings: Settings) -> Tensor:
+    def _simulate(self, part: Part, inputs: Inputs, settings: Settings) -> Tensor:
         """With shots, the values are sampled and the gradient is that of their mean."""
         if self.shots is None:
-            return self._mean(program, inputs, settings)
+            return self._mean(part, inputs, settings)
         with torch.no_grad():
-            sampled = self._sample(program, inputs, settings, self.shots).detach()
+            sampled = self._sample(part, inputs, settings, self.shots).detach()
         if not self._trains(inputs):
             return sampled
-        mean = self._mean(program, inputs, settings)
+        mean = self._mean(part, inputs, settings)
         return sampled + (mean - mean.detach())
 
-    def _mean(self, program: Program, inputs: Inputs, settings: Settings) -> Tensor:
-        values = self._simulator_for(program).run(program, inputs, settings)
-        if isinstance(program.readout, str):
-            return self._misread(values)
-        if self.noise is None:
-            return values
-        lengths = on_device(tuple(map(len, program.readout)), values.dtype, values.device)
-        return values * (1 - 2 * self.noise.readout) ** lengths
+    def _mean(self, part: Part, inputs: Inputs, settings: Settings) -> Tensor:
+        simulator = self._simulator_for(part)
+        if (misreading := self._misreading(part, inputs)) is None:
+            return simulator.run(part.program, inputs, settings)
+        return misreading.mean(simulator, part.program, inputs, settings)
 
-    def _misread(self, probabilities: Tensor) -> Tensor:
-        error = 0.0 if self.noise is None else self.noise.readout
-        if not isinstance(error, Tensor) and not error:
-            return probabilities
-        stay = torch.eye(2, dtype=probabilities.dtype, device=probabilities.device)
-        return density.per_wire((1 - error) * stay + error * (1 - stay), probabilities)
+    def _misreading(self, part: Part, inputs: Inputs) -> Misreading | None:
+        noise = self.noise
+        if noise is None or not noise.misreads:
+            return None
+        return Misreading(noise.confusion(part.labels, inputs.shared), noise.has_symmetric_readout)
 
-    def _sample(self, program: Program, inputs: Inputs, settings: Settings, shots: int) -> Tensor:
-        readout = program.readout
+    def _sample(self, part: Part, inputs: Inputs, settings: Settings, shots: int) -> Tensor:
+        program, readout = part.program, part.program.readout
         groups = {(): []} if isinstance(readout, str) else sampling.measured_together(readout)
         is_wide = program.n_wires > MAX_WIRES_SAMPLED_TOGETHER
         if is_wide and all(len(members) == 1 for members in groups.values()):
-            return self._sample_each(self._mean(program, inputs, settings), shots)
-        tables = self._simulator_for(program).probabilities(program, inputs, settings, list(groups))
+            return self._sample_each(self._mean(part, inputs, settings), shots)
+        tables = self._simulator_for(part).probabilities(program, inputs, settings, list(groups))
+        if (misreading := self._misreading(part, inputs)) is not None:
+            tables = map(misreading.probabilities, tables)
         estimates = []
-        for members, exact in zip(groups.values(), tables, strict=True):
-            seen = sampling.frequencies(self._misread(exact), shots, self.resources.generator)
+        for members, table in zip(groups.values(), tables, strict=True):
+            seen = sampling.frequencies(table, shots, self.resources.generator)
             if isinstance(readout, str):
                 return seen
             estimates.append(_parities(seen, [readout[k] for k in members], program, settings))
@@ -165,26 +179,6 @@ class Hardware(NamedTuple):
         chances = torch.stack([1 + means, 1 - means], dim=-1).flatten(0, 1) / 2
         plus, minus = sampling.frequencies(chances, shots, self.resources.generator).unbind(1)
         return (plus - minus).view_as(means)
-
-
-@functools.lru_cache(maxsize=128)
-def _narrow_parts(program: Program, sampled: bool, noisy: bool) -> Parts:
-    """Parts that share no wire are independent. A wide, shallow part is cut further into windows.
-
-    These have exact means, but draw their shots apart, so a part that is narrow enough to be
-    sampled as a whole is left whole.
-    """
-    widest_whole = density.MAX_WIRES if noisy else MAX_WIRES_SAMPLED_TOGETHER
-    independent = program.independent_parts
-    programs: list[Program] = []
-    columns: list[int] = []  # of the outputs of `programs`, in the order of the independent parts
-    for part in independent.programs:
-        windows = part.noisy_windows() if noisy else part.windows
-        if not windows.programs or (sampled and part.n_wires <= widest_whole):
-            windows = Parts([part], tuple(range(len(part.readout))))
-        programs += windows.programs
-        columns += [len(columns) + column for column in windows.order]
-    return Parts(programs, tuple(columns[place] for place in independent.order))
 
 
 def _parities(
