@@ -6,6 +6,7 @@ from .retina import Retina as Retina
 from .sequences.pairs import SentencePairs as SentencePairs
 from .sequences.paulis import PauliRecords as PauliRecords
 from .sequences.symbols import SymbolSequences as SymbolSequences
+from .series.module import Series as Series
 from .sine_tasks import SineTasks as SineTasks
 from .splits import Splits as Splits
 from .table import Table as Table

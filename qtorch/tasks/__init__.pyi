@@ -8,6 +8,10 @@ from .hybrid import Hybrid as Hybrid
 from .kernels.audit import Audit as Audit
 from .kernels.head import ProjectedNetwork as ProjectedNetwork
 from .noisy import NoisySupervised as NoisySupervised
+from .sequence.encoders import SequenceEncoder as SequenceEncoder
+from .sequence.forecasting import Forecast as Forecast
+from .sequence.forecasting import NaiveForecast as NaiveForecast
+from .sequence.forecasting import RidgeForecast as RidgeForecast
 from .sequence.measurement import MeasurementTask as MeasurementTask
 from .sequence.translation import TranslationTask as TranslationTask
 from .shadows.flipped import FlippedTask as FlippedTask
