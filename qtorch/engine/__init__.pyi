@@ -1,3 +1,4 @@
+from .compile.events import Event as Event
 from .compile.frame import Frame as Frame
 from .compile.gates import GATES as GATES
 from .compile.gates import Gate as Gate
