@@ -59,7 +59,8 @@ hydra:
         experiment=NAME [KEY=VALUE ...]     train one model
         -m experiment=NAME [KEY=VALUE ...]  tune and compare all its models; writes report.html
         evaluate CHECKPOINT [--table FILE]  test metrics of a checkpoint
-        predict CHECKPOINT FILE             predictions for a new table
+        predict CHECKPOINT [FILE]           predictions for a new file, or a series continued
+        sample CHECKPOINT [-n COUNT]        new rows from a generative model
         translate CHECKPOINT SENTENCE       a translation by contextual_translation
         report FOLDER                       rebuild report.html
         --cfg job                           show every KEY and its value

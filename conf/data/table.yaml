@@ -1,6 +1,7 @@
 _target_: qtorch.data.Table
 path: ??? # CSV, TSV, Parquet or NPZ
-target: ??? # the column to predict
+target: ??? # the column to predict, or several as [a, b]
+group: null # a column, such as a patient, whose rows stay in one split
 task: auto # or classification, regression
 drop: [] # columns to leave out
 keep: null # columns to use although they look like identifiers

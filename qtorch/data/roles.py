@@ -23,15 +23,17 @@ PERSON_OR_DATE_NAME = f"{_PERSON}( ?{_COUNTER})?|(.* )?(timestamp|date)"
 COUNTER_NAME = f"(.* )?{_COUNTER}|(row|record|sample|case|item|order|u|p)id"
 
 
-def choose_schema(columns: Columns) -> dict[str, Any]:
-    """Each feature's labels, or None for numbers; the target's classes; and the decimal mark."""
+def choose_schema(columns: Columns, targets: list[str], group: str | None) -> dict[str, Any]:
+    """Each feature's labels, or None for numbers; each target's classes; and the decimal mark."""
     options = columns.options
     is_numeric = {}  # for each column that is not ignored
     for name in columns.frame:
         filled = columns.filled(name)
         as_numbers = name not in options.categorical and _holds_numbers(filled)
-        is_requested = name in (options.target, *options.keep, *options.categorical)
-        if name in options.drop and name != options.target:
+        is_requested = name in (*targets, *options.keep, *options.categorical)
+        if name == group:
+            continue
+        if name in options.drop and name not in targets:
             columns.note(name, "listed in data.drop")
         elif filled.empty:
             columns.note(name, "empty")
@@ -41,7 +43,7 @@ def choose_schema(columns: Columns) -> dict[str, Any]:
             is_numeric[name] = as_numbers
     numeric = [name for name in is_numeric if is_numeric[name]]
     columns.decimal = options.decimal or columns.find_decimal_mark(numeric)
-    classes = _choose_classes(columns, is_numeric.pop(options.target))
+    classes = _classes_of_all(columns, {name: is_numeric.pop(name) for name in targets})
 
     features: dict[str, list[str] | None] = {}
     for name, as_numbers in is_numeric.items():
@@ -57,24 +59,37 @@ def choose_schema(columns: Columns) -> dict[str, Any]:
             advice = f"{options.adding('drop', [name])} leaves it out"
             columns.problems.append(f"{name!r} has over {MAX_REQUESTED_LEVELS} labels; {advice}")
     if not features and not columns.problems:
-        ignored = [name for name in columns.frame if name != options.target]
+        ignored = [name for name in columns.frame if name not in targets]
         reasons = "; ".join(f"{name!r}: {columns.notes[name]['note']}" for name in ignored)
         reasons = reasons or "check the separator"
         columns.problems.append(f"no column besides the target is a feature ({reasons})")
-    return {"features": features, "classes": classes, "decimal": columns.decimal}
+    schema = {"features": features, "classes": classes[0], "decimal": columns.decimal}
+    return schema | ({"further_classes": classes[1:]} if classes[1:] else {})
 
 
-def _choose_classes(columns: Columns, as_numbers: bool) -> list[Any] | None:
-    """The target's labels in order, or None for regression."""
-    target = columns.options.target
-    if columns.options.task == "regression":
-        return None
+def _classes_of_all(columns: Columns, is_numeric: dict[str, bool]) -> list[list[Any] | None]:
+    """Each target's labels in order. If one is a measurement, all are, and have None."""
+    task = columns.options.task
+    measured = [name for name in is_numeric if is_numeric[name] and _is_measured(columns, name)]
+    if task == "classification" or (task == "auto" and not measured):
+        return [_choose_classes(columns, name, is_numeric[name]) for name in is_numeric]
+    if task == "auto" and (labels := [name for name in is_numeric if not is_numeric[name]]):
+        columns.problems.append(
+            f"the target {measured[0]!r} is a measurement and {labels[0]!r} holds labels; train "
+            "on each kind in a run of its own, with the other in data.drop"
+        )
+    return [None] * len(is_numeric)
+
+
+def _is_measured(columns: Columns, target: str) -> bool:
+    values = np.unique(columns.numbers(target))
+    return len(values) > MAX_NUMERIC_CLASSES or bool((values % 1).any())
+
+
+def _choose_classes(columns: Columns, target: str, as_numbers: bool) -> list[Any]:
     if as_numbers:
         values = np.unique(columns.numbers(target))
-        whole = (values % 1 == 0).all()
-        if columns.options.task == "auto" and (len(values) > MAX_NUMERIC_CLASSES or not whole):
-            return None
-        classes = (values.astype(int) if whole else values).tolist()
+        classes = (values if (values % 1).any() else values.astype(int)).tolist()
     else:
         classes = columns.levels(target)
     if target not in columns.bad_cells and not 2 <= len(classes) <= len(columns.frame) // 2:
@@ -132,6 +147,7 @@ def _is_identifier(columns: Columns, name: str, as_numbers: bool) -> bool:
         guess = f"is taken for an identifier; {columns.options.adding('keep', [name])} uses it"
     elif is_doubtful:
         guess = f"could be an identifier; {columns.options.adding('drop', [name])} leaves it out"
+        guess += "" if n_distinct == len(cells) else ", and data.group keeps its rows together"
     else:
         return False
     columns.note(name, guess)

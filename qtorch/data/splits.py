@@ -10,6 +10,7 @@ from lightning import LightningDataModule
 from torch import Tensor, distributed
 
 Tensors = tuple[Tensor, ...]
+SPLITS = ("train", "val", "test")
 
 
 class Batches:
@@ -121,13 +122,45 @@ def split_rows(
             f"{n_rows} rows cannot be split with val_fraction={val} and test_fraction={test}; "
             "give more rows or other fractions"
         )
-    order = torch.from_numpy(np.random.default_rng(seed).permutation(n_rows))
+    sizes = [n_rows - n_val - n_test, n_val, n_test]
+    return dict(zip(SPLITS, _shuffled(n_rows, seed, classes).split(sizes), strict=True))
+
+
+def split_groups(
+    groups: Tensor, val: float, test: float, seed: int, classes: Tensor | None = None
+) -> dict[str, Tensor]:
+    """As `split_rows`, but the rows of each group 0, 1, ... stay together.
+
+    A group counts as its most common class. The splits end at the groups nearest to the fractions.
+    """
+    sizes = groups.bincount()
+    if len(sizes) < len(SPLITS):
+        raise ValueError(
+            f"{len(sizes)} group(s) cannot fill a training, a validation and a test split; "
+            "choose another data.group"
+        )
+    n_train, n_val, _ = map(len, split_rows(len(groups), val, test, seed).values())
+    if classes is not None:
+        by_group = classes[groups.argsort()].split(sizes.tolist())
+        classes = torch.stack([own.mode().values for own in by_group])
+    order = _shuffled(len(sizes), seed, classes)
+    ends = sizes[order].cumsum(0)
+    first_val = 1 + int((ends[:-2] - n_train).abs().argmin())
+    first_test = 1 + first_val + int((ends[first_val:-1] - n_train - n_val).abs().argmin())
+    shares = order.tensor_split([first_val, first_test])
+    rows = _shuffled(len(groups), seed, None)
+    return {
+        name: rows[torch.isin(groups[rows], own)] for name, own in zip(SPLITS, shares, strict=True)
+    }
+
+
+def _shuffled(count: int, seed: int, classes: Tensor | None) -> Tensor:
+    order = torch.from_numpy(np.random.default_rng(seed).permutation(count))
     if classes is not None:
         # Spread each class evenly along the order. Its first row lands in the training split.
-        position = torch.empty(n_rows)
+        position = torch.empty(count)
         for label in classes.unique():
             members = order[classes[order] == label]
             position[members] = torch.arange(len(members)) / len(members)
         order = order[position[order].argsort(stable=True)]
-    sizes = [n_rows - n_val - n_test, n_val, n_test]
-    return dict(zip(("train", "val", "test"), order.split(sizes), strict=True))
+    return order

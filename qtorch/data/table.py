@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,10 +16,8 @@ from torch import Tensor
 from qtorch.data import roles
 from qtorch.data.columns import Columns
 from qtorch.data.options import Names, Options, as_list
-from qtorch.data.reading import normalised, read_table
-from qtorch.data.splits import Splits, Tensors, split_rows
-
-MAX_GAP_MARKS = 10  # a column with more kinds of bad cells has another fault than gaps
+from qtorch.data.reading import TEXT, normalised, read_table
+from qtorch.data.splits import Splits, Tensors, split_groups, split_rows
 
 
 class Table(Splits):
@@ -28,6 +27,7 @@ class Table(Splits):
     in and standardised from the training split. `column_notes` tells what became of each column.
 
     Args:
+        target: one column or several, which are then all classes or all real numbers.
         task: "classification", "regression", or "auto": text and up to 20 distinct whole numbers
             are classes.
         drop: columns to leave out.
@@ -37,12 +37,13 @@ class Table(Splits):
         keep: columns to use although they look like identifiers.
         categorical: columns whose cells are labels as written, even numbers and "NA".
         missing: further values that mark a gap, such as -200.
+        group: a column, such as a patient or a site, whose equal rows stay in one split.
     """
 
     def __init__(
         self,
         path: str | Path,
-        target: str,
+        target: str | Sequence[str],
         task: str = "auto",
         drop: Names = (),
         decimal: str | None = None,
@@ -57,10 +58,17 @@ class Table(Splits):
         keep: Names = None,
         categorical: Names = None,
         missing: Names = None,
+        group: str | None = None,
     ) -> None:
         super().__init__(batch_size, seed)
         self.path = Path(path).expanduser()
-        self.target = str(target)
+        self.targets = as_list(target)
+        self.group = None if group is None else str(group)
+        named = [*self.targets, *as_list(group)]
+        if not self.targets or len(set(named)) < len(named):
+            raise ValueError(f"data.target and data.group must name different columns, got {named}")
+        self.target = self.targets[0]
+        self.test_groups: Tensor | None = None  # the group of each test row
         self.options = Options(
             target=self.target,
             task=task,
@@ -89,21 +97,26 @@ class Table(Splits):
         """A schema from a checkpoint is followed as it is, whatever would be chosen today."""
         options = self.options
         named = [*options.drop, *options.keep, *options.categorical]
-        wanted = [self.target, *named, *self.schema.get("features", ())]
+        wanted = [*self.targets, *as_list(self.group), *named, *self.schema.get("features", ())]
         columns = self._read(self.path, wanted, options)
         layout = {"width": columns.frame.shape[1], "separator": columns.separator}
-        schema = self.schema or roles.choose_schema(columns) | layout
+        schema = self.schema or roles.choose_schema(columns, self.targets, self.group) | layout
         columns.decimal = schema["decimal"]
-        y = self._targets(columns, schema["classes"])
-        x = self._features(columns, schema["features"], self.path)
-        digest = hashlib.sha256(x.tobytes() + y.numpy().tobytes()).hexdigest()
+        groups = self._groups(columns)
+        x, y = self._features_and_targets(columns, schema, self.path)
+        content = [x, y.numpy(), *([] if groups is None else [groups.numpy()])]
+        digest = hashlib.sha256(b"".join(array.tobytes() for array in content)).hexdigest()
         if schema.setdefault("digest", digest) != digest:
             raise ValueError(
                 f"{self.path} has changed since training, so its split is void; "
                 "restore it, start a new run, or evaluate with --table"
             )
-        classes = y if schema["classes"] else None
-        rows = split_rows(len(y), *self.fractions, self.split_seed, classes)
+        classes = y.reshape(len(y), -1)[:, 0] if schema["classes"] else None
+        if groups is None:
+            rows = split_rows(len(y), *self.fractions, self.split_seed, classes)
+        else:
+            rows = split_groups(groups, *self.fractions, self.split_seed, classes)
+            self.test_groups = groups[rows["test"]]
         if not self.schema:
             train = x[rows["train"]]
             scaler = StandardScaler()
@@ -113,6 +126,20 @@ class Table(Splits):
         scaled = self._scaled(x)
         return {name: (scaled[own], y[own]) for name, own in rows.items()}
 
+    def facts(self) -> dict[str, Any]:
+        """Several targets each have their own outputs, and if real their own mean and scale."""
+        facts = super().facts()
+        y = self.splits["train"][1]
+        facts["task"] = "regression" if y.is_floating_point() else "classification"
+        facts["n_targets"] = y[0].numel()
+        if y.dim() == 2 and y.is_floating_point():
+            facts["target_mean"] = y.mean(0).tolist()
+            facts["target_scale"] = [scale or 1.0 for scale in y.std(0).tolist()]
+            facts["metric"] = "test/loss"  # errors in different units cannot be added
+        elif y.dim() == 2:
+            facts["n_outputs"] *= y.shape[1]
+        return facts
+
     def read_inputs(self, path: Path) -> Tensor:
         """New rows, encoded like the training data. Other columns are ignored."""
         return self.read_new_rows(path)[0]
@@ -121,16 +148,18 @@ class Table(Splits):
         """The encoded features, and the columns that are neither features nor the target."""
         columns = self._read_like_training(path, [])
         x = self._features(columns, self.schema["features"], path)
-        targets = [name for name in columns.frame if normalised(name) == normalised(self.target)]
-        used = {*self.schema["features"], self.target, *(targets if len(targets) == 1 else ())}
+        used = {*self.schema["features"], *self.targets}
+        for target in self.targets:
+            similar = [name for name in columns.frame if normalised(name) == normalised(target)]
+            used.update(similar if len(similar) == 1 else ())
         others = [name for name in columns.frame if name not in used and len(columns.filled(name))]
         return self._scaled(x), columns.frame[others]
 
     def use_as_test(self, path: Path) -> None:
         """Replace the splits by a test split of all rows of this file."""
-        columns = self._read_like_training(path, [self.target])
-        y = self._targets(columns, self.schema["classes"])
-        x = self._features(columns, self.schema["features"], path)
+        columns = self._read_like_training(path, self.targets)
+        x, y = self._features_and_targets(columns, self.schema, path)
+        self.test_groups = None
         self.splits = {"test": (self._scaled(x), y)}
 
     def describe_outputs(self, output: Tensor) -> list[dict[str, Any]]:
@@ -140,13 +169,19 @@ class Table(Splits):
                 f"the model gives NaN or infinity for data row {int(broken[0, 0]) + 1}; "
                 "look there for values far outside those it was trained on"
             )
-        classes = self.schema["classes"]
-        if classes is None:
-            return [{self.target: value} for value in output.flatten().tolist()]
+        described: dict[str, list[Any]] = {}
+        outputs = output.reshape(len(output), len(self.targets), -1).unbind(1)
+        for (name, classes), own in zip(self._classes(self.schema).items(), outputs, strict=True):
+            if classes is None:
+                described[name] = own.flatten().tolist()
+                continue
+            chances = own[:, : len(classes)].softmax(1)  # another target may have more classes
+            described[name] = [classes[k] for k in chances.argmax(1).tolist()]
+            owner = f"{name}=" if len(self.targets) > 1 else ""
+            for label, column in zip(classes, chances.T.tolist(), strict=True):
+                described[f"p({owner}{label})"] = column
         return [
-            {self.target: classes[int(np.argmax(row))]}
-            | {f"p({label})": p for label, p in zip(classes, row, strict=True)}
-            for row in output.softmax(1).tolist()
+            dict(zip(described, row, strict=True)) for row in zip(*described.values(), strict=True)
         ]
 
     def state_dict(self) -> dict[str, Any]:
@@ -168,35 +203,34 @@ class Table(Splits):
         if is_text_file and options.header is False and self.schema:
             frame.columns = pd.Index(self._names_by_place(path, frame.shape[1]))
         columns = Columns(frame, separator, options, problems)
-        if absent := [name for name in dict.fromkeys(wanted) if name not in frame]:
-            listed = ", ".join(map(repr, absent))
-            problems.append(f"there is no column {listed}; its columns are {list(frame)[:30]}")
+        absent = columns.require(wanted)
         lacks_target = self.target in absent
         may_lack_header = is_text_file and options.header is None and not self.schema
         if may_lack_header and (lacks_target or roles.header_may_be_data(frame, self.target)):
             problems.append(_header_advice(list(frame), self.target))
-            _refuse(columns, path)
-        if lacks_target or frame.empty:
-            _refuse(columns, path)
+            _refuse(columns, path, self.targets)
+        if frame.empty or any(name in absent for name in self.targets):
+            _refuse(columns, path, self.targets)
 
         was_trained_with_totals = self.schema and "width" not in self.schema  # by release 0.1.0
         if not was_trained_with_totals and roles.ends_with_totals(frame):
             columns.keep_rows(frame.index[:-1], f"the totals in row {frame.index[-1]}")
-        if self.target in wanted:
-            labelled = columns.filled(self.target).index
+        for target in self.targets if self.target in wanted else ():
+            labelled = columns.filled(target).index
             if labelled.empty:
-                problems.append(f"no row has a value in column {self.target!r}")
-                _refuse(columns, path)
+                problems.append(f"no row has a value in column {target!r}")
+                _refuse(columns, path, self.targets)
             if len(labelled) < len(columns.frame):
-                columns.keep_rows(labelled, f"{columns.describe_gaps(self.target)} in the target")
+                place = "the target" if len(self.targets) == 1 else f"the target {target!r}"
+                columns.keep_rows(labelled, f"{columns.describe_gaps(target)} in {place}")
         self._notes = columns.notes
         return columns
 
     def _names_by_place(self, path: Path, width: int) -> list[str]:
         """A new file without a header has the training file's columns, or all but the target."""
         names = [str(place) for place in range(self.schema["width"])]
-        if width == len(names) - 1:
-            names.remove(self.target)
+        if width == len(names) - len(self.targets):
+            names = [name for name in names if name not in self.targets]
         if width != len(names):
             raise ValueError(f"{path} has {width} columns, but the training file had {len(names)}")
         return names
@@ -212,18 +246,42 @@ class Table(Splits):
         columns.decimal = options.decimal or columns.find_decimal_mark(numeric + targets, trained)
         return columns
 
-    def _targets(self, columns: Columns, classes: list[Any] | None) -> Tensor:
-        """Numbers, or each row's place in `classes`."""
-        columns.note(self.target, "", use="target")
-        if classes is None:
-            return torch.tensor(columns.numbers(self.target).to_numpy())
-        return torch.tensor(columns.codes(self.target, classes).to_numpy(np.int64))
+    def _classes(self, schema: dict[str, Any]) -> dict[str, list[Any] | None]:
+        classes = [schema["classes"], *schema.get("further_classes", ())]
+        return dict(zip(self.targets, classes, strict=True))
+
+    def _features_and_targets(
+        self, columns: Columns, schema: dict[str, Any], path: Path
+    ) -> tuple[np.ndarray, Tensor]:
+        """Targets are numbers or places among the classes: (rows,), or (rows, targets)."""
+        targets = []
+        for name, classes in self._classes(schema).items():
+            columns.note(name, "", use="target")
+            cells = columns.numbers(name) if classes is None else columns.codes(name, classes)
+            targets.append(
+                torch.tensor(cells.to_numpy(np.float64 if classes is None else np.int64))
+            )
+        x = self._features(columns, schema["features"], path)
+        return x, torch.stack(targets, dim=1).squeeze(1)
+
+    def _groups(self, columns: Columns) -> Tensor | None:
+        """Each row's group, from 0. Spellings are merged, since parting a patient would leak."""
+        if self.group is None or self.group not in columns.frame:
+            return None
+        cells = columns.filled(self.group)
+        if len(cells) < len(columns.frame):
+            gaps = columns.describe_gaps(self.group)
+            columns.problems.append(f"the group column {self.group!r} has {gaps}; fill them in")
+        places, spellings = pd.factorize(cells.astype(TEXT))
+        numbers, names = pd.factorize(np.array([normalised(text) for text in spellings]), sort=True)
+        columns.note(self.group, f"{len(names)} groups, each in one split", use="group")
+        return torch.from_numpy(numbers[places])
 
     def _features(self, columns: Columns, features: dict[str, Any], path: Path) -> np.ndarray:
         """The last step of reading, so it refuses a file in which any step found a problem."""
         parts = [columns.encode(name, features[name]) for name in features if name in columns.frame]
         if columns.problems:
-            _refuse(columns, path)
+            _refuse(columns, path, self.targets)
         return np.hstack(parts)
 
     def _scaled(self, x: np.ndarray) -> Tensor:
@@ -232,23 +290,19 @@ class Table(Splits):
         return torch.from_numpy(np.where(np.isnan(x), 0, scaled)).float()
 
 
-def _refuse(columns: Columns, path: Path) -> NoReturn:
+def _refuse(columns: Columns, path: Path, targets: list[str]) -> NoReturn:
     """Raise one error with all problems, and with each override that can mend bad cells."""
     options = columns.options
     bad_cells = columns.bad_cells
-    features = [name for name in bad_cells if name != options.target]
+    features = [name for name in bad_cells if name not in targets]
     labels = features if options.task == "regression" else list(bad_cells)
     labels = [name for name in labels if not roles.has_too_many_labels(columns.filled(name))]
-    gappy = [name for name in bad_cells if len(bad_cells[name]) <= MAX_GAP_MARKS]
-    lines = [f"{path} cannot be used as it is:"]
-    lines += [f"- {problem}" for problem in dict.fromkeys(columns.problems)]
+    lines = []
     if features and not options.for_new_rows:
         lines.append(f"To leave out {features}, add {options.adding('drop', features)}")
     if labels and not options.for_new_rows:
         lines.append(f"If {labels} hold labels, add {options.adding('categorical', labels)}")
-    if marks := [cell for name in gappy for cell in bad_cells[name]]:
-        lines.append(f"To read them as gaps in {gappy}, add {options.adding('missing', marks)}")
-    raise ValueError("\n".join(lines))
+    columns.refuse(path, lines)
 
 
 def _header_advice(names: list[str], target: str) -> str:

@@ -1,9 +1,11 @@
 from .born.classifier import BayesianClassifier as BayesianClassifier
 from .born.meta import MetaLearning as MetaLearning
+from .born.regressor import BayesianRegressor as BayesianRegressor
 from .capture import CaptureSteps as CaptureSteps
 from .findings import Curve as Curve
 from .findings import Findings as Findings
 from .findings import Study as Study
+from .fitted import Fitted as Fitted
 from .hybrid import Hybrid as Hybrid
 from .kernels.audit import Audit as Audit
 from .kernels.head import ProjectedNetwork as ProjectedNetwork

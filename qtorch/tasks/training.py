@@ -64,6 +64,10 @@ class Task(LightningModule):
         """Turn the tallied means into the metrics to log."""
         return means | ({"rmse": means["mse"] ** 0.5} if "mse" in means else {})
 
+    def whole_split_metrics(self, stage: str, loader: int | None) -> dict[str, float]:
+        """Metrics that are no mean over samples. Every process is asked, as an epoch ends."""
+        return {}
+
     def _step(self, stage: str, batch: Any) -> Tensor:
         """Tally the batch's scores for "train", "val" or "test", and return its loss."""
         raise NotImplementedError
@@ -97,9 +101,8 @@ class Task(LightningModule):
             tallies = self._tallies.pop((stage, loader))
             means = {name: self._mean(_joined(parts)) for name, parts in tallies.items()}
             suffix = "" if loader is None else f"/dataloader_idx_{loader}"
-            metrics = {
-                f"{stage}/{name}{suffix}": value for name, value in self.summarise(means).items()
-            }
+            found = self.summarise(means) | self.whole_split_metrics(stage, loader)
+            metrics = {f"{stage}/{name}{suffix}": value for name, value in found.items()}
             self.log_dict(
                 metrics, prog_bar=stage == "val", sync_dist=True, add_dataloader_idx=False
             )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from lightning import Trainer
 from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
@@ -12,7 +13,7 @@ from qtorch import born
 from qtorch.born.layers import BornLayer
 from qtorch.born.spins import safe_log
 from qtorch.tasks.findings import Curve, Findings
-from qtorch.tasks.supervised import Batch, Supervised
+from qtorch.tasks.supervised import Batch, Supervised, class_logits
 
 BINS = 15
 MIN_PLOTTED = 10  # samples in a bin
@@ -24,10 +25,11 @@ class BayesianClassifier(Supervised):
     A `net` without Born layers is trained and scored as it is.
 
     Args:
-        held_out: classes for `test/auroc`. After the test, an untrained twin of `net` takes
-            `twin_steps` steps on the other classes, and its predictive entropy must single out
-            the test samples of these. All other metrics are `net`'s, over all classes.
+        held_out: classes that `test/auroc` is then about. After the test, an untrained twin of
+            `net` takes `twin_steps` steps on the other classes, and its predictive entropy must
+            single out the test samples of these. All other metrics are `net`'s, over all classes.
         n_train: N, by default the size of the data module's training split.
+        n_targets: how many targets share `net`'s outputs.
     """
 
     def __init__(
@@ -40,22 +42,24 @@ class BayesianClassifier(Supervised):
         held_out: Sequence[int] = (),
         twin_steps: int = 400,
         n_train: int | None = None,
+        n_targets: int = 1,
     ) -> None:
         super().__init__(net, lr, weight_decay)
         self.save_hyperparameters(ignore=["net"], logger=False)
         self.kl_weight = kl_weight
         self.samples = samples
         self.n_train = n_train
+        self.n_targets = n_targets
         self.held_out = list(held_out)
         self.twin_steps = twin_steps
         self.is_bayesian = any(isinstance(module, BornLayer) for module in net.modules())
         self._untrained = copy.deepcopy(net.state_dict()) if held_out else {}
 
     def on_fit_start(self) -> None:
-        splits = getattr(getattr(self.trainer, "datamodule", None), "splits", None)
+        if self.is_bayesian:
+            self.n_train = self.n_train or training_rows(self.trainer)
+        splits = _splits(self.trainer)
         if not splits:
-            if self.is_bayesian and self.n_train is None:
-                raise ValueError("give the number of training samples as n_train=")
             return
         y = splits["train"][1]
         if y.is_floating_point():
@@ -65,7 +69,8 @@ class BayesianClassifier(Supervised):
                 f"held_out={self.held_out} must be some of the classes 0 to {int(y.max())}; "
                 "change it, or set model.held_out=[]"
             )
-        self.n_train = self.n_train or len(y)
+        if (n_targets := y[0].numel()) != self.n_targets:
+            raise ValueError(f"the data has {n_targets} target(s); set n_targets={n_targets}")
 
     def forward(self, x: Tensor) -> Tensor:
         """Log-probabilities of the classes."""
@@ -73,9 +78,14 @@ class BayesianClassifier(Supervised):
 
     def _log_probs(self, net: nn.Module, x: Tensor) -> Tensor:
         x = x.to(self.dtype)
+        by_target = nn.Sequential(net, nn.Unflatten(-1, (self.n_targets, -1)))
         if not self.is_bayesian:
-            return net(x).log_softmax(-1)
-        return safe_log(born.predict(net, x, self.samples, logits=True).mean)
+            return by_target(x).log_softmax(-1).flatten(-2)
+        return safe_log(born.predict(by_target, x, self.samples, logits=True).mean).flatten(-2)
+
+    def _class_metrics(self, output: Tensor, y: Tensor) -> dict[str, float]:
+        metrics = super()._class_metrics(output, y)
+        return {"f1": metrics["f1"]} if self.held_out else metrics
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         loss, scores = self._objective(self.net, *batch)
@@ -91,19 +101,19 @@ class BayesianClassifier(Supervised):
     def findings(self, data: Any) -> Findings:
         """All figures come from one pass, so that they describe the same drawn networks."""
         log_probs, y = self._on_test_set(self.net, data)
-        scores = self.scores(log_probs, y)
-        ece, curve = calibration(log_probs.amax(1).exp(), scores["acc"])
-        metrics = {f"test/{name}": float(s.float().mean()) for name, s in scores.items()}
-        metrics["test/ece"] = ece
+        findings = self._findings_from(log_probs, y, data)
+        log_confidence, chosen = class_logits(log_probs, y).max(1)
+        ece, findings.curves["Calibration"] = calibration(
+            log_confidence.exp().flatten(), (chosen == y).flatten()
+        )
+        metrics = {name: float(s.float().mean()) for name, s in self.scores(log_probs, y).items()}
+        metrics |= self._class_metrics(log_probs, y) | {"ece": ece}
         if self.held_out:
             log_probs, y = self._on_test_set(self._train_twin(data), data)
             entropy = torch.special.entr(log_probs.exp()).sum(1)
-            metrics["test/auroc"] = float(roc_auc_score(self._is_held_out(y), entropy))
-        return Findings(
-            metrics,
-            {f"test/{name}": values.float().numpy() for name, values in scores.items()},
-            {"Calibration": curve},
-        )
+            metrics["auroc"] = float(roc_auc_score(self._is_held_out(y), entropy))
+        findings.metrics |= {f"test/{name}": value for name, value in metrics.items()}
+        return findings
 
     def _on_test_set(self, net: nn.Module, data: Any) -> tuple[Tensor, Tensor]:
         pairs = [
@@ -135,6 +145,17 @@ class BayesianClassifier(Supervised):
                 optimizer.step()
                 schedule.step()
         return twin.eval()
+
+
+def _splits(trainer: Trainer) -> dict[str, Any] | None:
+    return getattr(getattr(trainer, "datamodule", None), "splits", None)
+
+
+def training_rows(trainer: Trainer) -> int:
+    splits = _splits(trainer)
+    if not splits:
+        raise ValueError("give the number of training samples as n_train=")
+    return len(splits["train"][1])
 
 
 def calibration(confidence: Tensor, correct: Tensor) -> tuple[float, Curve]:

@@ -1,0 +1,53 @@
+"""Regression with binary weights."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from qtorch import born
+from qtorch.tasks.born.classifier import training_rows
+from qtorch.tasks.supervised import Batch, Supervised
+
+
+class BayesianRegressor(Supervised):
+    """Minimise a Gaussian NLL plus `kl_weight` KL / N; predict by averaging `samples` ±1 networks.
+
+    The noise of each target is trained too.
+
+    Args:
+        n_train: N, by default the size of the data module's training split.
+    """
+
+    def __init__(
+        self,
+        net: nn.Module,
+        lr: float = 0.03,
+        weight_decay: float = 0.0,
+        kl_weight: float = 0.1,
+        samples: int = 32,
+        target_mean: float | Sequence[float] = 0.0,
+        target_scale: float | Sequence[float] = 1.0,
+        n_train: int | None = None,
+    ) -> None:
+        super().__init__(net, lr, weight_decay, target_mean, target_scale)
+        self.save_hyperparameters(ignore=["net"], logger=False)
+        self.kl_weight = kl_weight
+        self.samples = samples
+        self.n_train = n_train
+        self.log_variance = nn.Parameter(torch.zeros(torch.as_tensor(target_scale).shape))
+
+    def on_fit_start(self) -> None:
+        self.n_train = self.n_train or training_rows(self.trainer)
+
+    def _standard_output(self, x: Tensor) -> Tensor:
+        return born.predict(self.net, x, self.samples).mean
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        x, y = self._standard_batch(batch)
+        with born.shared_circuits():
+            squares = (self.net(x).reshape(y.shape) - y).square()
+            kl = born.model_kl(self.net)
+        self.tally("train", **self._errors(squares))
+        nll = (squares / self.log_variance.exp() + self.log_variance).mean(0).sum() / 2
+        return nll + self.kl_weight * kl / self.n_train
