@@ -9,6 +9,7 @@ from torch import Tensor
 
 from qtorch.engine.compile.gates import GATES, clifford_name, permutation_name
 from qtorch.engine.record import views
+from qtorch.engine.record.dynamic import DynamicMethods
 from qtorch.engine.record.tape import Tape
 from qtorch.engine.simulators import initial
 from qtorch.engine.simulators.statevector.dense import nearest_unitary
@@ -17,7 +18,7 @@ from qtorch.support import memory
 MATRIX_GATES = ("qubitunitary", "qubitunitaryfast", "qubitunitarystrict")
 
 
-class Recorder:
+class Recorder(DynamicMethods):
     """A `tq.QuantumDevice` in all but cost: gates are recorded, and run when the state is read."""
 
     device_name = "default"

@@ -18,6 +18,11 @@ from qtorch.support.precision import complex_type
 MAX_PREPARED_WIRES = 12  # a preparation's matrix has 4**wires entries for each sample
 _ACTIONS = {
     "add_reset": "reset a wire",
+    "add_measurement": "measure",
+    "add_kraus": "apply a channel",
+    "begin_when": "use qdev.when",
+    "add_postselection": "post-select",
+    "add_output": "name an output",
     "restart": "reset the device",
     "set_state": "set the state",
     "collapse": "read the state",
@@ -122,6 +127,24 @@ class Placed(View):
 
     def add_reset(self, wires: Any) -> None:
         self.tape.add_reset(self.outer_wires("reset", wires))
+
+    def add_measurement(self, wire: Any) -> Any:
+        return self.tape.add_measurement(self.outer_wires("measure", wire))
+
+    def add_kraus(self, wires: Any, operators: Tensor) -> None:
+        self.tape.add_kraus(self.outer_wires("kraus", wires), operators)
+
+    def begin_when(self, bit: Any) -> None:
+        self.tape.begin_when(bit)
+
+    def end_when(self) -> None:
+        self.tape.end_when()
+
+    def add_postselection(self, bit: Any) -> None:
+        self.tape.add_postselection(bit)
+
+    def add_output(self, name: str, bit: Any) -> None:
+        self.tape.add_output(name, bit)
 
     def restart(self, batch: int) -> None:
         """`reset_states` resets the circuit's own wires, and leaves the others alone."""
