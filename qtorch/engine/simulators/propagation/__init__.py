@@ -13,5 +13,6 @@ strings of I and Z, and otherwise 0.
   *run* is the steps of one kind for one rotation. They share no string.
 - plan.py keeps the steps that meet a value other than zero, and gives each string a *slot*. None of
   this depends on the angles, so it is done once.
-- cpu.py and plain.py run the plan from the state's side, which gives all outputs in one *sweep*.
+- cpu.py, gpu.py and their twin plain.py run the plan from the state's side, which gives all outputs
+  in one *sweep*.
 """

@@ -7,22 +7,25 @@ from contextlib import suppress
 from math import inf
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from qtorch.engine.compile.gates import Gate
 from qtorch.engine.compile.operations import Wires
 from qtorch.engine.compile.program import Program
+from qtorch.engine.simulators import rates
+from qtorch.engine.simulators.faults import Channels
 from qtorch.engine.simulators.interface import Inputs, Settings
-from qtorch.engine.simulators.noise import Channels
-from qtorch.engine.simulators.propagation import cpu, plain
+from qtorch.engine.simulators.propagation import adjoint, cpu, plain
 from qtorch.engine.simulators.propagation.plan import Plan, pruned, whole
-from qtorch.engine.simulators.propagation.walk import Limits, NoiseAfter, Walk, way_out
+from qtorch.engine.simulators.propagation.walk import Limits, NoiseAfter, Walk
 from qtorch.support import memory
 from qtorch.support.constants import take_columns
 from qtorch.support.numba.compiling import Array
+from qtorch.support.numba.lanes import LANES
 from qtorch.support.paulis import PauliString
-from qtorch.support.torch_private import under_transform
+from qtorch.support.torch_private import outside_transforms
 
 PLANS_PER_PROGRAM = 4  # a sweep over cutoffs or noise rates keeps only the latest
 CPU = torch.device("cpu")
@@ -41,11 +44,10 @@ class PauliPropagation(NamedTuple):
     def run(self, program: Program, inputs: Inputs, settings: Settings) -> Tensor:
         plan = self.plan(program, settings.memory_budget)
         angles = plan.angles.evaluate(inputs.per_sample, inputs.shared)
-        if settings.fused and angles.is_cpu and not under_transform():
-            trains = torch.is_grad_enabled() and angles.requires_grad
-            output = cpu.run(plan, angles, self._room_for_workers(plan, settings, trains))
-        else:
-            output = plain.run(plan, angles, _budget(settings.memory_budget, settings.device))
+        most_bytes = (len(angles) + LANES) * plain.bytes_per_row(plan, angles.dtype, True)
+        is_small = settings.memory_budget is None and most_bytes <= memory.SMALL
+        budget = memory.SMALL if is_small else _budget(settings.memory_budget, angles.device)
+        output = adjoint.run(plan, angles, settings.fused, budget)
         if plan.n_outputs < len(program.readout):
             output = take_columns(output, output_slots(program))
         return output.expand(inputs.rows, -1)
@@ -70,12 +72,13 @@ class PauliPropagation(NamedTuple):
         self, program: Program, budget: int | None, prunes: bool = True, n_visits: float = inf
     ) -> Plan:
         """It is built on first use, and lives as long as the program."""
-        key = self.max_weight, _noise_key(self.noise), prunes
+        noise = _gate_noise(self.noise)
+        key = self.max_weight, noise, prunes
         kept = _plans.setdefault(program, {})
         if (plan := kept.get(key)) is None:
             gates, outputs = _checked_gates(program), self._checked_outputs(program)
             limits = Limits(_budget(budget, CPU), n_visits)
-            noise_after = _noise_after(self.noise)
+            noise_after = None if noise is None else _noise_after(noise)
             walk = Walk(program.n_wires, gates, outputs, self.max_weight, noise_after, limits)
             plan = (pruned if prunes else whole)(walk, len(outputs))
             _plans[program] = dict([*kept.items(), (key, plan)][-PLANS_PER_PROGRAM:])
@@ -94,15 +97,6 @@ class PauliPropagation(NamedTuple):
                 f"{heaviest} wires; raise max_weight to at least that"
             )
         return list(dict.fromkeys(program.readout))
-
-    def _room_for_workers(self, plan: Plan, settings: Settings, trains: bool) -> int:
-        """The bytes that the kernels' threads may take together. One thread must fit."""
-        n_bytes = cpu.bytes_per_worker(plan, settings.dtype, trains)
-        if settings.memory_budget is None and n_bytes * torch.get_num_threads() <= memory.SMALL:
-            return memory.SMALL
-        what = f"{plan.n_steps:,} steps of Pauli propagation"
-        memory.require_bytes(n_bytes, CPU, what, way_out(self.max_weight))
-        return _budget(settings.memory_budget, CPU)
 
 
 _plans: weakref.WeakKeyDictionary[Program, dict[Hashable, Plan]] = weakref.WeakKeyDictionary()
@@ -149,19 +143,26 @@ def _checked_gates(program: Program) -> list[Gate]:
     return gates
 
 
-def _noise_key(noise: Channels | None) -> Hashable:
-    return noise if noise is not None and noise.acts_on_gates else None
-
-
-def _noise_after(noise: Channels | None) -> NoiseAfter | None:
+def _gate_noise(noise: Channels | None) -> Channels | None:
+    """The noise as plain numbers, or None if none follows a gate."""
     if noise is None or not noise.acts_on_gates:
         return None
-    if not noise.is_fixed_pauli:
-        raise ValueError("simulator='pauli' takes no amplitude damping and no trained noise")
-    like = torch.empty(0, dtype=torch.float64, device=CPU)
+    if any(isinstance(value, Tensor) for rate in noise.on_gates for value in rates.leaves(rate)):
+        raise ValueError(
+            "simulator='pauli' builds the gates' noise rates into its steps, so it cannot train "
+            "them; give numbers in place of nn.Parameter, or use simulator='auto'"
+        )
+    return noise._replace(readout=0.0, before_readout=0.0)
 
+
+def _noise_after(noise: Channels) -> NoiseAfter:
     @functools.cache
     def after(gate: Gate) -> list[tuple[Wires, Array]]:
-        return [((w,), noise.transfer_matrix(like).diagonal().numpy().copy()) for w in gate.wires]
+        try:
+            with outside_transforms():
+                found = noise.pauli_noise(gate, torch.empty(0, dtype=torch.float64, device=CPU))
+                return [(wires, np.array(factors.tolist())) for wires, factors in found]
+        except ValueError as error:
+            raise ValueError(f"simulator='pauli' cannot take this noise: {error}") from error
 
     return lambda gate: after(gate._replace(angles=()))

@@ -157,21 +157,16 @@ class Walk:
             self._strings, self._scales = strings, scales
 
     def _why_it_stopped(self) -> str:
+        has_cutoff = self._max_weight < self._n_wires
+        cutoff = (
+            f"lower max_weight={self._max_weight}" if has_cutoff else "set max_weight, such as 4"
+        )
         return (
             f"Pauli propagation stopped at {self._n_strings:,} strings and {self._n_steps:,} "
             f"steps, after {self._n_gates_done:,} of {self._n_gates:,} gates, since more would "
-            f"pass the memory budget of {size_in_words(self._limits.n_bytes)}; "
-            + way_out(self._max_weight if self._max_weight < self._n_wires else None)
+            f"pass the memory budget of {self._limits.n_bytes:,} bytes; {cutoff}, measure fewer "
+            "observables, or raise memory_budget"
         )
-
-
-def way_out(max_weight: int | None) -> str:
-    cutoff = "set max_weight, such as 4" if max_weight is None else f"lower {max_weight=}"
-    return f"{cutoff}, measure fewer observables, or raise memory_budget"
-
-
-def size_in_words(n_bytes: int) -> str:
-    return tqdm.format_sizeof(n_bytes, "iB" if n_bytes >= 1000 else " B", 1024).replace("k", "K")
 
 
 def _neighbours(n_wires: int, gates: Sequence[Gate]) -> tuple[Array, list[list[int]]]:

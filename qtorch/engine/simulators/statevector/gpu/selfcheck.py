@@ -3,6 +3,7 @@
 import functools
 import threading
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -18,6 +19,7 @@ MIN_CAPABILITY = (7, 0)
 WIDE = 10
 NARROW_TRIAL, WIDE_TRIAL = 4, 13  # the wires of the trial circuits
 TOLERANCE = 1e-4  # the kernels' rounding errors are a hundred times smaller
+Trial = Callable[[torch.device], float]
 
 _one_at_a_time = threading.Lock()
 
@@ -30,13 +32,18 @@ def kernels_work(device: torch.device, n_wires: int) -> bool:
 
 @functools.cache
 def _passes(device: torch.device, n_wires: int) -> bool:
+    which = f" for {WIDE} or more wires" if n_wires >= WIDE else ""
+    return trial_passes(device, functools.partial(_largest_error, n_wires=n_wires), which)
+
+
+def trial_passes(device: torch.device, largest_error: Trial, which: str) -> bool:
+    """Whether some kernels run on this card with a small error. `which` ends up in the warning."""
     if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
         raise RuntimeError("call a quantum layer once before capturing it in a CUDA graph")
     # A new thread is free of the caller's gradient mode, autocast, checkpoint hooks and transforms.
     with ThreadPoolExecutor(1) as thread:
-        problem = thread.submit(_problem, device, n_wires).result()
+        problem = thread.submit(_problem, device, largest_error).result()
     if problem:
-        which = f" for {WIDE} or more wires" if n_wires >= WIDE else ""
         warnings.warn(
             f"qtorch cannot use its GPU kernels on {device}{which}: {problem}. It uses plain torch "
             "instead, which is slower and needs more memory.",
@@ -46,13 +53,13 @@ def _passes(device: torch.device, n_wires: int) -> bool:
     return not problem
 
 
-def _problem(device: torch.device, n_wires: int) -> str | None:
+def _problem(device: torch.device, largest_error: Trial) -> str | None:
     if torch.version.hip is not None:
         return "they are written for NVIDIA cards"
     if device.type == "cuda" and torch.cuda.get_device_capability(device) < MIN_CAPABILITY:
         return "Triton needs a card of compute capability 7.0 or more"
     try:
-        error = _largest_error(device, n_wires)
+        error = largest_error(device)
     except torch.OutOfMemoryError:
         raise  # this says nothing about the kernels
     except Exception as failure:  # no Triton, no C compiler, a driver that is too old, and so on
