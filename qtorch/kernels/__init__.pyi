@@ -4,6 +4,7 @@ from .diagnostics import effective_dimension as effective_dimension
 from .diagnostics import error_bound as error_bound
 from .diagnostics import flowchart_verdict as flowchart_verdict
 from .diagnostics import model_complexity as model_complexity
+from .embeddings import GridEmbedding as GridEmbedding
 from .embeddings import HeisenbergEmbedding as HeisenbergEmbedding
 from .embeddings import IQPEmbedding as IQPEmbedding
 from .embeddings import RotationEmbedding as RotationEmbedding

@@ -1,9 +1,10 @@
-"""The embeddings E1, E2 and E3 of Huang et al., "Power of data in quantum machine learning".
+"""E1, E2 and E3 of Huang et al., "Power of data in quantum machine learning", and a shallow grid.
 
 The formulas have no factor 1/2 in their rotations, and x stands for `scale * x`.
 """
 
 from itertools import combinations
+from math import isqrt
 
 import torch
 from torch import Tensor, nn
@@ -90,6 +91,40 @@ class HeisenbergEmbedding(Embedding):
         couplings = self.scaled(x) * (self.time / self.steps)
         parts.rotate(qdev, "yz", self.initial)
         heisenberg_sweeps(qdev, couplings, self.steps)
+
+
+class GridEmbedding(Embedding):
+    """`depth` times: exp(-i x_j X) on wire j, then exp(-i coupling ZZ) on each edge of a grid.
+
+    The wires fill rows of ceil(sqrt(n)). A feature depends only on the wires within `depth` edges,
+    so Pauli propagation (`max_weight=`) takes time linear in n.
+    """
+
+    def __init__(
+        self,
+        n_features: int,
+        *,
+        scale: float = SCALE,
+        trainable: bool = False,
+        depth: int = 2,
+        coupling: float = 0.15,
+    ) -> None:
+        super().__init__(n_features, scale=scale, trainable=trainable)
+        check_positive(depth=depth)
+        self.depth, self.coupling = depth, coupling
+        side = isqrt(n_features - 1) + 1
+        self.edges = [(j, j + 1) for j in range(n_features - 1) if (j + 1) % side]
+        self.edges += [(j, j + side) for j in range(n_features - side)]
+
+    def forward(self, qdev: Device, x: Tensor | None = None) -> None:
+        angles = 2 * self.scaled(x).unsqueeze(-1)
+        for _ in range(self.depth):
+            parts.rotate(qdev, "x", angles)
+            for edge in self.edges:
+                qdev.rzz(wires=list(edge), params=2 * self.coupling)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, depth={self.depth}, coupling={self.coupling}"
 
 
 def heisenberg_sweeps(qdev: Device, couplings: Tensor, sweeps: int) -> None:

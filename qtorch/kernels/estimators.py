@@ -45,12 +45,12 @@ GRAM_ENTRIES, STATE_ENTRIES = 1 << 20, 1 << 24  # held at once while predicting
 
 
 def _frozen_kernel(
-    kind: str, circuit: nn.Module, n_wires: int | None, pairs: Pairs, device: str
+    kind: str, circuit: nn.Module, n_wires: int | None, pairs: Pairs, device: str, **options: Any
 ) -> QuantumKernel:
     kernel = (
-        FidelityKernel(circuit, n_wires)
+        FidelityKernel(circuit, n_wires, **options)
         if kind == "fidelity"
-        else ProjectedKernel(circuit, n_wires, pairs=pairs)
+        else ProjectedKernel(circuit, n_wires, pairs=pairs, **options)
     )
     return kernel.to(device, torch.float64).eval().requires_grad_(False)
 
@@ -60,9 +60,11 @@ def _hashable(pair: Any) -> Any:
 
 
 @lru_cache(maxsize=32)
-def _named_kernel(kind: str, name: str, n_features: int, *options: Any) -> QuantumKernel:
+def _named_kernel(
+    kind: str, name: str, n_features: int, *options: Any, **choice: Any
+) -> QuantumKernel:
     """Shared by all fits of a search, since tracing a circuit can cost more than running it."""
-    return _frozen_kernel(kind, named_embedding(name, n_features, scale=1.0), *options)
+    return _frozen_kernel(kind, named_embedding(name, n_features, scale=1.0), *options, **choice)
 
 
 class _Embedded(BaseEstimator):
@@ -77,7 +79,12 @@ class _Embedded(BaseEstimator):
             own scale comes on top.
         pairs: adds two-qubit features, as in `ProjectedFeatures`.
         device: where circuits run.
+        simulator, max_bond, max_weight: as in `QuantumLayer`, for circuits on many wires.
     """
+
+    simulator: str = "auto"
+    max_bond: int | None = None
+    max_weight: int | None = None
 
     def __init__(
         self,
@@ -88,6 +95,9 @@ class _Embedded(BaseEstimator):
         scale: float = SCALE,
         pairs: Pairs = (),
         device: str = "cpu",
+        simulator: str = "auto",
+        max_bond: int | None = None,
+        max_weight: int | None = None,
     ) -> None:
         self.embedding = embedding
         self.n_features = n_features
@@ -95,6 +105,9 @@ class _Embedded(BaseEstimator):
         self.scale = scale
         self.pairs = pairs
         self.device = device
+        self.simulator = simulator
+        self.max_bond = max_bond
+        self.max_weight = max_weight
 
     def _fit_embedding(self, x: Matrix, kind: str) -> None:
         circuit = self.embedding if isinstance(self.embedding, nn.Module) else None
@@ -105,10 +118,11 @@ class _Embedded(BaseEstimator):
         self.reduction_ = Reduction(n_features).fit(x)
         pairs = self.pairs if isinstance(self.pairs, str) else tuple(map(_hashable, self.pairs))
         options = self.n_wires, pairs, self.device
+        choice = {name: getattr(self, name) for name in ("simulator", "max_bond", "max_weight")}
         if circuit is None:
-            self._kernel = _named_kernel(kind, self.embedding, n_features, *options)
+            self._kernel = _named_kernel(kind, self.embedding, n_features, *options, **choice)
             return
-        self._kernel = _frozen_kernel(kind, copy.deepcopy(circuit), *options)
+        self._kernel = _frozen_kernel(kind, copy.deepcopy(circuit), *options, **choice)
         if self.n_features is None and not hasattr(circuit, "n_features"):
             self._require_last_column(n_features)
 
@@ -194,6 +208,9 @@ class QuantumNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Kernel
         scale: float = SCALE,
         pairs: Pairs = (),
         device: str = "cpu",
+        simulator: str = "auto",
+        max_bond: int | None = None,
+        max_weight: int | None = None,
     ) -> None:
         super().__init__(
             embedding,
@@ -202,6 +219,9 @@ class QuantumNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Kernel
             scale=scale,
             pairs=pairs,
             device=device,
+            simulator=simulator,
+            max_bond=max_bond,
+            max_weight=max_weight,
         )
         self.kernel = kernel
         self.gamma = gamma
@@ -238,6 +258,9 @@ class QuantumKernelClassifier(ClassifierMixin, _Kernelised):
         scale: float = SCALE,
         pairs: Pairs = (),
         device: str = "cpu",
+        simulator: str = "auto",
+        max_bond: int | None = None,
+        max_weight: int | None = None,
     ) -> None:
         super().__init__(
             embedding,
@@ -246,6 +269,9 @@ class QuantumKernelClassifier(ClassifierMixin, _Kernelised):
             scale=scale,
             pairs=pairs,
             device=device,
+            simulator=simulator,
+            max_bond=max_bond,
+            max_weight=max_weight,
         )
         self.kernel = kernel
         self.gamma = gamma
@@ -285,6 +311,9 @@ class QuantumKernelRegressor(RegressorMixin, _Kernelised):
         scale: float = SCALE,
         pairs: Pairs = (),
         device: str = "cpu",
+        simulator: str = "auto",
+        max_bond: int | None = None,
+        max_weight: int | None = None,
     ) -> None:
         super().__init__(
             embedding,
@@ -293,6 +322,9 @@ class QuantumKernelRegressor(RegressorMixin, _Kernelised):
             scale=scale,
             pairs=pairs,
             device=device,
+            simulator=simulator,
+            max_bond=max_bond,
+            max_weight=max_weight,
         )
         self.kernel = kernel
         self.gamma = gamma

@@ -33,7 +33,8 @@ class ProjectedFeatures(nn.Module):
         pairs: "adjacent", "all", or a list of pairs of wires.
         snapshots: estimate the features from this many random Pauli measurements per sample, all
             wires sampled jointly. A batch then holds its states, and gradients are the exact ones.
-        layer_options: for `QuantumLayer`, such as `shots`, `generator` or `memory_budget`.
+        layer_options: for `QuantumLayer`, such as `shots`, `memory_budget`, or for many wires
+            `simulator`, `max_bond` and `max_weight`.
     """
 
     def __init__(
@@ -62,6 +63,13 @@ class ProjectedFeatures(nn.Module):
             self.exact = _exact_reader(self.paulis)
             measure = "state"
         self.layer = QuantumLayer(circuit, n_wires, measure, **layer_options)
+        if snapshots is not None:
+            require_amplitudes(self.layer, "snapshots", "use shots= instead")
+
+    @property
+    def truncation_error(self) -> float | None:
+        """What `max_bond` or `max_weight` dropped in the last call; see `QuantumLayer`."""
+        return self.layer.truncation_error
 
     def forward(self, x: Tensor) -> Tensor:
         return portable.whole_or_eager(self._features, x)
@@ -97,6 +105,14 @@ class ProjectedFeatures(nn.Module):
         return (
             torch.einsum("...p,pab->...ab", singles, paulis) / 2,
             doubles.reshape(*table.shape) / 4,
+        )
+
+
+def require_amplitudes(layer: QuantumLayer, what: str, way_out: str) -> None:
+    if layer.simulator == "pauli" or layer.max_weight is not None:
+        raise ValueError(
+            f"{what} need amplitudes, which Pauli propagation (simulator='pauli', max_weight) "
+            f"does not have; {way_out}"
         )
 
 

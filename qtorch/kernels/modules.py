@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from qtorch.kernels.features import ProjectedFeatures
+from qtorch.kernels.features import ProjectedFeatures, require_amplitudes
 from qtorch.kernels.gaussian import squared_distances, unit_gamma_of_expectations
 from qtorch.kernels.streaming import Rows, rows_for, rows_per_step, stream
 from qtorch.layer import QuantumLayer
@@ -52,7 +52,8 @@ class QuantumKernel(nn.Module):
 class ProjectedKernel(QuantumKernel):
     """k(x, x') = exp(-gamma |phi(x) - phi(x')|**2), where phi is `ProjectedFeatures`.
 
-    `log_gamma` is a parameter. Other options go to `ProjectedFeatures`.
+    `log_gamma` is a parameter. Other options, such as `simulator`, `max_bond` and `max_weight`, go
+    to `ProjectedFeatures`.
     """
 
     def __init__(
@@ -93,6 +94,7 @@ class FidelityKernel(QuantumKernel):
     def __init__(self, circuit: nn.Module, n_wires: int | None = None, **options: Any) -> None:
         super().__init__()
         self.layer = QuantumLayer(circuit, n_wires, "state", **options)
+        require_amplitudes(self.layer, "fidelities", "use the projected kernel")
 
     def embed(self, x: Tensor) -> Tensor:
         return self.layer(x)

@@ -35,7 +35,8 @@ class FlippedLayer(nn.Module):
             `weights` all strings of weight 1 and 2, `local_paulis(n_wires)`.
         weights: a module, fixed or trainable, from (..., in) to w(x) of shape (..., out, M) or
             (..., out * M), for M observables.
-        layer_options: passed to the `QuantumLayer` that measures the observables.
+        layer_options: passed to the `QuantumLayer` that measures the observables, such as
+            `simulator`, `max_bond` and `max_weight` for many wires.
     """
 
     def __init__(
@@ -76,6 +77,11 @@ class FlippedLayer(nn.Module):
     @property
     def observables(self) -> Sequence[Observable]:
         return self.quantum.measure
+
+    @property
+    def truncation_error(self) -> float | None:
+        """What `max_bond` or `max_weight` dropped in the last call; see `QuantumLayer`."""
+        return self.quantum.truncation_error
 
     def forward(self, x: Tensor) -> Tensor:
         expectations = self.quantum()

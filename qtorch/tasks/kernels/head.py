@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -9,7 +10,10 @@ from qtorch.kernels.features import Pairs, ProjectedFeatures
 
 
 class ProjectedNetwork(nn.Module):
-    """A linear map to the circuit's angles, its `ProjectedFeatures`, and one hidden GELU layer."""
+    """A linear map to the circuit's angles, its `ProjectedFeatures`, and one hidden GELU layer.
+
+    `layer_options`, such as `max_weight`, go to `ProjectedFeatures`.
+    """
 
     def __init__(
         self,
@@ -19,9 +23,10 @@ class ProjectedNetwork(nn.Module):
         n_wires: int | None = None,
         pairs: Pairs = (),
         hidden: int = 32,
+        **layer_options: Any,
     ) -> None:
         super().__init__()
-        self.features = ProjectedFeatures(circuit, n_wires, pairs=pairs)
+        self.features = ProjectedFeatures(circuit, n_wires, pairs=pairs, **layer_options)
         n_angles = getattr(circuit, "n_features", self.features.n_wires)
         self.project = nn.Linear(prod(input_shape), n_angles)
         self.head = nn.Sequential(
