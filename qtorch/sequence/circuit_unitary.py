@@ -55,7 +55,7 @@ class _Steps(nn.Module):
                 functional_call(self.inner, self._as_weights(angles), (qdev,))
             else:
                 self.inner(qdev, angles)
-        if tape is not None and (tape.entries is not gates or tape.was_read or _has_reset(tape)):
+        if tape is not None and (tape.entries is not gates or tape.was_read or tape.n_discarded):
             raise ValueError(
                 "the circuit sets, resets or reads the state, so it is no unitary on the memory; "
                 "leave out reset_states, amplitude encoders and measurements"
@@ -65,13 +65,6 @@ class _Steps(nn.Module):
         """This runs under `vmap`, where there is one row."""
         pieces = zip(self.shapes, angles[0].split([*map(prod, self.shapes.values())]), strict=True)
         return {name: piece.view(self.shapes[name]) for name, piece in pieces}
-
-
-def _has_reset(tape: Any) -> bool:
-    """The eager tape counts resets, and the compiler's lists them among its steps."""
-    if hasattr(tape, "n_discarded"):
-        return tape.n_discarded > 0
-    return "reset" in [kind for kind, *_ in tape.entries]
 
 
 class _Evolution(nn.Module):

@@ -7,7 +7,9 @@ tolerance. Records of format 1 have only the hash. Changing either part needs a 
 """
 
 import hashlib
+from collections.abc import Iterator
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits.parts import Device
-from qtorch.engine import Entry, Tape
+from qtorch.engine import Entry, Event, Tape
 from qtorch.shadows import tapes
 from qtorch.shadows.counting import Array
 
@@ -49,28 +51,35 @@ class _WithEveryReset(nn.Module):
         self.circuit = circuit
 
     def forward(self, qdev: Device) -> None:
-        qdev.tape.add_reset = partial(_swap_out, qdev.tape)
+        qdev.tape.add_reset = partial(_reset_always, qdev.tape)
         self.circuit(qdev)
 
 
-def _swap_out(tape: Tape, wires: Any) -> None:
+def _reset_always(tape: Tape, wires: Any) -> None:
     for wire in tape.check_wires("reset", wires, None):
-        fresh = tape.n_wires + tape.n_discarded
-        tape.entries.append(Entry("swap", (wire, fresh), False, None))
-        tape.n_discarded += 1
+        tape.add_event("reset", wire)
 
 
 def _hash(circuit: nn.Module, tape: Tape) -> str:
     """Of the gates and of the weights in single precision, so `.to()` leaves it alone."""
-    gates = [
-        (entry.name if isinstance(entry, Entry) else "matrix", entry.wires, entry.inverse)
-        for entry in tape.entries
-    ]
+    gates = list(_described(tape))
     digest = hashlib.sha256(repr((tape.n_wires, gates, tape.numbers)).encode())
     for weight in (*circuit.parameters(), *circuit.buffers()):
         single = weight.detach().to(torch.complex64 if weight.is_complex() else torch.float32)
         digest.update(single.numpy(force=True).tobytes())
     return digest.hexdigest()
+
+
+def _described(tape: Tape) -> Iterator[tuple[Any, ...]]:
+    """Format 1 wrote a reset as a swap with a further wire."""
+    further = count(tape.n_wires)
+    for entry in tape.entries:
+        if not isinstance(entry, Event):
+            yield entry.name if isinstance(entry, Entry) else "matrix", entry.wires, entry.inverse
+        elif entry.name == "reset":
+            yield "swap", (*entry.wires, next(further)), False
+        else:
+            yield tuple(entry)
 
 
 def _arguments(tape: Tape) -> Array:

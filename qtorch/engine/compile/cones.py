@@ -24,11 +24,10 @@ class Window(NamedTuple):
     places: list[int]  # of its strings among all
 
 
-def windows(gates: list[Gate], strings: Sequence[PauliString], noisy: bool = False) -> list[Window]:
+def windows(gates: list[Gate], strings: Sequence[PauliString]) -> list[Window]:
     """Narrow circuits that each give some of the expectations, or none if they would not pay.
 
     In a shallow circuit a string depends only on nearby wires, although all are entangled.
-    With `noisy`, a gate that is left out leaves an identity behind, which keeps its noise.
     """
     whole = sum(
         2 ** len(group) for group in independent_groups(light_cone(gates, strings), strings)
@@ -50,18 +49,17 @@ def windows(gates: list[Gate], strings: Sequence[PauliString], noisy: bool = Fal
     found = []
     for _, places in groups:
         own = [strings[k] for k in places]
-        kept, wires = _cone(gates, own, noisy=noisy)
+        kept, wires = _cone(gates, own)
         found.append(Window(*_renumbered(sorted(wires) or [0], kept, own), places))
     return found if MIN_GAIN * sum(2**w.n_wires for w in found) < whole else []
 
 
 def _cone(
-    gates: list[Gate], strings: Sequence[PauliString], limit: float = inf, noisy: bool = False
+    gates: list[Gate], strings: Sequence[PauliString], limit: float = inf
 ) -> tuple[list[Gate], set[int]]:
     """The gates that do not commute with the strings as these evolve backwards, and their wires.
 
     A wire is `plain` while they hold only I and Z on it. The search ends beyond `limit` wires.
-    No channel of `Noise` spreads a string, or turns I or Z into X or Y, so noise widens no cone.
     """
     live = {wire for string in strings for wire, _ in string}
     plain = live - {wire for string in strings for wire, letter in string if letter != "Z"}
@@ -82,8 +80,6 @@ def _cone(
             plain = (plain - set(gate.wires)) | {w for w in diagonal if w in plain or w not in live}
             live.update(gate.wires)
             kept.append(gate)
-        elif noisy:
-            kept += [Gate("i", (wire,)) for wire in gate.wires if wire in live]
     return kept[::-1], live
 
 

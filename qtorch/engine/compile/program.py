@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from qtorch.engine.compile import cones
 from qtorch.engine.compile.channels import Channel, Fault, NoiseSite
+from qtorch.engine.compile.events import Event, output_names
 from qtorch.engine.compile.gates import DenseGate, Gate
 from qtorch.engine.compile.segment import Readout, Segment
 from qtorch.support.paulis import PauliString
 
-Step = Gate | DenseGate | Channel | NoiseSite | Fault
+Step = Gate | DenseGate | Event | Channel | NoiseSite | Fault
 _TO_Z_BASIS = {"X": ("h",), "Y": ("sdg", "h"), "Z": ()}
 
 
@@ -48,10 +49,14 @@ class Program:
         self.steps = steps
         self.readout = readout
         self.from_zero = from_zero
+        self.reads_bits = bool(output_names(readout))
+        # Only `simulators/dynamic` runs such a program. The other simulators never see an event.
+        self.is_dynamic = self.reads_bits or any(isinstance(step, Event) for step in steps)
+        self.has_channels = any(isinstance(step, Channel) for step in steps)
         self._gates: list[Any] = [step for step in steps if isinstance(step, Gate | Fault)]
         # Light cones are known for Pauli strings after named gates.
-        has_matrices = len(self._gates) < len(steps)
-        self._strings = () if isinstance(readout, str) or has_matrices else readout
+        has_others = len(self._gates) < len(steps) or self.reads_bits
+        self._strings = () if isinstance(readout, str) or has_others else readout
         self._separable = bool(self._strings) and from_zero
 
     def with_steps(self, steps: tuple[Step, ...], readout: Readout) -> "Program":
@@ -77,14 +82,7 @@ class Program:
     @functools.cached_property
     def windows(self) -> Parts:
         """Narrower, overlapping programs, each for some light cones. None if that saves nothing."""
-        return self._windows(noisy=False)
-
-    def noisy_windows(self) -> Parts:
-        """As `windows`, but they stay exact when noise follows every gate."""
-        return self._windows(noisy=True)
-
-    def _windows(self, noisy: bool) -> Parts:
-        found = cones.windows(self._gates, self._strings, noisy) if self._separable else []
+        found = cones.windows(self._gates, self._strings) if self._separable else []
         programs = [Program(w.n_wires, tuple(w.gates), tuple(w.strings), True) for w in found]
         return Parts(programs, order_of([place for window in found for place in window.places]))
 
@@ -113,6 +111,8 @@ class Program:
             if isinstance(step, Gate):
                 gates.append(step)
                 continue
+            if not isinstance(step, DenseGate):
+                raise ValueError(f"a state vector cannot run the step {step}")
             from_zero = self.from_zero and not chain
             if gates or from_zero:
                 chain.append(Segment(self.n_wires, gates, "state", from_zero))

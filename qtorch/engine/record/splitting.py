@@ -8,11 +8,14 @@ import torch
 from torch import Tensor
 
 from qtorch.engine.compile.cones import independent_groups
-from qtorch.engine.compile.gates import GATES
+from qtorch.engine.compile.gates import DenseGate
 from qtorch.engine.compile.operations import Angle
-from qtorch.engine.compile.program import Program
+from qtorch.engine.compile.program import Program, compile_program
 from qtorch.engine.record.arguments import Entry
 from qtorch.engine.record.tape import Tape, to_steps
+from qtorch.engine.simulators.dynamic.plan import plan_of
+from qtorch.engine.simulators.interface import Inputs
+from qtorch.engine.simulators.statevector.simulator import STATE_VECTOR
 
 
 def program_and_angles(tape: Tape) -> tuple[Program, Tensor] | None:
@@ -20,10 +23,10 @@ def program_and_angles(tape: Tape) -> tuple[Program, Tensor] | None:
 
     Each use of an angle has a per-sample column of its own, in the order of the gates, so the
     program also runs on shifted or batched angles. Tapes with equal gates share one program. None
-    if the tape has a matrix, a reset or an initial state.
+    if the tape has a matrix, an event such as a reset, or an initial state.
     """
     named = tuple(entry for entry in tape.entries if isinstance(entry, Entry))
-    if len(named) < len(tape.entries) or tape.start is not None or tape.n_discarded:
+    if len(named) < len(tape.entries) or tape.start is not None:
         return None
     dtype = tape.settings.dtype
     device = tape.settings.device
@@ -42,33 +45,33 @@ def _program(n_wires: int, entries: tuple[Entry, ...], numbers: tuple[float, ...
 def independent_states(tape: Tape) -> Iterator[tuple[list[int], Tensor]]:
     """Groups of wires that never interact, each with its states (batch, 2**wires).
 
-    Wires that hold what resets threw away come last in a state, and are not listed.
+    Wires that hold what resets and measurements took away come last in a state, and are not listed.
     """
-    if tape.start is not None:
-        yield list(range(tape.n_wires)), tape.run("state")
+    call = tape.prepare("state")
+    program, inputs = call.program, call.simulator_inputs()
+    if program.is_dynamic:
+        plan = plan_of(program)
+        if obstacle := plan.obstacle_to_deferring:
+            raise ValueError(
+                f"this needs the circuit's state vectors, so it cannot take {obstacle}"
+            )
+        program, inputs = plan.deferred().program, plan.deferred().inputs(inputs)
+    if not program.from_zero:
+        yield list(range(tape.n_wires)), STATE_VECTOR.run(program, inputs, tape.settings)
         return
     everywhere = [((wire, "Z"),) for wire in range(tape.n_wires)]
-    for group in independent_groups(tape.entries, everywhere):  # type: ignore[arg-type]
-        yield [wire for wire in group if wire < tape.n_wires], _on_wires(tape, group).run("state")
+    for group in independent_groups(program.steps, everywhere):  # type: ignore[arg-type]
+        if own := [wire for wire in group if wire < tape.n_wires]:
+            yield own, STATE_VECTOR.run(*_on_wires(program, inputs, group), tape.settings)
 
 
-def _on_wires(tape: Tape, wires: list[int]) -> Tape:
+def _on_wires(program: Program, inputs: Inputs, wires: list[int]) -> tuple[Program, Inputs]:
     """The gates on these wires, which are numbered afresh."""
-    part = Tape(len(wires), tape.batch, tape.settings)
-    tensors = iter(tape.tensors)
-    numbers = iter(tape.numbers)
-    matrices = iter(tape.matrices)
-    for entry in tape.entries:
-        is_kept = bool(entry.wires) and entry.wires[0] in wires
-        if is_kept:
-            part.entries.append(entry._replace(wires=tuple(map(wires.index, entry.wires))))
-        if not isinstance(entry, Entry):
-            matrix = next(matrices)
-            part.matrices += [matrix] if is_kept else []
-        elif entry.source:
-            angles = next(tensors)
-            part.tensors += [angles] if is_kept else []
-        else:
-            own = [next(numbers) for _ in range(GATES[entry.name].n_angles)]
-            part.numbers += own if is_kept else []
-    return part
+    steps, kept = [], []
+    matrices = iter(inputs.matrices)
+    for step in program.steps:
+        matrix = [next(matrices)] if isinstance(step, DenseGate) else []
+        if step.wires and step.wires[0] in wires:
+            steps.append(step._replace(wires=tuple(map(wires.index, step.wires))))
+            kept += matrix
+    return compile_program(len(wires), tuple(steps), "state", True), inputs._replace(matrices=kept)

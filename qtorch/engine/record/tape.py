@@ -15,22 +15,25 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import has_torch_function
 
+from qtorch.engine.compile.channels import KRAUS, MEASURE, RESET
+from qtorch.engine.compile.events import Event
 from qtorch.engine.compile.gates import GATES, DenseGate, Gate
 from qtorch.engine.compile.measurement import check_returned
 from qtorch.engine.compile.operations import Angle, Wires
 from qtorch.engine.compile.program import Program, Step, compile_program
 from qtorch.engine.compile.segment import Readout
 from qtorch.engine.record.arguments import Entry, as_wires, checked_entry
-from qtorch.engine.record.base_tape import BaseTape
+from qtorch.engine.record.event_tape import EventTape, has_noisy_resets
 from qtorch.engine.record.layout import Layout, Source
 from qtorch.engine.simulators.execution import Call
 from qtorch.engine.simulators.interface import Inputs, Settings
 from qtorch.support.torch_private import under_transform
 
 MAX_WIRES_TO_COLLAPSE = 20
+Item = Entry | DenseGate | Event
 
 
-class Tape(BaseTape):
+class Tape(EventTape):
     """Gates on `n_wires` wires, from |0...0> or from `start`.
 
     They run late, but each acts as if it ran when it was added: with the values that its tensors
@@ -44,10 +47,10 @@ class Tape(BaseTape):
 
     def restart(self, batch: int, start: Tensor | None = None, normalise: bool = False) -> None:
         super().restart(batch, start, normalise)
-        self.entries: list[Entry | DenseGate] = []
+        self.entries: list[Item] = []
         self.tensors: list[Tensor] = []
         self.numbers: list[float] = []
-        self.n_discarded = 0  # wires beyond `n_wires` that hold what resets threw away
+        self._cleared: dict[int, int] = {}  # by wire: the count of entries after its last reset
         self._last_read = 0
         self._has_graph = _builds_graph()
         # Wires that are |0> in `start`, unless it has been written to.
@@ -68,6 +71,8 @@ class Tape(BaseTape):
         other.numbers = list(self.numbers)
         other.matrices = list(self.matrices)
         other._uncopied = list(self._uncopied)
+        other._cleared = dict(self._cleared)
+        self._copy_bits_to(other)
         if not keep_graph:
             other._cut_graph()
         if other.start is not None:
@@ -167,20 +172,29 @@ class Tape(BaseTape):
         self.matrices.append(matrix.clone())
         self.entries.append(DenseGate(wires, n_controls, bool(inverse), name == "qubitunitary"))
 
+    def add_event(
+        self, name: str, wires: Any = (), bits: tuple[int, ...] = (), label: str = "", size: int = 0
+    ) -> None:
+        if name in (MEASURE, RESET, KRAUS):
+            wires = self.check_wires(name, wires, None if name == KRAUS else 1)
+            self._prepare_for_gate()
+        self.entries.append(Event(name, wires, bits, label, size))
+
     def add_reset(self, wires: Any) -> None:
-        """Swap each wire with a fresh one that is never read: exactly the reset channel."""
-        for wire in self.check_wires("reset", wires, None):
-            if not self._is_zero(wire):
-                self._prepare_for_gate()
-                hidden = self.n_wires + self.n_discarded
-                self.entries.append(Entry("swap", (wire, hidden), False, None))
+        for wire in self.check_wires(RESET, wires, None):
+            if has_noisy_resets(self.settings) or not self._is_zero(wire):
+                self.add_event(RESET, wire)
                 self.n_discarded += 1
+                if not self.conditions:
+                    self._cleared[wire] = len(self.entries)
 
     def _is_zero(self, wire: int) -> bool:
         """Whether the wire is in |0> because no gate has touched it since the start or a reset."""
-        last = self._last_gate_on(wire)
-        if last is not None:
-            return last.wires[-1] >= self.n_wires
+        since = self._cleared.get(wire)
+        if self._is_touched(wire, since or 0):
+            return False
+        if since is not None:
+            return True
         if wire not in self.zero_at_start:
             return False
         if self.start is None or under_transform():
@@ -188,13 +202,14 @@ class Tape(BaseTape):
         ones = self.start.detach().reshape(len(self.start), 1 << wire, 2, -1)[:, :, 1]
         return not ones.any()
 
-    def _last_gate_on(self, wire: int) -> Entry | DenseGate | None:
-        return next((entry for entry in reversed(self.entries) if wire in entry.wires), None)
+    def _is_touched(self, wire: int, since: int = 0) -> bool:
+        entries = self.entries
+        return any(wire in entries[k].wires for k in reversed(range(since, len(entries))))
 
     def read(self, readout: Readout) -> Tensor:
         """What the circuit itself reads as it runs: (batch, outputs)."""
         self._note_read()
-        repeated = self._last_read and not self.n_discarded
+        repeated = self._last_read and not (self.n_discarded or self._bits)
         if repeated and self.n_wires <= MAX_WIRES_TO_COLLAPSE:
             self.collapse(shared=False)  # later readouts start from the state
         self._last_read = len(self.entries)
@@ -203,13 +218,11 @@ class Tape(BaseTape):
     def prepare(self, readout: Readout) -> Call:
         """Compile the gates, and gather their tensors."""
         self.settle()
-        layout, program = _compile(
-            self.n_wires + self.n_discarded, tuple(self.entries), readout, self.start is None
-        )
+        layout, program = _compile(self.n_wires, tuple(self.entries), readout, self.start is None)
         numbers = [torch.tensor(self.numbers, dtype=torch.float64)] if self.numbers else []
         angles = layout.gather(self.tensors + numbers, self.settings)
         inputs = Inputs(*angles, self.matrices, self.start)
-        return Call(program, inputs, self.settings, self.batch, self.n_discarded, self.normalise)
+        return Call(program, inputs, self.settings, self.batch, self.normalise)
 
     def run(self, readout: Readout) -> Tensor:
         """Run the tape and return (batch, outputs)."""
@@ -225,7 +238,7 @@ class Tape(BaseTape):
         """
         with self.own_gradient_mode():
             if self.entries or self.start is None or self.normalise:
-                zero_wires = [w for w in self.zero_at_start if self._last_gate_on(w) is None]
+                zero_wires = [w for w in self.zero_at_start if not self._is_touched(w)]
                 self._last_read = 0
                 self.restart(self.batch, self.read("state").contiguous())
                 self.zero_at_start = zero_wires
@@ -251,7 +264,7 @@ def _as_it_was(weight: Tensor, values: Any, required_grad: bool) -> Tensor:
 
 
 def to_steps(
-    entries: Sequence[Entry | DenseGate],
+    entries: Sequence[Item],
     from_tensors: Iterator[Angle],
     from_numbers: Iterator[Angle],
 ) -> tuple[Step, ...]:
@@ -269,7 +282,7 @@ def to_steps(
 
 @functools.lru_cache(maxsize=128)
 def _compile(
-    n_wires: int, entries: tuple[Entry | DenseGate, ...], readout: Readout, from_zero: bool
+    n_wires: int, entries: tuple[Item, ...], readout: Readout, from_zero: bool
 ) -> tuple[Layout, Program]:
     """Numbers are data too, so that a circuit with new angles keeps its plan."""
     named = [entry for entry in entries if isinstance(entry, Entry)]

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from qtorch.engine.compile.program import Program
-from qtorch.engine.simulators import initial
+from qtorch.engine.simulators import density, initial
+from qtorch.engine.simulators.dynamic import simulator as dynamic
 from qtorch.engine.simulators.interface import Inputs, Settings
 from qtorch.engine.simulators.statevector.simulator import STATE_VECTOR
 from qtorch.support import memory
@@ -18,25 +19,28 @@ class Call(NamedTuple):
     inputs: Inputs
     settings: Settings
     batch: int
-    n_discarded: int  # the program's last wires hold what resets threw away
     normalise: bool  # whether the initial state is amplitudes, still to be padded and normalised
+
+    @property
+    def n_discarded(self) -> bool:
+        """Whether the state may end up mixed."""
+        return self.program.is_dynamic
 
     def run(self) -> Tensor:
         """(batch, outputs)."""
-        program, inputs, settings, batch, n_discarded, normalise = self
-        if n_discarded and program.readout == "state":
-            raise ValueError(
-                "after a reset the state is mixed; read 'probs' or expectations instead"
-            )
-        if settings.simulator is not None:
-            output = settings.simulator.run(program, self.simulator_inputs(), settings)
-        elif normalise and not (inputs.matrices or n_discarded):  # the kernels normalise faster
+        program, inputs, settings, batch, normalise = self
+        is_plain = settings.simulator is None and not program.is_dynamic
+        if is_plain and normalise and not inputs.matrices:  # the kernels normalise faster
             inputs = inputs._replace(initial=self._amplitudes())
             output = STATE_VECTOR.run(program, inputs, settings, normalise=True)
         else:
-            output = STATE_VECTOR.run(program, self._complex_inputs(), settings)
-        if n_discarded and program.readout == "probs":
-            output = output.unflatten(1, (-1, 1 << n_discarded)).sum(-1)
+            inputs = (
+                self._complex_inputs() if settings.simulator is None else self.simulator_inputs()
+            )
+            if program.is_dynamic:
+                output = dynamic.run(program, inputs, settings, _run_without_events)
+            else:
+                output = _run_without_events(program, inputs, settings)
         if output.shape[0] == batch:
             return output
         memory.require_bytes(  # equal samples ran once, but the layer returns a row for each
@@ -56,8 +60,7 @@ class Call(NamedTuple):
         x = self.inputs.initial
         assert x is not None
         dtype = self.settings.dtype.to_complex() if x.is_complex() else self.settings.dtype
-        n_wires = self.program.n_wires - self.n_discarded
-        return initial.padded(x.to(self.settings.device, dtype), n_wires)
+        return initial.padded(x.to(self.settings.device, dtype), self.program.n_wires)
 
     def _complex_inputs(self) -> Inputs:
         """Matrices (rows, 2**k, 2**k), and a normalised initial state on all wires."""
@@ -73,8 +76,12 @@ class Call(NamedTuple):
                 initial.normalised(self._amplitudes()) if self.normalise else initial.checked(state)
             )
             state = state.to(device, dtype).flatten(1)
-            if self.n_discarded:
-                memory.require_states(state.shape[0], self.program.n_wires, dtype, device)
-                padding = 0, (1 << self.n_discarded) - 1
-                state = nn.functional.pad(state[..., None], padding).flatten(1)
         return inputs._replace(matrices=matrices, initial=state)
+
+
+def _run_without_events(program: Program, inputs: Inputs, settings: Settings) -> Tensor:
+    if settings.simulator is not None:
+        return settings.simulator.run(program, inputs, settings)
+    if program.has_channels:
+        return density.DensityMatrix().run(program, inputs, settings)
+    return STATE_VECTOR.run(program, inputs, settings)

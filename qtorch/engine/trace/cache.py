@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from qtorch.engine.compile.segment import Readout
 from qtorch.engine.record import driver
+from qtorch.engine.record.event_tape import has_noisy_resets
 from qtorch.engine.record.saving import saves_states, without_hooks
 from qtorch.engine.record.tape import Tape
 from qtorch.engine.record.understood import Untraceable
@@ -159,6 +160,7 @@ def _key(
         readout,
         settings.dtype,
         settings.device,
+        settings.simulator is not None and has_noisy_resets(settings),
         torch.is_grad_enabled(),
         torch.get_default_dtype(),
     )

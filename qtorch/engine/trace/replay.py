@@ -36,7 +36,6 @@ class Trace:
         if graph.failure:
             raise Untraceable(graph.failure)
         self.jobs: dict[tuple[int, Settings], Job] = {}  # by batch size: calls already checked
-        self.n_discarded = tape.n_discarded
         self.normalise = tape.normalise
         slots = list(map(graph.slot, tape.tensors))
         sources = [e.source for e in tape.entries if isinstance(e, Entry) and e.source]
@@ -86,9 +85,7 @@ class Trace:
             for c in columns
         )
         steps = to_steps(tape.entries, angles, (Angle(offset=number) for number in tape.numbers))
-        self.program = compile_program(
-            tape.n_wires + tape.n_discarded, steps, readout, tape.start is None
-        )
+        self.program = compile_program(tape.n_wires, steps, readout, tape.start is None)
         self.roots = [slot for slot, _ in roots]
         wanted = self.roots + self.matrices + self.initial
         wanted += [slot for bundle in self._bundles for slot in bundle.reads]
@@ -138,9 +135,7 @@ class Replay:
             [self.values[slot] for slot in trace.matrices],
             self.values[trace.initial[0]] if trace.initial else None,
         )
-        return Call(
-            trace.program, inputs, self.settings, self.batch, trace.n_discarded, trace.normalise
-        )
+        return Call(trace.program, inputs, self.settings, self.batch, trace.normalise)
 
     def run(self, readout: Readout) -> Tensor:
         """(batch, outputs). A call like an earlier one goes straight to the kernels."""
@@ -152,7 +147,7 @@ class Replay:
             return job.run(*trace.layout.gather(roots, self.settings, flat=False), None)
         call = self.prepare(readout)
         output = call.run()
-        if call.inputs.rows == self.batch and not (call.n_discarded or under_transform()):
+        if call.inputs.rows == self.batch and not (trace.program.is_dynamic or under_transform()):
             job = STATE_VECTOR.repeatable_job(call.program, call.inputs, self.settings)
         if job is not None:
             trace.jobs = {key: job} | (trace.jobs if len(trace.jobs) < MAX_JOBS else {})

@@ -44,6 +44,10 @@ class WatchedTape(Tape):
         with self.graph.bookkeeping():
             super().add_gate(*args, **kwargs)
 
+    def add_kraus(self, wires: Any, operators: Tensor) -> None:
+        with self.graph.bookkeeping():
+            super().add_kraus(wires, operators)
+
     def encode(self, x: Tensor) -> None:
         with self.graph.bookkeeping():
             super().encode(x)

@@ -11,11 +11,12 @@ The data has these keys:
     ["gate", name, wires, inverse, angles]
     ["matrix", name, wires, inverse, n_controls]
     ["reset", "reset", wires]
+    ["event", name, wires, bits, label, size]
 
 where `angles` is None, a number, or the shape of a tensor, with `ANY_BATCH` for a batch axis.
 The tensors are, in order: the per-sample angles (batch, p), the shared angles (s,), the late wires
-if any, one for each matrix, the initial state if any, each trained noise probability, and what the
-circuit returned if that is to be checked. Angles and wires come in the order of the steps.
+if any, one for each matrix or channel, the initial state if any, each trained noise probability,
+and what the circuit returned if that is to be checked. Angles and wires come in the steps' order.
 """
 
 import functools
@@ -26,6 +27,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from qtorch.engine.compile import events
+from qtorch.engine.compile.channels import KRAUS, RESET
+from qtorch.engine.compile.events import Event
 from qtorch.engine.compile.gates import GATES, DenseGate, Gate
 from qtorch.engine.compile.measurement import check_returned
 from qtorch.engine.compile.operations import Angle, Wires
@@ -40,42 +44,39 @@ from qtorch.support import portable
 from qtorch.support.precision import full_precision
 
 NAME = "layer.circuit"
-TRAINED = "trained"
 ANY_BATCH = 1000  # more than any gate has angles
 
 
 def hardware_data(hardware: Hardware) -> dict[str, Any]:
-    """A key stands for the live objects, and TRAINED for a probability that is a tensor."""
+    """A key stands for the live objects. Trained probabilities travel as tensors."""
     if hardware.resources.key is not None and torch.compiler.is_exporting():
         raise ValueError(
             "an exported file cannot hold a generator or an estimator; set them to None, and "
             "seed shots with torch.manual_seed"
         )
-    noise = hardware.noise and [TRAINED if isinstance(v, Tensor) else v for v in hardware.noise]
     return {
         "shots": hardware.shots,
-        "noise": noise,
+        "noise": None if hardware.noise is None else hardware.noise.to_data(),
         "shifts": hardware.shifts,
         "resources": hardware.resources.key,
     }
 
 
-def read_steps(data: Any, late_wires: Iterator[int]) -> tuple[tuple[Step, ...], int]:
-    """The checked steps, and the number of extra wires that hold what resets threw away."""
+def read_steps(data: Any, late_wires: Iterator[int]) -> tuple[Step, ...]:
+    """The checked steps. A reset of a wire that is known to be in |0> is left out."""
     n_wires = data["n_wires"]
     steps: list[Step] = []
-    n_discarded = 0
+    is_conditional = False
     touched = set() if data["start"] == "zero" else set(range(n_wires))
     per_sample_columns = count()
     shared_columns = count(-1, -1)
     for kind, name, given_wires, *fields in data["steps"]:
         wires = as_wires(name, [next(late_wires) if w is None else w for w in given_wires])
-        check_wires(name, wires, None, n_wires)
+        if kind != "event" or name in events.MIXING:
+            check_wires(name, wires, 1 if kind == "event" and name != KRAUS else None, n_wires)
         if kind == "reset":
-            for wire in filter(touched.__contains__, wires):
-                steps.append(Gate("swap", (wire, n_wires + n_discarded)))
-                n_discarded += 1
-            touched.difference_update(wires)
+            steps += [Event(RESET, (wire,)) for wire in wires if wire in touched]
+            touched.difference_update(() if is_conditional else wires)
             continue
         if kind == "gate":
             inverse, given = fields
@@ -86,10 +87,14 @@ def read_steps(data: Any, late_wires: Iterator[int]) -> tuple[tuple[Step, ...], 
             if n_controls not in range(len(wires)):
                 raise ValueError(f"{name} on {len(wires)} wires cannot have {n_controls} controls")
             steps.append(DenseGate(wires, n_controls, bool(inverse), name == "qubitunitary"))
+        elif kind == "event" and name in events.NAMES:
+            bits, label, size = fields
+            steps.append(Event(name, wires, tuple(bits), label, size))
+            is_conditional = bool(bits) if name == events.WHEN else is_conditional
         else:
             raise ValueError(f"there is no step {kind!r}")
         touched.update(wires)
-    return tuple(steps), n_discarded
+    return tuple(steps)
 
 
 def _read_gate(
@@ -117,7 +122,9 @@ def _read_readout(readout: Any, n_wires: int) -> Readout:
     if readout in ("probs", "state"):
         return readout
     strings = tuple(tuple((wire, letter) for wire, letter in string) for string in readout)
-    for string in filter(None, strings):
+    for string in strings:
+        if not string or events.output_name(string):
+            continue
         check_wires(
             "a Pauli string", as_wires("a Pauli string", dict(string)), len(string), n_wires
         )
@@ -127,10 +134,7 @@ def _read_readout(readout: Any, n_wires: int) -> Readout:
 
 
 def _read_hardware(data: Any, tensors: Iterator[Tensor]) -> Hardware:
-    channels = None
-    if data["noise"] is not None:
-        values = [next(tensors) if value == TRAINED else value for value in data["noise"]]
-        channels = Channels(*values).checked()  # type: ignore[arg-type]
+    channels = None if data["noise"] is None else Channels.from_data(data["noise"], tensors)
     return Hardware(
         data["shots"], channels, bool(data["shifts"]), Resources.find(data["resources"])
     )
@@ -147,12 +151,12 @@ def _build(data: Any) -> portable.Function:
     if start not in ("zero", "state", "amplitudes"):
         raise ValueError(f"there is no start {start!r}")
     readout = _read_readout(data["readout"], n_wires)
-    n_matrices = sum(kind == "matrix" for kind, *_ in data["steps"])
+    n_matrices = sum(kind == "matrix" or name == KRAUS for kind, name, *_ in data["steps"])
 
     @functools.lru_cache(maxsize=32)
-    def program_for(late_wires: Wires) -> tuple[Program, int]:
-        steps, n_discarded = read_steps(data, iter(late_wires))
-        return compile_program(n_wires + n_discarded, steps, readout, start == "zero"), n_discarded
+    def program_for(late_wires: Wires) -> Program:
+        steps = read_steps(data, iter(late_wires))
+        return compile_program(n_wires, steps, readout, start == "zero")
 
     if not data["late_wires"]:
         program_for(())
@@ -160,7 +164,7 @@ def _build(data: Any) -> portable.Function:
     def run(per_sample: Tensor, shared: Tensor, *others: Tensor) -> Tensor:
         remaining = iter(others)
         late_wires = next(remaining).tolist() if data["late_wires"] else ()
-        program, n_discarded = program_for(tuple(late_wires))
+        program = program_for(tuple(late_wires))
         matrices = [next(remaining) for _ in range(n_matrices)]
         initial = None if start == "zero" else next(remaining)
         model = None if device is None else _read_hardware(device, remaining)
@@ -170,9 +174,7 @@ def _build(data: Any) -> portable.Function:
             per_sample = per_sample[:1]
         inputs = Inputs(per_sample, shared, matrices, initial)
         with full_precision(shared.device):
-            output = Call(
-                program, inputs, settings, batch, n_discarded, start == "amplitudes"
-            ).run()
+            output = Call(program, inputs, settings, batch, start == "amplitudes").run()
         for returned in remaining:
             check_returned(returned, output, readout, n_wires)
         return output

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from qtorch.engine.compile.gates import GATES
 from qtorch.engine.compile.segment import Readout
 from qtorch.engine.record.arguments import as_wires
-from qtorch.engine.record.base_tape import BaseTape
+from qtorch.engine.record.event_tape import EventTape, has_noisy_resets
 from qtorch.engine.record.graphs import static
 from qtorch.engine.record.graphs.recipe import ANY_BATCH, hardware_data
 from qtorch.engine.record.recorder import Recorder
@@ -24,7 +24,7 @@ from qtorch.support.precision import complex_type
 from qtorch.support.while_tracing import fixed
 
 
-class GraphTape(BaseTape):
+class GraphTape(EventTape):
     """What a `Recorder` needs of a `Tape`. Gates are checked together, when they are run."""
 
     def restart(self, batch: int, start: Tensor | None = None, normalise: bool = False) -> None:
@@ -45,6 +45,7 @@ class GraphTape(BaseTape):
         other.shared = list(self.shared)
         other.matrices = list(self.matrices)
         other.late_wires = list(self.late_wires)
+        self._copy_bits_to(other)
         if not keep_graph:
             other._cut_graph()
         return other
@@ -141,7 +142,18 @@ class GraphTape(BaseTape):
 
     def add_reset(self, wires: Any) -> None:
         self._prepare_for_gate()
-        self.entries.append(("reset", "reset", self._add_wires("reset", wires)))
+        own = self._add_wires("reset", wires)
+        if has_noisy_resets(self.settings):
+            self.entries += [("event", "reset", (wire,), (), "", 0) for wire in own]
+        else:
+            self.entries.append(("reset", "reset", own))
+        self.n_discarded += 1
+
+    def add_event(
+        self, name: str, wires: Any = (), bits: tuple[int, ...] = (), label: str = "", size: int = 0
+    ) -> None:
+        self._prepare_for_gate()
+        self.entries.append(("event", name, self._add_wires(name, wires), bits, label, fixed(size)))
 
     def read(self, readout: Readout) -> Tensor:
         self._note_read()

@@ -1,0 +1,129 @@
+"""Choose how a dynamic program runs.
+
+- Deferred measurement suits few measurements, and wide circuits, which it lets the engine cut up.
+- Branches suit many measurements, and never cost more than density matrices.
+- Trajectories suit circuits that are too wide for those. They are an estimate, so they need shots.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from qtorch.engine.compile import events
+from qtorch.engine.compile.measurement import MixedStateError
+from qtorch.engine.compile.program import Program, order_of
+from qtorch.engine.simulators import density
+from qtorch.engine.simulators.dynamic import branching, checks, costs, noisy
+from qtorch.engine.simulators.dynamic.branching import Branching
+from qtorch.engine.simulators.dynamic.plan import Deferred, Plan, plan_of
+from qtorch.engine.simulators.hardware import sampling, shift
+from qtorch.engine.simulators.hardware.simulator import Hardware
+from qtorch.engine.simulators.interface import Inputs, Settings
+from qtorch.support import memory
+from qtorch.support.constants import take_columns
+from qtorch.support.torch_private import under_transform
+
+Run = Callable[[Program, Inputs, Settings], Tensor]
+MIN_WORK_TO_SAMPLE = 1 << 30  # for each sample: about a second
+
+
+def run(program: Program, inputs: Inputs, settings: Settings, ordinary: Run) -> Tensor:
+    """The program's outputs. `ordinary` runs one that has no events."""
+    if program.readout == "state":
+        raise MixedStateError(
+            "after a reset, a measurement or a channel the state is mixed; read 'probs' or "
+            "expectations instead"
+        )
+    plan = plan_of(program)
+    for place, wires in plan.channels:
+        checks.check_channel(inputs.matrices[place], wires)
+    hardware = settings.simulator
+    assert hardware is None or isinstance(hardware, Hardware)
+    if hardware is not None and hardware.shifts and plan.postselects:
+        raise ValueError(
+            "a post-selection has no parameter-shift rule, so it cannot be used with "
+            "gradient='shift' or an estimator; use gradient='adjoint'"
+        )
+
+    def deferred(form: Deferred) -> Tensor:
+        return form.finish(ordinary(form.program, form.inputs(inputs), settings))
+
+    if named := _named_simulator(settings):
+        if obstacle := plan.obstacle_to_deferring:
+            raise ValueError(f"{named} cannot run {obstacle}; leave the simulator to the layer")
+        return deferred(plan.deferred(noisy=hardware is not None and hardware.noise is not None))
+    if hardware is not None and (noise := hardware.noise) is not None:
+        if noise.acts_on_gates or noise.misreads:
+            return noisy.run(plan, inputs, settings, hardware)
+        hardware = hardware._replace(noise=None)
+    way = _cheapest(plan, inputs, settings, hardware)
+    if isinstance(way, Deferred):
+        return deferred(way)
+    if hardware is None:
+        return way.run(program, inputs, settings)
+    return _on_hardware(program, inputs, settings, hardware._replace(base=way), way)
+
+
+def _named_simulator(settings: Settings) -> str | None:
+    """The option, if any, by which the user has chosen a simulator that knows only gates."""
+    hardware, choice = settings.simulator, settings.choice
+    if isinstance(hardware, Hardware) and hardware.resources.estimator is not None:
+        return "an estimator"
+    if choice is not None and choice.simulator != "statevector":
+        return f"simulator={choice.simulator!r}"
+    return None
+
+
+def _cheapest(
+    plan: Plan, inputs: Inputs, settings: Settings, hardware: Hardware | None
+) -> Deferred | Branching:
+    rows = inputs.rows
+    by_deferring, by_branching = plan.deferred_cost, plan.branching_cost
+    n_bytes = branching.bytes_per_sample(by_branching, inputs, settings)
+    fits = n_bytes <= memory.SMALL or n_bytes <= memory.available(settings.device)
+    defers = by_deferring.time(rows) <= by_branching.time(rows) or not fits
+    least = (by_deferring if defers else by_branching).work
+    if hardware is not None and hardware.shots and least > MIN_WORK_TO_SAMPLE:
+        runs = min(hardware.shots, plan.n_histories)
+        if runs * costs.of_trajectory(plan.program.n_wires, plan.stages).work < least / 2:
+            return Branching(hardware.shots, hardware.resources.generator)
+    if not (fits or plan.postselects) and by_deferring.work > by_branching.work:
+        reusing = plan.deferred(reuse=True)  # its simulator keeps checkpoints, not a history
+        if reusing.program.n_wires <= density.MAX_WIRES:
+            return reusing
+    # A circuit that is itself too wide for a state vector may suit another simulator.
+    is_wide = 2**plan.program.n_wires > costs.MAX_AMPLITUDES and not plan.obstacle_to_deferring
+    if defers and (by_deferring.peak <= costs.MAX_AMPLITUDES or is_wide):
+        return plan.deferred()
+    return Branching()
+
+
+def _on_hardware(
+    program: Program, inputs: Inputs, settings: Settings, hardware: Hardware, way: Branching
+) -> Tensor:
+    """Shots and shifts. The mean of each output bit has shots of its own."""
+    if not program.reads_bits:
+        return hardware.run(program, inputs, settings)
+    assert not isinstance(program.readout, str)
+    readout = program.readout
+    places = sorted(range(len(readout)), key=lambda k: events.output_name(readout[k]) is None)
+    ordered = tuple(readout[place] for place in places)
+    n_bits = len(events.output_names(readout))
+
+    def means(own: Program, inputs: Inputs, settings: Settings) -> Tensor:
+        exact = way.run(own, inputs, settings)
+        if hardware.shots is None or way.trajectories:
+            return exact
+        chances = torch.stack([exact, 1 - exact], dim=-1).detach().flatten(0, 1)
+        seen = sampling.frequencies(chances, hardware.shots, hardware.resources.generator)
+        return seen[:, 0].view_as(exact) + (exact - exact.detach())
+
+    of_bits = program.with_steps(program.steps, ordered[:n_bits])
+    if hardware.shifts and branching.trains(inputs) and not under_transform():
+        columns = [shift.run(means, of_bits, inputs, settings)]
+    else:
+        columns = [means(of_bits, inputs, settings)]
+    if strings := ordered[n_bits:]:
+        columns.append(hardware.run(program.with_steps(program.steps, strings), inputs, settings))
+    return take_columns(torch.cat(columns, dim=1), order_of(places))
