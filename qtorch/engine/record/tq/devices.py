@@ -10,6 +10,7 @@ import torch
 import torchquantum as tq
 from torch import Tensor, nn
 
+from qtorch.engine.compile.segment import Readout
 from qtorch.engine.record.recorder import Recorder
 from qtorch.engine.record.tape import Tape
 from qtorch.engine.simulators.interface import Settings
@@ -119,6 +120,23 @@ def _is_all_zeros(state: Tensor) -> bool:
     return not state.requires_grad and amplitudes[0].item() == 1 and not amplitudes[1:].any()
 
 
+class _ModelTape(Tape):
+    """A model does its own measuring, so it may do that under the call's shots and noise too."""
+
+    def read(self, readout: Readout) -> Tensor:
+        if scope := _current_scope():  # the device may be left over from a call with other noise
+            scope.found_a_device = True
+            self.settings = self.settings._replace(simulator=scope.settings.simulator)
+        if self.settings.simulator is None:
+            return super().read(readout)
+        if readout == "state":
+            raise ValueError(
+                "the model reads its device's states, which cannot be combined with shots or "
+                "noise; measure with tq.MeasureAll or tq.expval"
+            )
+        return self.run(readout)
+
+
 class _Scope:
     """One accelerated call: it records the devices that it makes or meets."""
 
@@ -126,9 +144,11 @@ class _Scope:
         self.settings = settings
         self.borrowed: list[Any] = []
         self.saving_hooks = saved_tensor_hooks()
+        self.found_a_device = False
 
     def new_tape(self, n_wires: int, batch: int, device: torch.device) -> Tape:
-        tape = Tape(n_wires, batch, self.settings._replace(device=device))
+        self.found_a_device = True
+        tape = _ModelTape(n_wires, batch, self.settings._replace(device=device))
         tape.broadcasts = False  # as in TorchQuantum, where a forgotten reset then shows
         return tape
 
@@ -145,11 +165,12 @@ class _Scope:
         """Devices that outlive the call become TorchQuantum's again, holding their final state."""
         states = []
         # A mixed state fits no TorchQuantum device, so after a reset it stays a recorder.
-        self.borrowed = [device for device in self.borrowed if not device.tape.n_discarded]
+        if self.settings.simulator is None:
+            self.borrowed = [device for device in self.borrowed if not device.tape.n_discarded]
         try:
             for device in self.borrowed:
                 with device.tape.own_gradient_mode():
-                    states.append(device.states.to(torch.complex64))
+                    states.append(_final_states(device))
         finally:
             for device in self.borrowed:
                 del device.tape
@@ -158,13 +179,29 @@ class _Scope:
             device.states = state
 
 
+def _final_states(device: QuantumRecorder) -> Tensor:
+    """A run with shots or noise leaves no amplitudes, so the device must be reset before use."""
+    if device.tape.settings.simulator is None:
+        return device.states.to(torch.complex64)
+    unknown = torch.full((), torch.nan, dtype=torch.complex64, device=device.tape.settings.device)
+    return unknown.expand(device.tape.batch, *[2] * device.n_wires)
+
+
 _scope: ContextVar[_Scope | None] = ContextVar("scope", default=None)
 
 
 def _current_scope() -> _Scope | None:
     """None inside a checkpoint that began in the call, as backward repeats it outside the call."""
     scope = _scope.get()
-    return scope if scope is not None and scope.saving_hooks == saved_tensor_hooks() else None
+    if scope is None or scope.saving_hooks == saved_tensor_hooks():
+        return scope
+    _refuse_if_noisy(scope, "a part that the model passes to torch.utils.checkpoint")
+    return None
+
+
+def _refuse_if_noisy(scope: _Scope, what: str) -> None:
+    if scope.settings.simulator is not None:
+        raise ValueError(f"{what} stays on TorchQuantum, so it cannot have shots or noise")
 
 
 def is_capturing() -> bool:
@@ -175,16 +212,18 @@ def is_recorded(device: Any) -> bool:
     """Inside an accelerated call, this turns a device that is older than it into a recorder."""
     if type(device) is tq.QuantumDevice and (scope := _current_scope()):
         scope.borrow(device)
+    elif not isinstance(device, Recorder) and (scope := _current_scope()):
+        _refuse_if_noisy(scope, f"a {type(device).__name__}")
     return isinstance(device, Recorder)
 
 
 @contextmanager
-def capturing(settings: Settings | None) -> Iterator[None]:
+def capturing(settings: Settings | None) -> Iterator[_Scope | None]:
     """Every device becomes a recorder. With None, none does, even inside an accelerated model."""
     scope = _Scope(settings) if settings else None
     token = _scope.set(scope)
     try:
-        yield
+        yield scope
     finally:
         _scope.reset(token)
         if scope:

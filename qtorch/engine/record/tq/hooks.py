@@ -46,11 +46,11 @@ for _table in (tq.op_name_dict, tq.functional.func_name_dict):
 
 
 @contextmanager
-def rerouted(capture: Settings | None = None) -> Iterator[None]:
+def rerouted(capture: Settings | None = None) -> Iterator[Any]:
     """Send gates on recorders to their tapes. With `capture`, every device becomes a recorder."""
-    with devices.capturing(capture):
+    with devices.capturing(capture) as scope:
         _switch.change(+1)
         try:
-            yield
+            yield scope
         finally:
             _switch.change(-1)
