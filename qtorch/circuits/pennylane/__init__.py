@@ -1,0 +1,1 @@
+"""The way in from PennyLane. Only `layer` can be imported without loading it."""
