@@ -10,7 +10,9 @@ from qtorch.circuits.export import to_qasm, to_qiskit
 from qtorch.circuits.imported import from_qasm, from_qiskit
 from qtorch.circuits.inspection import draw, summary
 from qtorch.circuits.modifiers import Controlled, Inverse, OnWires
+from qtorch.circuits.pennylane.layer import PennyLaneLayer, from_pennylane
 from qtorch.circuits.trainability import gradient_variance
+from qtorch.circuits.trotter import Trotter
 
 __all__ = [
     "AmplitudeEncoding",
@@ -21,9 +23,12 @@ __all__ = [
     "Inverse",
     "MeanField",
     "OnWires",
+    "PennyLaneLayer",
     "Reuploading",
     "StronglyEntangling",
+    "Trotter",
     "draw",
+    "from_pennylane",
     "from_qasm",
     "from_qiskit",
     "gradient_variance",

@@ -60,3 +60,4 @@ from .trace.cache import TraceCache as TraceCache
 from .trace.operations import METADATA as METADATA
 from .trace.operations import SELECTIONS as SELECTIONS
 from .trace.operations import SIZES as SIZES
+from .trace.pennylane import PennyLaneTape as PennyLaneTape
