@@ -34,7 +34,7 @@ class Step:
             if months.all():
                 return cls("months", _median(months))
         if step.unit == "microseconds" and usual < 7 * DAY and not (distances % DAY).any():
-            days = np.bincount(pd.DatetimeIndex(times).weekday, minlength=7) > 0
+            days = np.bincount(pd.DatetimeIndex(times).day_of_week, minlength=7) > 0
             if not days.all():
                 return cls("weekdays", 1.0, "".join(str(int(day)) for day in days))
         if step.unit == "numbers" and (distances % 1).any():  # decimals are rounded, as in 1958.04

@@ -12,7 +12,7 @@ from qtorch.data.reading import ANY_NUMBER, TEXT, is_text, normalised
 
 ISO = "ISO8601"
 QUARTERS = "quarters"
-_TIME_NAME = r"(.*[ _])?(date|time|timestamp|datetime)|ds|t|year|quarter|month|week|day|period|step"
+_TIME_NAME = r"(.*[ _])?(date|timestamp|datetime)|time|ds|t|year|quarter|month|week|day|period|step"
 _QUARTER = r"(?i)([0-9]{4})[-/ ]?Q([1-4])|Q([1-4])[-/ ]?([0-9]{4})"
 _ZONE = r"(:[0-9]{2}(?:\.[0-9]+)?) ?(Z|[+-][0-9]{2}(?::?[0-9]{2})?)$"
 _YEAR = "(1[89]|20)[0-9]{2}"
@@ -65,7 +65,9 @@ def may_hold_times(filled: pd.Series) -> bool:
     """Whether the column is named like a time, or starts with a date."""
     if re.fullmatch(_TIME_NAME, normalised(str(filled.name))):
         return True
-    return len(filled) > 0 and not holds_numbers(filled) and bool(_formats_of(filled.iloc[0]))
+    if filled.empty or holds_numbers(filled):
+        return False
+    return bool(_date_like_number(filled) or _formats_of(filled.iloc[0]))
 
 
 def holds_numbers(filled: pd.Series) -> bool:
