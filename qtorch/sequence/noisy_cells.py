@@ -5,6 +5,7 @@ product states of the memory, and the Pauli strings that it reads fix its effect
 matrix. With exact expectations nothing is approximated.
 """
 
+import functools
 from itertools import product
 from typing import Any
 
@@ -37,8 +38,7 @@ class _GateNoise(Noise):
                 "a QuantumRNN keeps its memory as a density matrix, so its noise cannot have "
                 "method='trajectories'; use 'exact'"
             )
-        depolarizing, dephasing, damping = own.on_gates
-        return Channels(depolarizing, dephasing, damping, 0.0, "exact", own.trajectories)
+        return Channels(*own.on_gates, 0.0, "exact", own.trajectories, own.calibration)
 
     def extra_repr(self) -> str:
         return ""
@@ -122,8 +122,9 @@ class NoisyExpectationCell(ExpectationCell):
             expectations.append(expectations[-1] @ transfer)
         return torch.cat(expectations[1:], 1) @ basis
 
-    def _readout_error(self) -> float | Tensor:
-        return self.unitary.noise().readout
+    def _confusion(self, like: Tensor) -> Tensor | None:
+        noise, n_all = self.unitary.noise(), self.unitary.evolution.layer.n_wires
+        return noise.confusion(range(n_all - self.n_wires, n_all), like) if noise.misreads else None
 
 
 class NoisyMeasuredCell(MeasuredCell):
@@ -136,11 +137,12 @@ class NoisyMeasuredCell(MeasuredCell):
         self._check_noise()
 
     def _check_noise(self) -> None:
-        damping = self.unitary.noise().amplitude_damping
-        if self.kind == "projective" and (isinstance(damping, Tensor) or damping > 0):
+        noise = self.unitary.noise()
+        is_mirrored = noise.calibration is None and not noise.has("amplitude_damping")
+        if self.kind == "projective" and not is_mirrored:
             raise ValueError(
                 "a projective cell runs its circuit backward too, which noise with "
-                "amplitude_damping does not allow; use cell='ancilla'"
+                "amplitude_damping or from Qiskit does not allow; use cell='ancilla'"
             )
 
     def kraus(self, tokens: Tensor | None = None) -> Tensor:
@@ -162,9 +164,8 @@ class NoisyMeasuredCell(MeasuredCell):
         else:  # the projector on an outcome is (I +- Z) / 2
             halves = on_device(((0.5, 0.5), (0.5, -0.5)), basis.dtype, basis.device)
             maps = tensor_power(halves, n_measured) @ maps.flatten(2)
-        error = self.unitary.noise().readout
-        same = torch.eye(2, dtype=basis.dtype, device=basis.device)
-        confusion = tensor_power((1 - error) * same + error * (1 - same), n_measured)
+        by_wire = self.unitary.noise().confusion(range(n_measured), basis)
+        confusion = functools.reduce(torch.kron, by_wire.unbind())
         table = (confusion @ maps.flatten(2)).reshape(-1, *basis.shape)
         trace = torch.eye(self.dim, dtype=basis.dtype, device=basis.device).flatten()
         return chains.Vectors(table, trace)

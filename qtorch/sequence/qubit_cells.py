@@ -1,5 +1,6 @@
 """One layer of `QuantumRNN`. Wires are ordered: measured ancillas, discarded ones, memory."""
 
+import functools
 from typing import Any
 
 import torch
@@ -132,11 +133,11 @@ class ExpectationCell(QubitCell):
         # Rounding moves the trace a little at each step.
         states = states / states[..., :: self.dim + 1].sum(-1, keepdim=True)
         output = states @ self._paulis(states).T
-        error = self._readout_error()
-        if isinstance(error, Tensor) or error > 0:
-            output = output * (1 - 2 * error)
+        if (confusion := self._confusion(states)) is not None:
+            zero, one = (confusion[:, 0] - confusion[:, 1]).repeat_interleave(3, 0).unbind(1)
+            output = (output * (zero - one) + zero + one) / 2  # from each bit's mean reading
         if self.bloch.shots is not None:
-            output = self._sampled(states, error) + (output - output.detach())
+            output = self._sampled(states, confusion) + (output - output.detach())
         return output, last_steps(states, lengths)
 
     def read(self, states: Tensor) -> Tensor:
@@ -151,11 +152,12 @@ class ExpectationCell(QubitCell):
         columns = self.unitary.columns(x.flatten(0, 1), self.dim)
         return channels.run(columns.unflatten(1, (-1, self.dim)).unflatten(0, x.shape[:2]), state)
 
-    def _readout_error(self) -> float | Tensor:
-        return 0.0
+    def _confusion(self, like: Tensor) -> Tensor | None:
+        """(n_wires, 2, 2): the chance of reading the row's bit for the column's, if it can err."""
+        return None
 
     @torch.no_grad()
-    def _sampled(self, states: Tensor, error: float | Tensor) -> Tensor:
+    def _sampled(self, states: Tensor, confusion: Tensor | None) -> Tensor:
         """Shots of all wires in X, in Y and in Z. They are drawn as shots in Z of the pure state
         that has the same probabilities."""
         require_numbers(16 * self.dim**3, states, "the projectors of the readout")
@@ -163,9 +165,10 @@ class ExpectationCell(QubitCell):
         identity, *paulis = on_device(PAULIS, dtype, states.device).unbind()
         probabilities = []
         for pauli in paulis:
-            blurred = (1 - 2 * error) * pauli
-            effects = torch.stack([identity + blurred, identity - blurred]) / 2
+            effects = torch.stack([identity + pauli, identity - pauli]) / 2
             effects = chains.from_hermitian(tensor_power(effects, self.n_wires))
+            if confusion is not None:
+                effects = functools.reduce(torch.kron, confusion.unbind()) @ effects
             probabilities.append(states @ effects.T)
         amplitudes = torch.stack(probabilities, 2).clamp(min=0).sqrt().to(dtype)
         return self.read(amplitudes).mT.flatten(2)
