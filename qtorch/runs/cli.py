@@ -8,7 +8,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from qtorch.runs import arguments, commands
+from qtorch.runs import arguments, commands, default_experiment
 from qtorch.runs.errors import errors_from_hydra, job_errors, plain_errors
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -42,4 +42,5 @@ def main() -> None:
         return
     sys.argv[1:] = map(arguments.quote_paths, sys.argv[1:])
     with errors_from_hydra(), plain_errors():
+        sys.argv[1:] = default_experiment.added_to(sys.argv[1:])
         hydra.main(str(CONFIG_DIR), "config", version_base="1.3")(train)()
