@@ -15,7 +15,7 @@ from qtorch.shadows.weighting import Weighting
 from qtorch.support.arguments import wires_of
 from qtorch.support.checks import check_positive
 from qtorch.support.constants import Constant
-from qtorch.support.paulis import Observable, PauliSums, norm_bound, spell
+from qtorch.support.paulis import Observable, PauliSums, as_list, norm_bound, spell
 
 
 class FlippedLayer(nn.Module):
@@ -31,8 +31,8 @@ class FlippedLayer(nn.Module):
         circuit: a module with `forward(qdev)`.
         n_wires: by default the circuit's own `n_wires`.
         in_features: the width of x, which is required.
-        observables: Pauli strings and sums. By default the in * out lightest strings, or with
-            `weights` all strings of weight 1 and 2, `local_paulis(n_wires)`.
+        observables: in any form that `measure` takes. By default the in * out lightest strings, or
+            with `weights` all strings of weight 1 and 2, `local_paulis(n_wires)`.
         weights: a module, fixed or trainable, from (..., in) to w(x) of shape (..., out, M) or
             (..., out * M), for M observables.
         layer_options: passed to the `QuantumLayer` that measures the observables, such as
@@ -46,7 +46,7 @@ class FlippedLayer(nn.Module):
         in_features: int | None = None,
         out_features: int = 1,
         *,
-        observables: Sequence[Observable] | None = None,
+        observables: Observable | Sequence[Observable] | None = None,
         weights: nn.Module | None = None,
         bias: bool = True,
         **layer_options: Any,
@@ -62,6 +62,7 @@ class FlippedLayer(nn.Module):
         if observables is None:
             lightest = islice(strings_by_weight(n_wires, n_wires), n_entries)
             observables = list(lightest) if weights is None else local_paulis(n_wires)
+        observables = as_list(observables)
         sums = PauliSums(observables, n_wires)
         if weights is None and len(observables) != n_entries:
             raise ValueError(
@@ -69,7 +70,7 @@ class FlippedLayer(nn.Module):
                 f"observables, got {len(observables)} on {n_wires} wires; give that many (n wires "
                 "have 4**n - 1 Pauli strings), or a module as weights="
             )
-        self.quantum = QuantumLayer(circuit, n_wires, list(observables), **layer_options)
+        self.quantum = QuantumLayer(circuit, n_wires, observables, **layer_options)
         self.weighting = Weighting(in_features, out_features, len(observables), weights, bias)
         self.strings = [spell(dict(string), n_wires) for string in sums.strings]  # all distinct
         self._sizes = Constant(torch.tensor([*map(norm_bound, observables)], dtype=torch.float64))
@@ -126,9 +127,7 @@ class FlippedLayer(nn.Module):
                 "measure its state elsewhere and pass ClassicalShadow(bases, bits)"
             )
         check_positive(n_snapshots=n_snapshots)
-        snapshots = (
-            derandomised_bases(self.observables, n_snapshots) if derandomise else n_snapshots
-        )
+        snapshots = derandomised_bases(self.strings, n_snapshots) if derandomise else n_snapshots
         return ClassicalShadow.collect(
             self.quantum.circuit, self.quantum.n_wires, snapshots, generator=generator
         )
