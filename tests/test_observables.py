@@ -140,3 +140,17 @@ def test_boltzmann_machines_take_every_form():
     energy = -0.5 * np.tanh(1.0) - 0.25 * np.tanh(0.5)
     assert machine.expectations(hamiltonian).tolist() == pytest.approx([energy], abs=1e-4)
     assert Measured({"X1": 0.3}, n_wires=3).expectations(["IXI"]).tolist() == [0.3]
+
+
+@pytest.mark.parametrize("batch", [1, 2, 8])
+def test_many_strings_that_flip_the_same_wires(batch):
+    rng = np.random.default_rng(0)
+    flips = rng.integers(2, size=(6, 10)).repeat(10, axis=0)
+    strings = ["".join(rng.choice(list("XY" if flip else "IZ")) for flip in row) for row in flips]
+    circuit, x = circuits.Reuploading(10, 2, 10).double(), torch.rand(batch, 10)
+    cotangent = torch.randn(batch, 60, dtype=torch.float64)
+    found = []
+    for backend in "auto", "torch":
+        output = QuantumLayer(circuit, 10, strings, backend)(x)
+        found.append([output, *torch.autograd.grad(output, circuit.parameters(), cotangent)])
+    assert_close(*found)

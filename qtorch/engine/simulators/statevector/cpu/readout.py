@@ -3,6 +3,9 @@
 A term multiplies each amplitude by its *partner*, the one at address ^ flip. Terms that have the
 same partners differ only in signs, so they share those products. The state is taken in chunks of
 a tile's size, and the worker's tile serves as scratch space.
+
+Where terms share products, each run of eight rows is replaced by its eight signed sums, which is a
+small Walsh-Hadamard transform. A term then meets only one row in eight.
 """
 
 from qtorch.engine.compile.plan import (
@@ -15,6 +18,8 @@ from qtorch.engine.compile.plan import (
 )
 from qtorch.engine.simulators.statevector.cpu.rows import (
     Job,
+    Pair,
+    Quaternion,
     Vector,
     add_to,
     cross,
@@ -23,7 +28,6 @@ from qtorch.engine.simulators.statevector.cpu.rows import (
     negate,
     odd_lanes,
     put,
-    shuffled,
     stretch,
 )
 from qtorch.engine.simulators.statevector.cpu.schedule import Schedule
@@ -33,7 +37,9 @@ from qtorch.engine.simulators.statevector.cpu.transfer import (
     samples_in,
 )
 from qtorch.support.numba.compiling import Array, inline
-from qtorch.support.numba.lanes import LANE_BITS, load, parity, select, store, zeros
+from qtorch.support.numba.lanes import LANE_BITS, load, parity, select, shuffle, store, zeros
+
+RUN = 8  # rows
 
 
 @inline()
@@ -47,6 +53,53 @@ def _end_of_same_products(terms: Table, first: int) -> int:
     ):
         end += 1
     return end
+
+
+@inline()
+def _with_lanes_flipped(value: Pair, flip: int, sample_bits: int) -> Pair:
+    """`rows.shuffled` by constant masks, for a flip that stays the same throughout a loop.
+
+    Given a variable mask, LLVM would move part of the shuffle out of the loop, and do the rest
+    lane by lane.
+    """
+    mask = flip << sample_bits
+    re, im = value
+    if mask & 1:
+        re, im = shuffle(re, 1), shuffle(im, 1)
+    if mask & 2:
+        re, im = shuffle(re, 2), shuffle(im, 2)
+    if mask & 4:
+        re, im = shuffle(re, 4), shuffle(im, 4)
+    return re, im
+
+
+@inline()
+def _step_for(n_terms: int, size: int) -> int:
+    """RUN where the transform pays, and otherwise 1."""
+    return RUN if n_terms > 1 and size >= 2 * RUN else 1
+
+
+@inline()
+def _signed_sums_of_four(values: Array, i: int) -> Quaternion:
+    a, b, c, d = load(values, i), load(values, i + 1), load(values, i + 2), load(values, i + 3)
+    return (a + b) + (c + d), (a - b) + (c - d), (a + b) - (c + d), (a - b) - (c - d)
+
+
+@inline()
+def _store_sum_and_difference(values: Array, i: int, low: Vector, high: Vector) -> None:
+    store(values, i, low + high)
+    store(values, i + RUN // 2, low - high)
+
+
+@inline()
+def _transform_runs(values: Array, size: int) -> None:
+    """In each run, row j becomes the sum of (-1)^parity(j & k) row k."""
+    for i in range(0, size, RUN):
+        low, high = _signed_sums_of_four(values, i), _signed_sums_of_four(values, i + RUN // 2)
+        _store_sum_and_difference(values, i, low[0], high[0])
+        _store_sum_and_difference(values, i + 1, low[1], high[1])
+        _store_sum_and_difference(values, i + 2, low[2], high[2])
+        _store_sum_and_difference(values, i + 3, low[3], high[3])
 
 
 @inline()
@@ -71,11 +124,15 @@ def measure(
             for i in range(size):
                 here = get(psi, start + i)
                 partner = get(psi, (start + i) ^ (flip >> lane_bits))
-                partner = shuffled(partner, flip, job.sample_bits)
+                partner = _with_lanes_flipped(partner, flip, job.sample_bits)
                 store(products, i, cross(partner, here) if is_imaginary else dot(partner, here))
+            step = _step_for(end - first, size)
+            if step > 1:
+                _transform_runs(products, size)
             for term in range(first, end):
                 sign = terms[term, TERM_SIGN]
-                total = _signed_sum(products, size, sign >> lane_bits) * terms[term, TERM_FACTOR]
+                total = _signed_sum(products, size, sign >> lane_bits, step)
+                total = total * terms[term, TERM_FACTOR]
                 odd = odd_lanes(sign, start << lane_bits, job.sample_bits)
                 add_to(readings, terms[term, TERM_OUTPUT], negate(odd, total))
             first = end
@@ -84,14 +141,18 @@ def measure(
 
 
 @inline()
-def _signed_sum(values: Array, size: int, sign: int) -> Vector:
-    """Sum of (-1)^parity(i & sign) values[i], in two chains to hide latency."""
+def _signed_sum(values: Array, size: int, sign: int, step: int) -> Vector:
+    """Sum of (-1)^parity(i & sign) values[i], from runs of `step` rows that were transformed.
+
+    It takes two chains, to hide latency.
+    """
+    row = sign & (step - 1)
     even = odd = zeros(values)
-    for i in range(0, size, 2):
+    for i in range(0, size, 2 * step):
         spin = 1 - 2 * parity(i & sign)
-        even = even + load(values, i) * spin
-        odd = odd + load(values, i + 1) * spin
-    return even - odd if sign & 1 else even + odd
+        even = even + load(values, i + row) * spin
+        odd = odd + load(values, i + row + step) * spin
+    return even - odd if sign & step else even + odd
 
 
 @inline()
@@ -126,6 +187,7 @@ def start_adjoint(
             is_imaginary = terms[first, TERM_IMAGINARY]
             for i in range(size):
                 store(weights, i, zero)
+            step = _step_for(end - first, size)
             for term in range(first, end):
                 sign = terms[term, TERM_SIGN]
                 odd = odd_lanes(sign, start << lane_bits, job.sample_bits)
@@ -133,13 +195,16 @@ def start_adjoint(
                 # The term's weight and its negative go behind the rows, for a parity to pick.
                 store(weights, size, negate(odd, weight))
                 store(weights, size + 1, zero - load(weights, size))
-                for i in range(size):
-                    add_to(weights, i, load(weights, size + parity(i & (sign >> lane_bits))))
+                row = (sign >> lane_bits) & (step - 1)
+                for i in range(0, size, step):
+                    add_to(weights, i + row, load(weights, size + parity(i & (sign >> lane_bits))))
+            if step > 1:
+                _transform_runs(weights, size)
             for i in range(size):
                 partner = get(psi, (start + i) ^ (flip >> lane_bits))
                 if is_imaginary:
                     partner = zero - partner[1], partner[0]
-                re, im = shuffled(partner, flip, job.sample_bits)
+                re, im = _with_lanes_flipped(partner, flip, job.sample_bits)
                 old_re, old_im = get(adjoint, start + i) if first else (zero, zero)
                 total = load(weights, i)
                 put(adjoint, start + i, (old_re + total * re, old_im + total * im))
