@@ -15,10 +15,9 @@ from qiskit.quantum_info import (
 from torch import nn
 from torch.testing import assert_close
 
-from qtorch import ClassicalShadow, QuantumBoltzmannMachine, QuantumLayer, circuits
+from qtorch import ClassicalShadow, Hermitian, QuantumBoltzmannMachine, QuantumLayer, circuits
 from qtorch.boltzmann import GibbsState, Measured
 from qtorch.shadows import ExactFlip, derandomised_bases, snapshots_needed
-from qtorch.support.observables import Hermitian
 
 MATRIX = random_hermitian(4, seed=1).data
 QISKIT = [
@@ -110,7 +109,7 @@ TRAINED = torch.tensor(0.5, requires_grad=True)
         (Pauli("IIIZ"), "4 qubits"),
         ("X0 Z0", "twice"),
         (MATRIX, r"shape \(8, 8\)"),
-        ((MATRIX, [0, 1]), r"Hermitian\(matrix, wires\)|shape"),
+        ((MATRIX, [0, 1]), r"Hermitian\(matrix, wires\)"),
     ],
 )
 def test_refusals(observable, message):

@@ -154,7 +154,7 @@ class ClassicalShadow:
         return torch.from_numpy(count(self.bases, self.bits, parsed)[0, 0])
 
     def expectations(self, observables: Sequence[Observable], statistic: str = "matched") -> Tensor:
-        """Estimates (observables,) in float64 of Pauli strings ("ZIX") and sums ({"ZZI": 0.5})."""
+        """Estimates (observables,) in float64 of observables in any form that a layer takes."""
         return self.estimate(observables, statistic).values
 
     def estimate(

@@ -176,8 +176,11 @@ def _spectrum_of(layer: QuantumLayer, n_features: int | None, inputs: Tensor | N
             f"layer must be a QuantumLayer, got {type(layer).__name__}; in a larger model, replace "
             "each QuantumLayer by its surrogate"
         )
-    if layer.measure == "state":
-        raise ValueError("a surrogate fits real outputs; measure 'probs' or Paulis, not 'state'")
+    if not layer.measures_expectations:
+        raise ValueError(
+            f"a surrogate fits real outputs that are expectations; measure 'probs' or Paulis, not "
+            f"{layer.measure!r}"
+        )
     if inputs is not None and not (isinstance(inputs, Tensor) and inputs.dim() == 2):
         got = tuple(inputs.shape) if isinstance(inputs, Tensor) else type(inputs).__name__
         raise ValueError(f"the inputs must be a tensor of shape (samples, features), got {got}")

@@ -66,11 +66,12 @@ class Hermitian:
         if values.shape != (size, size):
             raise ValueError(
                 f"an observable on {len(self._wires)} wires has shape ({size}, {size}), "
-                f"got {values.shape}"
+                f"got {values.shape}; Hermitian(matrix, wires) puts a matrix on just some wires"
             )
         if not abs(values - values.conj().T).max() <= MATRIX_ROUNDING * abs(values).max() < np.inf:
             raise ValueError("the observable must be finite and Hermitian; pass (O + O.mH) / 2")
-        self.constant = Constant((values + values.conj().T) / 2)
+        self._values = (values + values.conj().T) / 2
+        self.constant = Constant(self._values)
 
     @property
     def wires(self) -> tuple[int, ...]:
@@ -86,7 +87,7 @@ class Hermitian:
         k = len(self.wires)
         traces = np.array(list(MATRICES.values())).conj().reshape(4, 4) / 2
         row_beside_column = np.arange(2 * k).reshape(2, k).T.ravel()
-        weights = self.constant.values.numpy().reshape((2,) * 2 * k).transpose(row_beside_column)
+        weights = self._values.reshape((2,) * 2 * k).transpose(row_beside_column)
         for _ in range(k):
             weights = (traces @ weights.reshape(4, -1)).T
         weights = weights.real.reshape((4,) * k)

@@ -1,38 +1,25 @@
-"""The `measure` argument of a layer."""
-
-from collections.abc import Sequence
-from typing import TypeAlias
+"""The readouts that `measure` calls by name."""
 
 from torch import Tensor
 
 from qtorch.engine.compile.segment import Readout
-from qtorch.support.paulis import Observable, PauliSums
 from qtorch.support.torch_private import under_transform
-
-Measure: TypeAlias = str | Observable | Sequence[Observable]
 
 
 class Measurement:
-    """What the engine reads, and how that becomes the layer's output of shape (batch, *shape)."""
+    """What the engine reads for "z", "bloch", "probs" or "state", and the shape of the output."""
 
-    def __init__(self, measure: Measure, n_wires: int) -> None:
+    def __init__(self, name: str, n_wires: int) -> None:
         self.readout: Readout
         self.shape: tuple[int, ...]
-        self._sums = None
-        name = measure if isinstance(measure, str) else None
         if name in ("z", "bloch"):
             letters = "Z" if name == "z" else "XYZ"
             self.readout = tuple(((wire, letter),) for wire in range(n_wires) for letter in letters)
             self.shape = (n_wires,) if name == "z" else (n_wires, 3)
-        elif name in ("probs", "state"):
-            self.readout, self.shape = name, (1 << n_wires,)  # type: ignore[assignment]
         else:
-            self._sums = PauliSums(measure, n_wires)
-            self.readout, self.shape = self._sums.strings, (self._sums.n_observables,)
+            self.readout, self.shape = name, (1 << n_wires,)  # type: ignore[assignment]
 
     def finish(self, readings: Tensor) -> Tensor:
-        if self._sums is not None:
-            return self._sums.combine(readings)
         return readings if len(self.shape) == 1 else readings.unflatten(1, self.shape)
 
 

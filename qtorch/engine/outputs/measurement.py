@@ -170,7 +170,7 @@ class Outputs:
         generator = device.resources.generator
         exact = None if device.noise is None else device._replace(shots=None, shifts=False)
         settings = settings._replace(simulator=exact)
-        readout = "probs" if self._marginal else self._from_strings().readout
+        readout: Readout = "probs" if self._marginal else self._from_strings().readout
         with torch.no_grad():
             recording = record(readout, settings)
             chances = self._linear(recording.run(readout))
