@@ -2,8 +2,11 @@
 
 from qtorch.born.ansatzes import HardwareEfficientAnsatz, MeanFieldAnsatz
 from qtorch.born.classical import Bernoullis, MarkovChains
+from qtorch.born.conditional import ConditionalBornMachine
+from qtorch.born.discrepancy import mmd
 from qtorch.born.divergence import kl_divergence
 from qtorch.born.estimators import free_energy
+from qtorch.born.iqp.machine import IQPBornMachine
 from qtorch.born.layers import BornConv2d, BornLinear
 from qtorch.born.learners import Hypernetwork, LayeredNetwork
 from qtorch.born.machine import BornMachine
@@ -19,8 +22,10 @@ __all__ = [
     "BornConv2d",
     "BornLinear",
     "BornMachine",
+    "ConditionalBornMachine",
     "HardwareEfficientAnsatz",
     "Hypernetwork",
+    "IQPBornMachine",
     "LayeredNetwork",
     "MarkovChains",
     "MeanFieldAnsatz",
@@ -33,6 +38,7 @@ __all__ = [
     "free_energy",
     "kl_divergence",
     "meta_loss",
+    "mmd",
     "model_kl",
     "predict",
     "shared_circuits",

@@ -1,0 +1,1 @@
+"""Born machines of commuting X rotations, which train without a state vector."""
