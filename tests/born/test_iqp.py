@@ -116,12 +116,13 @@ def test_it_starts_at_the_means_and_learns_correlations_without_a_state_vector()
     machine.start_from(data, spread=0.0)
     assert_close(machine.moments()[0], data.mean(0), atol=1e-3, rtol=0)
     machine.start_from(data)
-    optimiser = torch.optim.Adam(machine.parameters(), 0.03)
-    for _ in range(120):
+    assert machine.moments()[1].diagonal(1)[::2].mean() < 0.4
+    optimiser = torch.optim.Adam(machine.parameters(), 0.01)
+    for _ in range(60):
         optimiser.zero_grad()
         born.mmd(machine, data[torch.randint(2000, (256,))], masks=256, draws=128).backward()
         optimiser.step()
-    assert machine.moments()[1].diagonal(1)[::2].mean() > 0.5  # independent bits have 0.16
+    assert machine.moments()[1].diagonal(1)[::2].mean() > 0.7
 
 
 def test_weights_bring_their_gates():

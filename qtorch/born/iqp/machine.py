@@ -23,6 +23,7 @@ from qtorch.support.precision import full_precision
 DRAWS = 1024
 BITS_PER_NUMBER = 16  # taken from each random float32
 MASKS_AT_ONCE = 4096
+START_NOISE = 0.02  # beside correlations, which lie between -1 and 1
 
 
 class Expectations(NamedTuple):
@@ -178,23 +179,28 @@ class IQPBornMachine(nn.Module):
         return torch.stack(logs).sum(0).to(self.theta.dtype)
 
     @torch.no_grad()
-    def start_from(self, data: Tensor, spread: float = 0.1) -> None:
-        """Set the angles from the spins `data` (rows, n_wires), as a start for training.
+    def start_from(self, data: Tensor, spread: float = 0.3) -> None:
+        """Set the angles from the spins `data` (rows, n_wires), in O(rows n_wires²).
 
-        One-wire gates get the data's means. Zero is a saddle point for all other gates, so they
-        get random angles, whose squares add up to about `spread`² on each wire of mean zero, and
-        to less on wires that are more certain.
+        One-wire gates get the data's means. Zero is a saddle point for all others, so pair gates
+        follow the data's correlations, and all get some noise. Their squares add up to at most
+        `spread`² times each wire's variance.
         """
         check_spins("data", data, self.n_wires)
-        gates, theta = self.circuit.gates, self._angles()
-        mean = data.to(theta).sum(0) / (len(data) + 1)
-        is_single = (gates < self.n_wires).sum(1) == 1
-        counts = gates[~is_single].flatten().bincount(minlength=self.n_wires + 1)[:-1]
-        room = ((1 - mean.square()) / counts.clamp_min(1)).sqrt()
-        smallest = nn.functional.pad(room, (0, 1), value=1)[gates].amin(1)
-        repeats = gates[is_single, 0].bincount(minlength=self.n_wires)
+        gates, spins = self.circuit.gates, data.to(self._angles())
+        mean = spins.sum(0) / (len(spins) + 1)
+        variance = 1 - mean.square()
+        sizes = (gates < self.n_wires).sum(1)
+        shape = START_NOISE * torch.randn_like(self._angles()) * (sizes > 1)
+        if len(pairs := gates[sizes == 2, :2]):
+            covariance = spins.T.cov(correction=0)[pairs[:, 0], pairs[:, 1]]
+            shape[sizes == 2] += covariance / variance[pairs].prod(1).sqrt()
+        squares = shape.square().repeat_interleave(gates.shape[1])
+        totals = shape.new_zeros(self.n_wires + 1).index_add(0, gates.flatten(), squares)
+        room = nn.functional.pad((variance / totals[:-1]).sqrt(), (0, 1), value=torch.inf)
+        repeats = gates[sizes == 1, 0].bincount(minlength=self.n_wires)
         single = (mean.acos() / (2 * repeats))[gates[:, 0]]
-        self.theta.copy_(single.where(is_single, spread * smallest * torch.randn_like(theta)))
+        self.theta.copy_(single.where(sizes == 1, spread * shape * room[gates].amin(1)))
 
     def to_qiskit(self) -> Any:
         """A Qiskit circuit that measures wire w into bit w, for a sampler or `qiskit.qasm3`."""

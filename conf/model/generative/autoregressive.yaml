@@ -1,0 +1,6 @@
+lr: 0.01
+weight_decay: 0.1
+net:
+  _target_: qtorch.baselines.generative.Autoregressive
+  n_wires: ${facts.n_wires}
+  hidden: 128
