@@ -12,6 +12,6 @@ encoding: utf-8-sig
 val_fraction: 0.15
 test_fraction: 0.2
 split_seed: 0
-batch_size: 128
+batch_size: 256
 epoch_batches: 50
 seed: ${seed}

@@ -13,38 +13,59 @@ description: >-
 metric: test/mmd
 minimise: [mmd]
 
-# By the number of bits in a row: up to 10, up to 16, and more.
+# Settings and ranges by the number of bits in a row: up to 10, up to 16, and more.
 size: ${sizes.${oc.select:facts.width,tiny}}
 sizes:
   tiny:
     simulator: statevector
     depth: 12
-    depths: [8, 24]
     iqp_order: 4
-    iqp_lr: 0.02
-    iqp_lrs: [5.0e-3, 5.0e-2]
+    batch: 512
     samples: 10000
+    lr: {born: 0.05, iqp: 0.02, rbm: 0.05, autoregressive: 0.01}
+    ranges:
+      depth: [8, 24]
+      born: [0.02, 0.2]
+      iqp: [5.0e-3, 5.0e-2]
+      rbm: [0.02, 0.3]
+      autoregressive: [3.0e-3, 3.0e-2]
+    mmd_budget: ${budget.name}
     boltzmann:
       overrides: [model=generative/boltzmann]
       space: {model.net.l2: {log: [1.0e-6, 1.0e-3]}}
   narrow:
     simulator: statevector
     depth: 12
-    depths: [8, 24]
     iqp_order: 4
-    iqp_lr: 0.005
-    iqp_lrs: [1.0e-3, 2.0e-2]
+    batch: 512
     samples: 10000
+    lr: {born: 0.05, iqp: 0.005, rbm: 0.01, autoregressive: 0.01}
+    ranges:
+      depth: [8, 24]
+      born: [0.02, 0.2]
+      iqp: [1.0e-3, 2.0e-2]
+      rbm: [3.0e-3, 0.1]
+      autoregressive: [3.0e-3, 3.0e-2]
+    mmd_budget: ${budget.name}
     boltzmann: null
   wide:
     simulator: mps
     depth: 2
-    depths: [1, 3]
     iqp_order: 2
-    iqp_lr: 0.001
-    iqp_lrs: [4.0e-4, 4.0e-3]
+    batch: 256
     samples: 2000
+    lr: {born: 0.02, iqp: 0.001, rbm: 0.002, autoregressive: 0.003}
+    ranges:
+      depth: [1, 3]
+      born: [0.01, 0.1]
+      iqp: [4.0e-4, 4.0e-3]
+      rbm: [5.0e-4, 5.0e-3]
+      autoregressive: [1.0e-3, 1.0e-2]
+    mmd_budget: full # on a chain, its sampled gradient needs many steps
     boltzmann: null
+
+data:
+  batch_size: ${size.batch}
 
 circuit:
   n_wires: ${facts.n_wires}
@@ -53,7 +74,7 @@ circuit:
 model:
   _target_: qtorch.tasks.generative.task.Generative
   n_conditions: ${facts.n_conditions}
-  stalls: 5 # an epoch without progress halves the learning rate, and this many end the training
+  stalls: 4 # an epoch without progress lowers the learning rate, and this many end the training
   sigma: null # the kernel's bandwidths; by default three that suit the number of bits
   masks: 6000
   samples: ${size.samples}
@@ -62,20 +83,23 @@ model:
 trainer:
   max_epochs: 100
 
-born_ranges:
-  model.lr: {log: [0.02, 0.2]}
-  circuit.depth: {linear: "${size.depths}"}
+born_space:
+  model.lr: {log: "${size.ranges.born}"}
+  circuit.depth: {linear: "${size.ranges.depth}"}
 
 comparison:
   columns: [test/mmd, test/nll]
   models:
-    Born: {space: "${born_ranges}"}
-    Born by MMD: {overrides: [model.net.loss=mmd], space: "${born_ranges}"}
+    Born: {space: "${born_space}"}
+    Born by MMD:
+      overrides: [model.net.loss=mmd]
+      space: ${born_space}
+      budget: ${size.mmd_budget}
     IQP:
       overrides: [model=generative/iqp]
       space:
-        model.lr: {log: "${size.iqp_lrs}"}
-        model.net.spread: {log: [0.2, 0.8]}
+        model.lr: {log: "${size.ranges.iqp}"}
+        model.net.spread: {log: [0.3, 1.0]}
     QBM: ${size.boltzmann}
     independent:
       overrides: [model=generative/independent]
@@ -88,12 +112,12 @@ comparison:
     RBM:
       overrides: [model=generative/rbm]
       space:
-        model.lr: {log: [3.0e-3, 0.1]}
+        model.lr: {log: "${size.ranges.rbm}"}
         model.net.hidden: {log: [32, 128]}
       baseline: true
     autoregressive:
       overrides: [model=generative/autoregressive]
       space:
-        model.lr: {log: [3.0e-3, 0.03]}
+        model.lr: {log: "${size.ranges.autoregressive}"}
         model.weight_decay: {log: [0.01, 1.0]}
       baseline: true

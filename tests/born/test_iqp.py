@@ -112,13 +112,13 @@ def test_a_wide_machine_says_why_it_cannot_sample():
 def test_it_starts_at_the_means_and_learns_correlations_without_a_state_vector():
     pairs = (torch.rand(2000, 20) < 0.3).repeat_interleave(2, 1)
     data = 1 - 2.0 * pairs
-    machine = IQPBornMachine(40)
+    machine = IQPBornMachine(40, [range(k, k + size) for size in (1, 2) for k in range(41 - size)])
     machine.start_from(data, spread=0.0)
     assert_close(machine.moments()[0], data.mean(0), atol=1e-3, rtol=0)
     machine.start_from(data)
     assert machine.moments()[1].diagonal(1)[::2].mean() < 0.4
-    optimiser = torch.optim.Adam(machine.parameters(), 0.01)
-    for _ in range(60):
+    optimiser = torch.optim.Adam(machine.parameters(), 0.03)
+    for _ in range(80):
         optimiser.zero_grad()
         born.mmd(machine, data[torch.randint(2000, (256,))], masks=256, draws=128).backward()
         optimiser.step()

@@ -115,4 +115,4 @@ def test_public_data():
     stripes, digits = BitStrings(name="bars_and_stripes", side=4), BitStrings(given="label")
     assert (stripes.facts()["width"], digits.facts()["n_conditions"]) == ("narrow", 10)
     assert len(stripes.splits["test"][0].unique(dim=0)) == 2 * 2**4 - 2
-    assert [len(bits) for bits, _ in digits.train_dataloader()] == [128] * 50
+    assert [len(bits) for bits, _ in digits.train_dataloader()] == [256] * 50

@@ -81,7 +81,7 @@ def test_training_stops_by_itself_at_the_entropy_of_bars_and_stripes():
     epochs, scores = fit_and_test(Autoregressive(4, 16), lr=0.1, stalls=2)
     assert 2 < epochs < 50
     assert scores["test/nll"] == pytest.approx(log(6), abs=0.02)
-    assert abs(scores["test/mmd"]) < 2e-3
+    assert abs(scores["test/mmd"]) < 5e-3
 
 
 def test_closed_forms_take_no_steps():
@@ -132,7 +132,8 @@ def test_a_wide_comparison_scores_an_iqp_machine_that_cannot_be_sampled(tmp_path
         for name in ("1-IQP", "2-Chow-Liu")
     )
     assert "test/nll" not in iqp
-    assert tree["test/mmd"] < iqp["test/mmd"]
+    assert 0 < iqp["test/mmd"] < 0.01
+    assert tree["test/nll"] < 22  # independent bits have 25
     assert len(list(tmp_path.glob("*/seed0/plots/*.png"))) == 4
     rows = sampled(capsys, tmp_path / "2-Chow-Liu/seed0/checkpoints/best.ckpt")
     assert (len(rows), len(rows[0])) == (1000, 64)

@@ -1,4 +1,4 @@
-lr: 0.01
+lr: ${size.lr.autoregressive}
 weight_decay: 0.1
 net:
   _target_: qtorch.baselines.generative.Autoregressive

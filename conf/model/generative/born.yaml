@@ -1,4 +1,4 @@
-lr: 0.05
+lr: ${size.lr.born}
 net:
   _target_: qtorch.tasks.generative.machines.BornModel
   loss: nll # or mmd

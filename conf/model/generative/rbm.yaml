@@ -1,7 +1,7 @@
-lr: 0.01
+lr: ${size.lr.rbm}
 net:
   _target_: qtorch.baselines.generative.RestrictedBoltzmannMachine
   n_wires: ${facts.n_wires}
   hidden: 64
-  chains: 2000
+  chains: 1024
   sweeps: 50

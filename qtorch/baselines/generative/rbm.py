@@ -29,7 +29,7 @@ class RestrictedBoltzmannMachine(BitModel):
     states: Tensor  # of the chains, or else all bit strings
 
     def __init__(
-        self, n_wires: int, hidden: int = 64, chains: int = 2000, sweeps: int = 50
+        self, n_wires: int, hidden: int = 64, chains: int = 1024, sweeps: int = 50
     ) -> None:
         super().__init__(n_wires)
         check_positive(hidden=hidden, chains=chains, sweeps=sweeps)

@@ -1,8 +1,8 @@
 """Read a table that has no target, whose header no name can point to."""
 
-import dataclasses
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -18,17 +18,15 @@ JUDGED_COLUMNS = 40
 def read_columns(path: Path, wanted: Sequence[str], options: Options) -> tuple[Columns, bool]:
     """The file's rows, and whether it has a header. Unless the options say, its cells tell."""
     problems: list[str] = []
-    has_header = options.header is not False
-    if options.header is not True:
-        frame, separator = read_table(
-            path, [], dataclasses.replace(options, header=False), problems
-        )
-        if separator is not None and len(frame):
-            frame = _below_titles(frame)
-            has_header = has_header and _starts_with_header(frame, path)
-    if options.header is True or (has_header and separator is not None):
-        problems = []
-        frame, separator = read_table(path, wanted, options, problems)
+    frame, separator = read_table(path, wanted, replace(options, header=False), problems)
+    has_header = True
+    if separator is not None:
+        frame = _below_titles(frame)
+        has_header = _starts_with_header(frame, path) if options.header is None else options.header
+        if has_header:
+            problems = []
+            names = wanted or list(filter(None, frame.iloc[0]))  # by which the header is found
+            frame, separator = read_table(path, names, options, problems)
     columns = Columns(frame, separator, options, problems)
     if columns.require(wanted) or frame.empty:
         columns.refuse(path)
@@ -52,13 +50,20 @@ def _looks_like_data(column: pd.Series) -> bool:
 
 
 def _below_titles(frame: pd.DataFrame) -> pd.DataFrame:
-    """Without the first rows that have nothing but one text in several columns' width."""
-    for _ in range(min(MAX_TITLE_LINES, len(frame) - 1)):
-        filled = frame.columns[frame.iloc[0] != ""]
-        if frame.shape[1] == 1 or len(filled) > 1 or _looks_like_data(frame[filled[0]]):
+    for _ in range(min(MAX_TITLE_LINES, len(frame) - 2)):
+        if not _starts_with_title(frame):
             break
         frame = frame.iloc[1:]
     return frame
+
+
+def _starts_with_title(frame: pd.DataFrame) -> bool:
+    """A title is one text above several columns, or above the name of a column of bit strings."""
+    column = frame[frame.columns[frame.iloc[0] != ""][0]]
+    if (frame.iloc[0] != "").sum() > 1 or _looks_like_data(column):
+        return False
+    is_above_bits = column.iloc[1][:1].isalpha() and not column.iloc[-1].strip("01")
+    return frame.shape[1] > 1 or is_above_bits
 
 
 def _starts_with_header(frame: pd.DataFrame, path: Path) -> bool:

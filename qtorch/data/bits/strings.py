@@ -60,7 +60,7 @@ class BitStrings(Splits):
         val_fraction: float = 0.15,
         test_fraction: float = 0.2,
         split_seed: int = 0,
-        batch_size: int = 128,
+        batch_size: int = 256,
         epoch_batches: int = 50,
         seed: int = 0,
     ) -> None:

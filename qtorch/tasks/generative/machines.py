@@ -93,7 +93,7 @@ class IQPModel(_OfSpins):
         order: int = 2,
         max_gates: int = 100_000,
         loss: str = "mmd",
-        spread: float = 0.3,
+        spread: float = 0.5,
         sigma: Bandwidths = None,
         masks: int = 512,
         draws: int = 256,

@@ -31,12 +31,13 @@ def draw_samples(held_out: Tensor, drawn: Tensor | None, image: Sequence[int] | 
         if bits is None:
             axes.text(0.5, 0.5, "too wide to sample", ha="center")
         elif image is None:
-            raster = bits[:RASTER_ROWS]
+            raster = bits[:RASTER_ROWS].numpy()
             axes.imshow(raster, "Greys", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
             axes.set(xlabel="bit", ylabel="row")
             continue
         else:
-            axes.imshow(_grid(bits, image), "Greys", vmin=0, vmax=1, interpolation="nearest")
+            grid = _grid(bits, image).numpy()
+            axes.imshow(grid, "Greys", vmin=0, vmax=1, interpolation="nearest")
         axes.set_axis_off()
     return figure
 
@@ -61,7 +62,7 @@ def draw_covariances(held_out: Tensor, model: Tensor, wires: range) -> Figure:
     panels = figure.subplots(1, 2)
     for axes, title, matrix in zip(panels, ("held-out rows", "model"), matrices, strict=True):
         shown = axes.imshow(
-            matrix, "RdBu_r", vmin=-limit, vmax=limit, extent=(first, last, last, first)
+            matrix.numpy(), "RdBu_r", vmin=-limit, vmax=limit, extent=(first, last, last, first)
         )
         axes.set(title=title, xlabel="bit")
     figure.colorbar(shown, ax=panels, label="covariance")

@@ -20,6 +20,7 @@ from qtorch.tasks.training import Task
 
 MIN_GAIN = {"nll": 1e-3, "mmd": 1e-2}  # of the validation loss, for an epoch not to have stalled
 VALIDATION_SHARE = 4  # validation takes this many times fewer masks and samples than the test
+LR_DIVISOR = 3
 DEFAULT_ROWS = 1000
 ROWS_AT_ONCE = 10_000
 
@@ -29,15 +30,15 @@ class Generative(Task):
 
     The test logs `mmd`, which is `born.mmd` within each condition, and `nll` in nats per row if
     the model has a likelihood. Runs with one `seed` use the same masks. Validation logs whichever
-    of the two the model is judged by, also as `loss`. An epoch that barely improves on it halves
-    the learning rate.
+    of the two the model is judged by, also as `loss`. An epoch that barely improves on it has
+    stalled, and divides the learning rate by 3.
 
     Args:
         net: a `BitModel`.
         n_conditions: how many conditions there are.
         lr: Adam's first learning rate.
         weight_decay: AdamW's.
-        stalls: training stops after this many halvings.
+        stalls: training stops after this many.
         sigma: the bandwidths of the score.
         masks: its number of masks.
         samples: its number of samples from the model, or of z for an IQP machine.
@@ -55,7 +56,7 @@ class Generative(Task):
         n_conditions: int = 1,
         lr: float = 1e-2,
         weight_decay: float = 0.0,
-        stalls: int = 5,
+        stalls: int = 4,
         sigma: Bandwidths = None,
         masks: int = 6000,
         samples: int = 2000,
@@ -145,7 +146,7 @@ class Generative(Task):
         if self.best_loss - loss <= MIN_GAIN[self.nets[0].judged_by] * loss.abs():
             self.n_stalls += 1
             for group in self.trainer.optimizers[0].param_groups:
-                group["lr"] /= 2
+                group["lr"] /= LR_DIVISOR
         self.best_loss.clamp_(max=loss)
         self.trainer.should_stop |= bool(self.n_stalls >= self.stalls)
 
