@@ -1,3 +1,4 @@
+from .bits.strings import BitStrings as BitStrings
 from .components import FashionComponents as FashionComponents
 from .cube_roots import CubeRoots as CubeRoots
 from .images import Digits as Digits

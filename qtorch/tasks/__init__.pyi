@@ -6,6 +6,7 @@ from .findings import Curve as Curve
 from .findings import Findings as Findings
 from .findings import Study as Study
 from .fitted import Fitted as Fitted
+from .generative.task import Generative as Generative
 from .hybrid import Hybrid as Hybrid
 from .kernels.audit import Audit as Audit
 from .kernels.head import ProjectedNetwork as ProjectedNetwork
