@@ -36,3 +36,4 @@ from .shadows import FourierSurrogate as FourierSurrogate
 from .support.observables import Hermitian as Hermitian
 
 __version__: str
+from .born import IQPBornMachine as IQPBornMachine
