@@ -1,82 +1,275 @@
-"""`accelerate`: run a whole TorchQuantum model on the engine."""
+"""`accelerate`: run a whole TorchQuantum or PennyLane model on the engine."""
 
 import functools
 import inspect
+import sys
 import types
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from qtorch import circuits
 from qtorch.engine import (
+    Hardware,
+    Noise,
+    Resources,
     Settings,
     check_operators,
     describe_operators,
     forgetting_devices,
     is_drawn_at_random,
 )
+from qtorch.layer import QuantumLayer
 from qtorch.support import portable
 from qtorch.support.modules import first_weight
 from qtorch.support.stored_structure import StoresStructure
 
-Model = TypeVar("Model", bound=nn.Module)
+Model = TypeVar("Model", bound=Callable[..., Any])
+LAYERS = QuantumLayer, circuits.PennyLaneLayer  # these have options of their own
 _FRAMEWORKS = ("torch", "lightning", "pytorch_lightning", "lightning_fabric", "builtins")
+_CALLS = ("__call__", "forward")
 
 
-def accelerate(model: Model) -> Model:
-    """Return the model with its TorchQuantum circuits run by the fused kernels.
+def accelerate(
+    model: Model,
+    *,
+    shots: int | None = None,
+    noise: Noise | Mapping[str, Any] | None = None,
+    generator: torch.Generator | None = None,
+) -> Model:
+    """Return the model or function with its circuits run by the fused kernels.
 
-    The model's Python code runs as written. Its devices record gates and run them when they are
-    measured or read. The result shares all attributes and weights with `model`, under the same
-    names, and `model` itself still runs on TorchQuantum.
+    Its Python code runs as written. TorchQuantum's devices record gates and run them when they are
+    measured or read, and PennyLane's `TorchLayer`s are swapped by `circuits.from_pennylane`. The
+    result shares all weights with `model`, under the same names, and `model` itself runs as before.
+    If there is nothing to speed up, a warning says so, at the latest after the first call.
+
+    Args:
+        model: a module, or a function that makes or is given TorchQuantum devices.
+        shots: as for `QuantumLayer`. Each measurement in the model gets shots of its own.
+        noise: as for `QuantumLayer`. To train it, make it an attribute of the model too.
+        generator: the source of shots and trajectories; by default torch's.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"accelerate takes an nn.Module, got {type(model).__name__}")
-    if isinstance(model, _Accelerated):
+    _check_model(model)
+    checked = QuantumLayer(nn.Module(), 1, shots=shots, noise=noise)  # also reads a dict
+    options = Options(shots, checked.noise, generator)
+    if isinstance(model, nn.Module):
+        return _accelerate_module(model, options)  # type: ignore[return-value]
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        tensors = [own for own in (*args, *kwargs.values()) if isinstance(own, Tensor)]
+        return _run(functools.partial(model, *args, **kwargs), options, tensors, None, True)
+
+    return _outside_compiler(run, model)  # type: ignore[return-value]
+
+
+class Options:
+    """What `accelerate` was given."""
+
+    def __init__(
+        self,
+        shots: int | None = None,
+        noise: Noise | None = None,
+        generator: torch.Generator | None = None,
+    ) -> None:
+        self.shots, self.noise, self.generator = shots, noise, generator
+        self.needs_a_circuit = True  # until one is found, or the warning has been given
+
+    @property
+    def models_a_device(self) -> bool:
+        return self.shots is not None or self.noise is not None
+
+    def given(self) -> dict[str, Any]:
+        values = {"shots": self.shots, "noise": self.noise, "generator": self.generator}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def hardware(self) -> Hardware | None:
+        if not self.models_a_device:
+            return None
+        channels = None if self.noise is None else self.noise.channels()
+        return Hardware(self.shots and int(self.shots), channels, False, Resources(self.generator))
+
+    def warn_of_nothing_found(self) -> None:
+        self.needs_a_circuit = False
+        unused = ", so shots and noise have no effect" if self.models_a_device else ""
+        warnings.warn(
+            "accelerate found nothing to speed up: no tq.QuantumDevice and no PennyLane "
+            f"TorchLayer{unused}. A bare QNode needs qtorch.circuits.from_pennylane, and qtorch's "
+            "own layers are fast already",
+            stacklevel=4,
+        )
+
+
+_active: ContextVar[Options | None] = ContextVar("options", default=None)  # of the call in flight
+
+
+def _check_model(model: Any) -> None:
+    if isinstance(model, type) or not callable(model):
+        got = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
+        raise TypeError(f"accelerate takes an nn.Module or a function, got {got}")
+    if (pennylane := sys.modules.get("pennylane")) and isinstance(model, pennylane.QNode):
+        raise TypeError(
+            "a QNode does not say which arguments are weights; accelerate its TorchLayer, or use "
+            "qtorch.circuits.from_pennylane(qnode, weight_shapes)"
+        )
+
+
+def _accelerate_module(model: nn.Module, options: Options) -> nn.Module:
+    if isinstance(model, Accelerated) and not options.given():
         return model
-    fast = _blank(type(model))
-    fast.__dict__ = model.__dict__
-    return fast  # type: ignore[return-value]
+    _check_reach(model, options)
+    swapped = _with_layers_swapped(model, options, {})
+    if isinstance(swapped, LAYERS) and swapped is not model:
+        return swapped
+    if swapped is not model:
+        options.needs_a_circuit = False
+    elif isinstance(model, LAYERS) or all(map(_is_torchs_own, model.modules())):
+        options.warn_of_nothing_found()
+    fast = _blank(getattr(type(model), "_original_class", type(model)), options)
+    fast.__dict__ = swapped.__dict__
+    return fast
 
 
-def _blank(original: type) -> nn.Module:
-    return object.__new__(_accelerated_class(original))
+def _check_reach(model: nn.Module, options: Options) -> None:
+    """Refuse options that would be without effect on some part of the model."""
+    if not options.models_a_device:
+        return
+    for name, module in model.named_modules():
+        if isinstance(module, LAYERS):
+            raise ValueError(
+                f"{name or 'the model'} is a {type(module).__name__}, which accelerate's shots and "
+                "noise do not reach; give them to that layer"
+            )
+    trained = set() if options.noise is None else set(options.noise.parameters())
+    if any(weight.requires_grad for weight in trained - set(model.parameters())):
+        raise ValueError(
+            "the noise has parameters that model.parameters() would leave out; set "
+            "model.noise = noise before you call accelerate"
+        )
 
 
-def _captured(method: Callable[..., Any]) -> Callable[..., Any]:
-    def run(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+def _is_torchs_own(module: nn.Module) -> bool:
+    return type(module).__module__.startswith("torch.nn.") and "forward" not in vars(module)
+
+
+def _with_layers_swapped(module: Any, options: Options, done: dict[int, Any]) -> Any:
+    """The modules above a `TorchLayer` are copied, with the same weights. Others are shared."""
+    if module is None or (pennylane := sys.modules.get("pennylane")) is None:
+        return module
+    if id(module) not in done:
+        done[id(module)] = module
+        if isinstance(module, pennylane.qnn.TorchLayer):
+            ported = circuits.from_pennylane(module, **options.given())
+            done[id(module)] = ported.train(module.training)
+            return ported
+        children = {
+            name: _with_layers_swapped(child, options, done)
+            for name, child in module._modules.items()
+        }
+        if any(child is not module._modules[name] for name, child in children.items()):
+            done[id(module)] = twin = _without_attributes(module)
+            twin.__dict__ = vars(module) | {"_modules": children}
+    return done[id(module)]
+
+
+def _without_attributes(module: nn.Module) -> nn.Module:
+    if isinstance(module, Accelerated):
+        return _blank(module._original_class, module.accelerate_options)
+    return object.__new__(type(module))
+
+
+def _blank(original: type, options: Options | None = None) -> nn.Module:
+    fast: Any = Accelerated.__new__(_accelerated_class(original))
+    fast.accelerate_options = options or fast.accelerate_options
+    return fast
+
+
+def _run(
+    call: Callable[[], Any],
+    options: Options,
+    tensors: Iterable[Tensor | None],
+    model: nn.Module | None,
+    expects_a_circuit: bool,
+) -> Any:
+    """Call it with TorchQuantum's devices recorded, in float64 if any of the tensors is."""
+    portable.refuse_jit_trace()
+    if torch.compiler.is_exporting():
+        raise RuntimeError(
+            "an accelerated model cannot be exported; put its circuit in a qtorch.QuantumLayer"
+        )
+    if "torchquantum" not in sys.modules:  # as in a PennyLane model, which need not have it
+        result, is_found = call(), False
+    else:
         from qtorch.engine import is_capturing, rerouted
 
-        if is_capturing():
-            return method(self, *args, **kwargs)
-        portable.refuse_jit_trace()
-        if torch.compiler.is_exporting():
-            raise RuntimeError(
-                "an accelerated model cannot be exported; put its circuit in a qtorch.QuantumLayer"
-            )
-        weight = first_weight(self)
-        weight = next(self.parameters(), None) if weight is None else weight
-        is_double = weight is not None and weight.dtype in (torch.float64, torch.complex128)
-        settings = Settings(torch.float64 if is_double else torch.float32, torch.device("cpu"))
-        with rerouted(settings), forgetting_devices(self, keep_own=True):
-            return method(self, *args, **kwargs)
+        if (not options.models_a_device or _active.get() is options) and is_capturing():
+            return call()
+        wide = torch.float64, torch.complex128
+        is_double = any(tensor is not None and tensor.dtype in wide for tensor in tensors)
+        dtype = torch.float64 if is_double else torch.float32
+        settings = Settings(dtype, torch.device("cpu"), simulator=options.hardware())
+        tidy = nullcontext() if model is None else forgetting_devices(model, keep_own=True)
+        token = _active.set(options)
+        try:
+            with rerouted(settings) as scope, tidy:
+                result = call()
+        finally:
+            _active.reset(token)
+        is_found = scope.found_a_device
+    if is_found:
+        options.needs_a_circuit = False
+    elif expects_a_circuit and options.needs_a_circuit:
+        options.warn_of_nothing_found()
+    return result
 
-    @functools.wraps(method)
-    def outside_compiler(*args: Any, **kwargs: Any) -> Any:
+
+def _captured(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    def run(self: "Accelerated", *args: Any, **kwargs: Any) -> Any:
+        call = functools.partial(method, self, *args, **kwargs)
+        return _run(call, self.accelerate_options, _leading_weight(self), self, name in _CALLS)
+
+    return _outside_compiler(run, method)
+
+
+def _leading_weight(model: nn.Module) -> Iterable[Tensor | None]:
+    weight = first_weight(model)
+    yield next(model.parameters(), None) if weight is None else weight
+
+
+def _outside_compiler(run: Callable[..., Any], original: Any) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
         return (torch.compiler.disable(run) if torch.compiler.is_compiling() else run)(
             *args, **kwargs
         )
 
-    return outside_compiler
+    return wrapper
 
 
-class _Accelerated(StoresStructure):
+class Accelerated(StoresStructure):
+    """What `accelerate` adds to a model's class."""
+
     _structure_key = "random_gates"
     _original_class: type
+    accelerate_options: Options  # a slot, since the original shares all attributes
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "Accelerated":
+        fast = object.__new__(cls)
+        fast.accelerate_options = Options()
+        return fast
+
+    def _replicate_for_data_parallel(self) -> "Accelerated":
+        replica = super()._replicate_for_data_parallel()
+        replica.accelerate_options = self.accelerate_options
+        return replica
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _blank, (self._original_class,), self.__getstate__()
+        return _blank, (self._original_class, self.accelerate_options), self.__getstate__()
 
     # The circuit's structure travels as metadata, so that the keys stay those of the original. A
     # copied dictionary loses metadata, so where the gates were drawn at random it gets a key too.
@@ -102,7 +295,7 @@ class _Accelerated(StoresStructure):
 @functools.cache
 def _accelerated_class(original: type) -> type:
     """A subclass in which calls, and the model's own public methods, capture their devices."""
-    names = {"__call__", "forward"} | {
+    names = set(_CALLS) | {
         name
         for cls in original.__mro__
         if cls.__module__.partition(".")[0] not in (*_FRAMEWORKS, "torchquantum")
@@ -111,8 +304,7 @@ def _accelerated_class(original: type) -> type:
     }
     members = {name: inspect.getattr_static(original, name) for name in names}
     methods = {
-        name: _captured(m) for name, m in members.items() if isinstance(m, types.FunctionType)
+        name: _captured(name, m) for name, m in members.items() if isinstance(m, types.FunctionType)
     }
-    return type(
-        original.__name__, (_Accelerated, original), methods | {"_original_class": original}
-    )
+    own = {"_original_class": original, "__slots__": ("accelerate_options",)}
+    return type(original.__name__, (Accelerated, original), methods | own)

@@ -13,3 +13,5 @@ net:
   n_features: null # by default the circuit's n_features, or else n_wires
   measure: bloch
   backend: auto
+  shots: null # exact outputs
+  noise: null # or the arguments of qtorch.Noise, such as {depolarizing: 0.01}

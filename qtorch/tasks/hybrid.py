@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -23,13 +24,17 @@ class Hybrid(nn.Module):
         measure: Measure = "bloch",
         backend: str = "auto",
         trunk: nn.Module | None = None,
+        **layer_options: Any,
     ) -> None:
-        """`n_features` defaults to the circuit's attribute of that name, else to `n_wires`."""
+        """`n_features` defaults to the circuit's attribute of that name, else to `n_wires`.
+
+        Further options, such as `shots` and `noise`, are those of `QuantumLayer`.
+        """
         super().__init__()
         n_features = n_features or getattr(circuit, "n_features", n_wires)
         self.trunk = trunk or nn.Identity()
         self.project = nn.Linear(flat_width(trunk, input_shape), n_features)
-        self.quantum = QuantumLayer(circuit, n_wires, measure, backend)
+        self.quantum = QuantumLayer(circuit, n_wires, measure, backend, **layer_options)
         self.head = nn.Linear(prod(self.quantum.output_shape), n_outputs)
 
     def forward(self, x: Tensor) -> Tensor:

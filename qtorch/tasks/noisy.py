@@ -1,13 +1,13 @@
 """How a hybrid classifier fares on a noisy device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
+from qtorch.acceleration import LAYERS, Accelerated
 from qtorch.engine import Noise
-from qtorch.layer import QuantumLayer
 from qtorch.tasks.findings import Curve, Findings
 from qtorch.tasks.supervised import Supervised
 
@@ -15,14 +15,15 @@ from qtorch.tasks.supervised import Supervised
 class NoisySupervised(Supervised):
     """Validates and tests with `noise` and `shots`, and trains with them if `train_noisy`.
 
-    Its findings are the test accuracy for each of `shot_counts`, and for the noise times each of
-    `strengths`.
+    They replace those of the net's layers, or of an accelerated net. The findings are the test
+    accuracy for each of `shot_counts` and, if `noise` is a dict of the arguments of `Noise`, for
+    all its probabilities times each of `strengths`.
     """
 
     def __init__(
         self,
         net: nn.Module,
-        noise: dict[str, float],
+        noise: Noise | Mapping[str, Any],
         shots: int,
         train_noisy: bool = True,
         shot_counts: Sequence[int] = (4, 16, 64, 256, 1024, 4096),
@@ -34,7 +35,12 @@ class NoisySupervised(Supervised):
         self.shots = shots
         self.train_noisy = train_noisy
         self.shot_counts = shot_counts
-        self.strengths = [s for s in strengths if s * max(noise.values(), default=0) <= 1]
+        self.strengths = []
+        if isinstance(noise, Noise):
+            self.hparams.pop("noise", None)  # as the net is, it is given again on loading
+        else:
+            largest = Noise(**noise).channels().largest
+            self.strengths = [strength for strength in strengths if strength * largest <= 1]
         self.train()
 
     def train(self, mode: bool = True) -> "NoisySupervised":
@@ -48,10 +54,13 @@ class NoisySupervised(Supervised):
         self.train()  # after validating, Lightning restores the flags without calling it
 
     def _set_noise(self, strength: float, shots: int | None) -> None:
-        scaled: dict[str, Any] = {name: strength * value for name, value in self.noise.items()}
-        for layer in [module for module in self.net.modules() if isinstance(module, QuantumLayer)]:
-            layer.noise = Noise(**scaled) if strength else None
-            layer.shots = shots
+        noise = self.noise if strength else None
+        if isinstance(noise, Mapping):
+            noise = Noise(**_scaled(noise, strength))
+        for module in list(self.net.modules()):
+            target: Any = module.accelerate_options if isinstance(module, Accelerated) else module
+            if isinstance(module, (Accelerated, *LAYERS)):
+                target.noise, target.shots = noise, shots
 
     def _accuracy(self, data: Any, strength: float, shots: int) -> float:
         self._set_noise(strength, shots)
@@ -67,8 +76,17 @@ class NoisySupervised(Supervised):
             "Accuracy against shots": Curve(
                 "shots", "test accuracy", self.shot_counts, {"": by_shots}, log_x=True
             ),
-            "Accuracy against noise": Curve(
-                "multiple of the noise", "test accuracy", self.strengths, {"": by_strength}
-            ),
         }
+        if by_strength:
+            findings.curves["Accuracy against noise"] = Curve(
+                "multiple of the noise", "test accuracy", self.strengths, {"": by_strength}
+            )
         return findings
+
+
+def _scaled(value: Any, factor: float) -> Any:
+    """Every probability among the arguments of a `Noise`, times the factor."""
+    if isinstance(value, Mapping):
+        kept = "method", "trajectories"
+        return {key: own if key in kept else _scaled(own, factor) for key, own in value.items()}
+    return [factor * own for own in value] if isinstance(value, Sequence) else factor * value

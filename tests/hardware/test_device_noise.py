@@ -121,6 +121,34 @@ def test_errors_at_measurement_match_aers_counts():
     np.testing.assert_allclose(outputs(ring(), Noise.from_qiskit(model), "probs"), seen, atol=6e-3)
 
 
+def test_measurements_and_conditions_in_mid_circuit_match_aers_counts():
+    def circuit(qdev):
+        qdev.ry(2, 1.1)
+        qdev.cnot([2, 1])
+        with qdev.when(qdev.measure(2)):
+            qdev.ry(0, 2.0)
+        qdev.reset(1)
+        qdev.sx(2)
+
+    twin = QuantumCircuit(3, 4)
+    twin.ry(1.1, 2)
+    twin.cx(2, 1)
+    twin.measure(2, 3)
+    with twin.if_test((3, 1)):
+        twin.ry(2.0, 0)
+    twin.reset(1)
+    twin.sx(2)
+    twin.measure([0, 1, 2], [2, 1, 0])
+    model = mixed_model()[0]
+    model.add_all_qubit_quantum_error(aer.pauli_error([("X", 0.2), ("I", 0.8)]), "reset")
+    model.add_quantum_error(aer.amplitude_damping_error(0.4), "measure", [2])
+    simulator = AerSimulator(method="density_matrix", noise_model=model, seed_simulator=1)
+    counts = simulator.run(twin, shots=10_000).result().get_counts()
+    seen = [sum(counts.get(f"{bit}{k:03b}", 0) for bit in (0, 1)) / 10_000 for k in range(8)]
+    layer = QuantumLayer(circuit, 3, "probs", noise=Noise.from_qiskit(model))
+    np.testing.assert_allclose(layer(), seen, atol=0.015)
+
+
 def test_a_back_end_matches_aer(backend):
     ansatz = efficient_su2(3, reps=2)
     circuit = transpile(ansatz.assign_parameters(range(18)), backend, seed_transpiler=0)
@@ -294,6 +322,7 @@ def test_bad_rates_are_named(options, message):
         QuantumLayer(oracle.Script(two_wires, 1), 2, noise=options)(torch.ones(2))
 
 
+@pytest.mark.filterwarnings("ignore:Qiskit backend")
 def test_what_cannot_be_read_from_qiskit_is_named():
     correlated, turned = aer.NoiseModel(), aer.NoiseModel()
     correlated.add_readout_error(aer.ReadoutError(np.eye(4)[::-1]), [0, 1])

@@ -73,6 +73,11 @@ class Channels(NamedTuple):
         return [value for value in self._leaves(_RATES) if isinstance(value, Tensor)]
 
     @property
+    def largest(self) -> float:
+        """The largest of the probabilities that are not trained."""
+        return max([0.0, *(p for p in self._leaves(_RATES) if not isinstance(p, Tensor))])
+
+    @property
     def on_gates(self) -> tuple[Rate, Rate, Rate]:
         return self.depolarizing, self.dephasing, self.amplitude_damping
 
@@ -116,9 +121,9 @@ class Channels(NamedTuple):
 
     def confusion(self, wires: Sequence[int | None], like: Tensor) -> Tensor:
         """(wires, 2, 2): the chance of reading the row's bit for the column's. None is exact."""
-        flips = [p for wire in wires for p in ((0, 0) if wire is None else self.misreading(wire))]
-        up, down = _stacked(flips, like).view(-1, 2).unbind(1)
-        return torch.stack([1 - up, down, up, 1 - down], dim=1).view(-1, 2, 2)
+        flips = [(0.0, 0.0) if wire is None else self.misreading(wire) for wire in wires]
+        entries = [entry for up, down in flips for entry in (1 - up, down, up, 1 - down)]
+        return _stacked(entries, like).view(-1, 2, 2)
 
     def faults(self, site: NoiseSite) -> list[Fault]:
         """The channels that act at a site, in order."""

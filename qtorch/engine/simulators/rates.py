@@ -21,8 +21,8 @@ class Named(NamedTuple):
 Rate = PerWire | Named
 
 
-def pick(rate: Rate, names: Collection[str], wire: int, argument: str) -> Probability:
-    """The probability on one wire, for an operation that goes by any of `names`."""
+def pick(rate: Any, names: Collection[str], wire: int, argument: str) -> Probability:
+    """A `Rate`'s probability on one wire, for an operation that goes by any of `names`."""
     while isinstance(rate, Named):
         own = [k for k, name in enumerate(rate.names) if name in names or name == str(wire)]
         own += [k for k, name in enumerate(rate.names) if name == DEFAULT]
@@ -46,7 +46,7 @@ def leaves(rate: Rate) -> list[Probability]:
     """All numbers and tensors in it."""
     if isinstance(rate, Named):
         return [leaf for own in rate.rates for leaf in leaves(own)]
-    return list(rate) if isinstance(rate, tuple) else [rate]
+    return list(rate) if isinstance(rate, tuple) else [rate]  # type: ignore[arg-type]
 
 
 def with_tensors_replaced(rate: Rate, replace: Callable[[Tensor], Rate]) -> Rate:

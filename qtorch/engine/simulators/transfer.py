@@ -64,6 +64,8 @@ def operations(
         elif isinstance(step, Channel):
             fixed = on_device(_FIXED[step.name], settings.dtype, settings.device)
             found += [Map((wire,), fixed[None]) for wire in step.wires]
+        elif not isinstance(step, Gate | DenseGate):
+            raise ValueError(f"a density matrix cannot run the step {step.name}")
         elif len(step.wires) > MAX_GATE_WIRES:
             own = [next(matrices)] if isinstance(step, DenseGate) else []
             found.append(WideGate(step.wires, step, own))

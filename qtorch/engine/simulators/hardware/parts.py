@@ -37,7 +37,7 @@ def narrow_parts(
     )
     parts = []
     for part in programs:
-        own = {}
+        own: dict[int, int | None] = {}
         for string in part.readout:  # parts hold whole strings, so these tell their wires' numbers
             pairs = zip(string, next(originals), strict=True)
             own |= {wire: labels[original] for (wire, _), (original, _) in pairs}  # type: ignore[misc]
