@@ -10,3 +10,5 @@ net:
   circuit: ${circuit}
   pairs: [] # or adjacent, all
   hidden: 32
+  shots: null # exact outputs
+  noise: null # or the arguments of qtorch.Noise, such as {depolarizing: 0.01}
