@@ -15,7 +15,14 @@ from qiskit.quantum_info import (
 from torch import nn
 from torch.testing import assert_close
 
-from qtorch import ClassicalShadow, Hermitian, QuantumBoltzmannMachine, QuantumLayer, circuits
+from qtorch import (
+    ClassicalShadow,
+    FlippedLayer,
+    Hermitian,
+    QuantumBoltzmannMachine,
+    QuantumLayer,
+    circuits,
+)
 from qtorch.boltzmann import GibbsState, Measured
 from qtorch.shadows import ExactFlip, derandomised_bases, snapshots_needed
 
@@ -153,3 +160,9 @@ def test_many_strings_that_flip_the_same_wires(batch):
         output = QuantumLayer(circuit, 10, strings, backend)(x)
         found.append([output, *torch.autograd.grad(output, circuit.parameters(), cotangent)])
     assert_close(*found)
+
+
+def test_a_flipped_layer_takes_one_operator():
+    layer = FlippedLayer(ansatz(), 3, 1, observables=qml.Z(0) @ qml.X(1))
+    assert layer.observables == [{"Z0 X1": 1.0}]
+    assert layer.shadow(20, derandomise=True).matches(["ZXI"]).tolist() == [20]

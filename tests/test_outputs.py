@@ -249,3 +249,16 @@ def test_a_matrix_is_exported_as_its_strings():
     layer = QuantumLayer(Ring(), measure=Hermitian(MATRIX, [3, 2, 1, 0]))
     (observable,) = circuits.to_qiskit(layer, X).observables
     assert np.allclose(observable.to_matrix(), np.kron(np.eye(2), MATRIX))
+
+
+def test_a_bit_beside_other_outputs():
+    class Copy(nn.Module):
+        def forward(self, qdev):
+            qdev.ry(0, 1.0)
+            bit = qdev.measure(0)
+            qdev.output("ok", bit)
+            with qdev.when(bit):
+                qdev.x(1)
+
+    found = QuantumLayer(Copy(), 2, ["bit:ok", {"bit:ok": 2.0, "Z1": 1.0}, Variance("Z1")])()
+    assert found.tolist() == pytest.approx([np.sin(0.5) ** 2, 1, np.sin(1) ** 2], abs=1e-6)
