@@ -22,14 +22,16 @@ def available(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - allocated
 
 
+def in_words(n_bytes: int) -> str:
+    if n_bytes < 1 << 70:
+        return f"{n_bytes / 2**30:,.1f} GiB"
+    return f"over 2**{int(n_bytes).bit_length() - 1} bytes"
+
+
 def require_bytes(n_bytes: int, device: torch.device, what: str, advice: str) -> None:
     """Raise before anything is allocated if `what` does not fit."""
     if n_bytes > SMALL and n_bytes > (free := available(device)):
-        size = (
-            f"{n_bytes / 2**30:,.1f} GiB"
-            if n_bytes < 1 << 70
-            else f"over 2**{int(n_bytes).bit_length() - 1} bytes"
-        )
+        size = in_words(n_bytes)
         raise MemoryError(
             f"{what} would take {size}, but {device} has {free / 2**30:.1f} GiB free; {advice}"
         )
