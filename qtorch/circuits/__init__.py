@@ -5,6 +5,7 @@ The circuits use device methods only, so they also run on TorchQuantum.
 
 from qtorch.circuits.ansatzes import HardwareEfficient, MeanField, StronglyEntangling
 from qtorch.circuits.chain import Chain
+from qtorch.circuits.cutoffs import convergence
 from qtorch.circuits.encodings import AmplitudeEncoding, AngleEncoding, Reuploading
 from qtorch.circuits.export import to_qasm, to_qiskit
 from qtorch.circuits.imported import from_qasm, from_qiskit
@@ -27,6 +28,7 @@ __all__ = [
     "Reuploading",
     "StronglyEntangling",
     "Trotter",
+    "convergence",
     "draw",
     "from_pennylane",
     "from_qasm",

@@ -44,6 +44,8 @@ from .simulators.hardware.simulator import Hardware as Hardware
 from .simulators.hardware.simulator import Resources as Resources
 from .simulators.interface import Inputs as Inputs
 from .simulators.interface import Settings as Settings
+from .simulators.mps.simulator import MatrixProduct as MatrixProduct
+from .simulators.mps.state import MatrixProductState as MatrixProductState
 from .simulators.noise import Channels as Channels
 from .simulators.noise import Noise as Noise
 from .simulators.qiskit.export import to_circuit as to_circuit
@@ -55,6 +57,7 @@ from .simulators.statevector.adjoint import runner_for as runner_for
 from .simulators.statevector.metric import mean_metric as mean_metric
 from .simulators.statevector.plain import probabilities as probabilities
 from .simulators.statevector.simulator import STATE_VECTOR as STATE_VECTOR
+from .simulators.wide import cost_of as cost_of
 from .trace.cache import Recording as Recording
 from .trace.cache import TraceCache as TraceCache
 from .trace.operations import METADATA as METADATA

@@ -13,9 +13,11 @@ from qtorch.engine.outputs.given import BIT_WIRE, NAMES, Measure, frozen, terms_
 from qtorch.engine.outputs.kinds import OnWires, Probabilities, ReducedDensity, Samples, Variance
 from qtorch.engine.outputs.states import FromStates, by_wires
 from qtorch.engine.outputs.strings import FromStrings
+from qtorch.engine.simulators import wide
 from qtorch.engine.simulators.hardware.simulator import Hardware
 from qtorch.engine.simulators.interface import Settings
 from qtorch.engine.trace.cache import Recording
+from qtorch.support.constants import on_device
 from qtorch.support.observables import Hermitian
 from qtorch.support.torch_private import break_graph
 
@@ -167,6 +169,10 @@ class Outputs:
         device = settings.simulator
         shots = self._required(device.shots if isinstance(device, Hardware) else None)
         assert isinstance(device, Hardware)
+        if (self._marginal or settings.choice) and wide.draws_samples(self._n_wires, settings):
+            with torch.no_grad():
+                bits = record("samples", settings).run("samples").unflatten(1, (shots, -1))
+            return bits.index_select(2, on_device(self._samples, torch.int64, bits.device))
         generator = device.resources.generator
         exact = None if device.noise is None else device._replace(shots=None, shifts=False)
         settings = settings._replace(simulator=exact)
