@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from qtorch.engine import Event, Program
 from qtorch.layer import QuantumLayer
 
 _QASM_GATES = "x y z h s sdg t tdg sx rx ry rz p u cx cy cz ch swap crx cry crz cp cu ccx cswap"
@@ -24,8 +25,34 @@ def to_qiskit(layer: QuantumLayer, x: Tensor | None = None) -> Exported:
 
     If every angle that depends on x is `a * x[:, k] + b` with plain numbers a and b, the parameter
     `x[k]` is feature k. Otherwise the parameters `angle[k]` are what the circuit computes from x.
+    Mid-circuit measurement k goes to bit k of the register "m", and `when` becomes `if_test`.
     """
-    from qtorch.engine import to_circuit, to_observables
+    from qtorch.engine import to_observables
+
+    program, circuit, values = circuit_of(layer, x)
+    if any(isinstance(step, Event) and step.name == "postselect" for step in program.steps):
+        raise ValueError(
+            "Qiskit has no post-selection; export the circuit without it, and filter the shots by "
+            "the register 'm'"
+        )
+    if program.reads_bits:
+        raise ValueError(
+            "the mean of a bit is no observable; export the layer with another measure=, and "
+            "read the bit from the register 'm'"
+        )
+    observables = []
+    if not isinstance(program.readout, str):
+        strings = to_observables(program.readout, program.n_wires)
+        weights = layer.combine(torch.eye(len(strings), dtype=torch.float64)).flatten(1).T.tolist()
+        for row in weights:
+            terms = [weight * string for weight, string in zip(row, strings, strict=True) if weight]
+            observables.append(sum(terms[1:], terms[0]) if terms else 0 * strings[0])
+    return Exported(circuit, observables, values)
+
+
+def circuit_of(layer: QuantumLayer, x: Tensor | None) -> tuple[Program, Any, np.ndarray]:
+    """The layer's program, its steps as a Qiskit circuit, and that circuit's parameter values."""
+    from qtorch.engine import to_circuit
 
     rows = None if x is None else x.reshape(-1, x.shape[-1])
     count = 1 if rows is None else len(rows)
@@ -42,15 +69,8 @@ def to_qiskit(layer: QuantumLayer, x: Tensor | None = None) -> Exported:
         rows.stride(),
     )
     circuit, columns = to_circuit(program, inputs, name="x" if is_input else "angle")
-    observables = []
-    if not isinstance(program.readout, str):
-        strings = to_observables(program.readout, program.n_wires)
-        weights = layer.combine(torch.eye(len(strings), dtype=torch.float64)).flatten(1).T.tolist()
-        for row in weights:
-            terms = [weight * string for weight, string in zip(row, strings, strict=True) if weight]
-            observables.append(sum(terms[1:], terms[0]) if terms else 0 * strings[0])
     values = values.expand(max(count, len(values)), -1)
-    return Exported(circuit, observables, values.numpy(force=True).astype(float)[:, None, columns])
+    return program, circuit, values.numpy(force=True).astype(float)[:, None, columns]
 
 
 def to_qasm(layer: QuantumLayer, x: Tensor | None = None) -> str:
@@ -61,7 +81,10 @@ def to_qasm(layer: QuantumLayer, x: Tensor | None = None) -> str:
     exported = to_qiskit(layer, x)
     from qiskit import qasm3, transpile
 
-    circuit = transpile(exported.circuit, basis_gates=_QASM_GATES.split(), optimization_level=0)
+    if "kraus" in _names_in(exported.circuit):
+        raise ValueError("OpenQASM has no Kraus channel; use to_qiskit, whose circuit Aer can run")
+    basis = [*_QASM_GATES.split(), "if_else"]
+    circuit = transpile(exported.circuit, basis_gates=basis, optimization_level=0)
     lines = [qasm3.dumps(circuit).rstrip()]
     if any(parameter.name.startswith("angle") for parameter in circuit.parameters):
         lines.append("// the inputs are angles computed from the features, not the features")
@@ -72,3 +95,8 @@ def to_qasm(layer: QuantumLayer, x: Tensor | None = None) -> str:
         ]
         lines.append(f"// output {index}: {' '.join(terms)}")
     return "\n".join(lines) + "\n"
+
+
+def _names_in(circuit: Any) -> set[str]:
+    blocks = [block for item in circuit.data for block in getattr(item.operation, "blocks", ())]
+    return set(circuit.count_ops()).union(*map(_names_in, blocks))

@@ -1,28 +1,20 @@
 """Qiskit circuits and OpenQASM files as circuits. Qubit w becomes wire w."""
 
-import functools
-import operator
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor, nn
 
 from qtorch.circuits import parts
-
-# A number, ("x", k), ("weight", k), or (function, operands...).
-Expression = float | tuple[Any, ...]
-Instruction = tuple[str, list[int], Any]  # gate, wires, its expressions or its matrix
-_FUNCTIONS: dict[str, Any] = {
-    "Add": lambda *terms: functools.reduce(operator.add, terms),
-    "Mul": lambda *factors: functools.reduce(operator.mul, factors),
-    "Pow": operator.pow,
-    "Abs": torch.abs,
-} | {name: getattr(torch, name) for name in "sin cos tan asin acos atan exp log sign".split()}
+from qtorch.circuits.instructions import (
+    Instruction,
+    Interpreter,
+    bits_in,
+    without_final_measurements,
+)
 
 
 class ImportedCircuit(nn.Module):
@@ -50,39 +42,27 @@ class ImportedCircuit(nn.Module):
         values = {} if self.weight is None else {"weight": self.weight.unbind(-1)}
         if self.input_names:
             values["x"] = parts.check_features(self, x, self.n_features).unbind(-1)
-        for name, wires, operands in self.instructions:
-            if name != "qubitunitaryfast":
-                angles = [_evaluate(expression, values) for expression in operands]
-                operands = angles[0] if len(angles) == 1 else _as_row(angles) if angles else None
-            getattr(qdev, name)(wires=wires, **({} if operands is None else {"params": operands}))
+        Interpreter(qdev, values).run(self.instructions)
 
     def extra_repr(self) -> str:
         return f"{self.n_wires}, inputs={self.n_features}, weights={len(self.weight_names)}"
 
 
-def _as_row(angles: list[Any]) -> Any:
-    like = next((angle for angle in angles if isinstance(angle, Tensor)), None)
-    if like is None:
-        return [angles]
-    columns = [torch.as_tensor(a, dtype=like.dtype, device=like.device).reshape(-1) for a in angles]
-    return torch.stack(torch.broadcast_tensors(*columns), dim=-1)
-
-
-def _evaluate(expression: Expression, values: dict[str, Any]) -> Any:
-    if not isinstance(expression, tuple):
-        return expression
-    head, *rest = expression
-    if head in values:
-        return values[head][rest[0]]
-    return _FUNCTIONS[head](*(_evaluate(operand, values) for operand in rest))
-
-
-def from_qiskit(circuit: Any, inputs: Sequence[Any] | str | None = None) -> ImportedCircuit:
+def from_qiskit(
+    circuit: Any, inputs: Sequence[Any] | str | None = None, *, final_measurements: bool = False
+) -> ImportedCircuit:
     """Parameters named in `inputs` are read from x, and all others are trained.
 
-    `inputs` is a list of parameters or names, or the name of a vector; by default the vector "x".
-    Barriers and final measurements are dropped.
+    Mid-circuit measurements, resets, `if_test`, `switch` and `for_loop` are carried over. The last
+    value of a measured classical bit is an output: `measure=["bit:c[0]"]` gives its mean.
+
+    Args:
+        circuit: a `QuantumCircuit`.
+        inputs: a list of parameters or names, or the name of a vector; by default the vector "x".
+        final_measurements: whether to keep the measurements that nothing follows. By default
+            they are dropped, since the layer measures.
     """
+    from qtorch.circuits.qiskit_reader import Reader
     from qtorch.engine import qiskits_own_unitary
 
     # Qiskit sorts vectors by index, but plain names as text, which would put x10 before x2.
@@ -100,10 +80,22 @@ def from_qiskit(circuit: Any, inputs: Sequence[Any] | str | None = None) -> Impo
     weight_names = [name for name in names if name not in input_names]
     leaves = {name: ("x", k) for k, name in enumerate(input_names)}
     leaves |= {name: ("weight", k) for k, name in enumerate(weight_names)}
-    unmeasured = circuit.remove_final_measurements(inplace=False)
+    wires, clbits = list(range(circuit.num_qubits)), list(range(circuit.num_clbits))
     with qiskits_own_unitary():
-        instructions = list(_instructions(unmeasured, list(range(circuit.num_qubits)), leaves))
+        instructions = list(Reader(leaves).read(circuit, wires, clbits))
+    dropped: set[int] = set()
+    if not final_measurements:
+        instructions, dropped = without_final_measurements(instructions)
+    instructions += [
+        ("output", [], (_name_of(circuit, number), ("bit", number)))
+        for number in sorted(bits_in(instructions) - dropped)
+    ]
     return ImportedCircuit(circuit.num_qubits, instructions, input_names, weight_names)
+
+
+def _name_of(circuit: Any, number: int) -> str:
+    places = circuit.find_bit(circuit.clbits[number]).registers
+    return f"{places[0][0].name}[{places[0][1]}]" if places else str(number)
 
 
 def _natural(name: str) -> list[Any]:
@@ -119,10 +111,12 @@ def _with_gaps(names: list[str]) -> list[str]:
     return [f"{start}{k}{end}" for k in range(int(last) + 1)]
 
 
-def from_qasm(path: str | Path, inputs: Sequence[str] | str | None = None) -> ImportedCircuit:
+def from_qasm(
+    path: str | Path, inputs: Sequence[str] | str | None = None, *, final_measurements: bool = False
+) -> ImportedCircuit:
     """Read OpenQASM 2 or 3 from a file, or from a string that is the program itself.
 
-    A gate that the program defines keeps that definition. `inputs` is as for `from_qiskit`.
+    A gate that the program defines keeps that definition. The rest is as for `from_qiskit`.
     """
     from qtorch.engine import read_qasm
 
@@ -132,48 +126,4 @@ def from_qasm(path: str | Path, inputs: Sequence[str] | str | None = None) -> Im
         circuit = read_qasm(str(path).removeprefix("\ufeff"), Path(), "the text")
     else:
         circuit = read_qasm(Path(path).read_text("utf-8-sig"), Path(path).parent, str(path))
-    return from_qiskit(circuit, inputs)
-
-
-def _instructions(circuit: Any, wires: list[int], leaves: dict[str, Any]) -> Iterator[Instruction]:
-    from qiskit.circuit import AnnotatedOperation
-    from qiskit.transpiler.passes import HighLevelSynthesis
-
-    from qtorch.engine import FROM_QISKIT
-
-    if any(isinstance(item.operation, AnnotatedOperation) for item in circuit.data):
-        circuit = HighLevelSynthesis(qubits_initially_zero=False)(circuit)
-    if circuit.global_phase != 0:
-        yield "globalphase", [], [_expression(circuit.global_phase, leaves)]
-    for item in circuit.data:
-        operation, name = item.operation, item.operation.name
-        own = [wires[circuit.find_bit(qubit).index] for qubit in item.qubits]
-        if name in FROM_QISKIT and item.is_standard_gate():
-            yield FROM_QISKIT[name], own, [_expression(p, leaves) for p in operation.params]
-        elif name == "reset":
-            yield "reset", own, []
-        elif name == "unitary" and isinstance(next(iter(operation.params), None), np.ndarray):
-            yield "qubitunitaryfast", own[::-1], operation.to_matrix()
-        elif getattr(operation, "definition", None) is not None and not item.clbits:
-            yield from _instructions(operation.definition, own, leaves)
-        elif name not in ("barrier", "delay"):
-            raise ValueError(
-                f"the instruction {name!r} on qubits {own} is not supported; a circuit may hold "
-                "gates with a definition, resets, barriers and final measurements"
-            )
-
-
-def _expression(value: Any, leaves: dict[str, Any]) -> Expression:
-    if not getattr(value, "parameters", None):
-        return float(value)
-
-    def convert(node: Any) -> Expression:
-        if node.is_Symbol:
-            return leaves[node.name]
-        if node.is_number:
-            return float(node)
-        if type(node).__name__ not in _FUNCTIONS:
-            raise ValueError(f"the function {type(node).__name__} in {value} is not supported")
-        return (type(node).__name__, *map(convert, node.args))
-
-    return convert(value.sympify())
+    return from_qiskit(circuit, inputs, final_measurements=final_measurements)

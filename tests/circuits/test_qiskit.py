@@ -134,11 +134,11 @@ def test_qasm_files_as_saved_on_windows(dumps, tmp_path):
 
 
 def test_unsupported_instructions_are_named(tmp_path):
-    measured, opaque = QuantumCircuit(1, 1), QuantumCircuit(1)
-    measured.measure(0, 0)
-    measured.h(0)
+    looped, opaque = QuantumCircuit(1, 1), QuantumCircuit(1)
+    with looped.while_loop((looped.clbits[0], 0)):
+        looped.measure(0, 0)
     opaque.append(Gate("mystery", 1, []), [0])
-    for source, name in [(measured, "measure"), (opaque, "mystery")]:
+    for source, name in [(looped, "while_loop"), (opaque, "mystery")]:
         with pytest.raises(ValueError, match=f"instruction '{name}'"):
             circuits.from_qiskit(source)
     for text in ("OPENQASM 2.0;\nqreg q[1];\nwhat q[0];", "OPENQASM 3;\nqubit q\nh;;("):

@@ -91,7 +91,7 @@ class Deferral:
     def _add(self, action: Action) -> None:
         step = action.step
         if isinstance(step, Event) and step.name not in events.MIXING:
-            return self._add_classical(step, action.live)
+            return self._add_classical(step)
         condition: Literals = ()
         if action.condition is not None:
             self._values[action.condition] = value = self._positive(self._values[action.condition])
@@ -150,7 +150,7 @@ class Deferral:
             self._add_exact(Gate("x", (wire,)), tuple({**dict(condition), copy: 1}.items()))
         return self._add_noise(RESET, (wire,), condition)
 
-    def _add_classical(self, event: Event, live: frozenset[int]) -> None:
+    def _add_classical(self, event: Event) -> None:
         values = [self._values[bit] for bit in event.operands]
         if event.name == events.OUTPUT:
             wire, wanted = self._on_one_wire(values[0])
@@ -161,12 +161,7 @@ class Deferral:
                 self._add_exact(DenseGate((wire,)))
                 self.projectors.append(len(self.steps))
         else:
-            value = self._logic(event.name, values)
-            if self._reuse:  # a wire of its own may let two or more others go
-                others = self._wires_in_use(live)
-                if sum(wire not in others for wire, _ in value.literals) > 1:
-                    value = Value((self._on_one_wire(value),))
-            self._values[event.bits[0]] = value
+            self._values[event.bits[0]] = self._logic(event.name, values)
 
     def _logic(self, name: str, values: list[Value]) -> Value:
         if name == events.ZERO:
@@ -211,15 +206,27 @@ class Deferral:
         self._add_exact(Channel(RESET, (wire,)))
         return wire
 
-    def _wires_in_use(self, live: frozenset[int]) -> set[int]:
-        values = (value for bit, value in self._values.items() if bit in live)
-        return {wire for value in values for wire, _ in value.literals} | {*self._outputs.values()}
-
     def _forget_dead_bits(self, live: frozenset[int]) -> None:
         self._values = {bit: value for bit, value in self._values.items() if bit in live}
-        if self._reuse:
-            in_use = self._wires_in_use(live)
-            self._free = [wire for wire in range(self._n_own, self.n_wires) if wire not in in_use]
+        if not self._reuse:
+            return
+        for literals in sorted({value.literals for value in self._values.values()}):
+            others = self._wires_in_use(apart_from=literals)
+            if sum(wire not in others for wire, _ in literals) > 1:  # one wire does for these
+                self._note_free_wires()
+                own = ((self._computed(Value(literals)), 1),)
+                for bit, value in self._values.items():
+                    if value.literals == literals:
+                        self._values[bit] = ~Value(own) if value.negated else Value(own)
+        self._note_free_wires()
+
+    def _wires_in_use(self, apart_from: Literals = ()) -> set[int]:
+        values = (value for value in self._values.values() if value.literals != apart_from)
+        return {wire for value in values for wire, _ in value.literals} | {*self._outputs.values()}
+
+    def _note_free_wires(self) -> None:
+        in_use = self._wires_in_use()
+        self._free = [wire for wire in range(self._n_own, self.n_wires) if wire not in in_use]
 
     def _add_exact(self, step: Any, condition: Literals = ()) -> None:
         """A step that stands for no operation of a device, and so has no noise."""

@@ -18,6 +18,10 @@ ZERO, NOT, AND, OR, XOR = LOGIC = "zero", "not", "and", "or", "xor"
 MIXING = MEASURE, RESET, KRAUS
 NAMES = *MIXING, *LOGIC, WHEN, POSTSELECT, OUTPUT
 BIT_WIRE = -1  # the string ((BIT_WIRE, name),) in a readout is the mean of that output
+MIXED_STATE = (
+    "after a reset, a measurement or a channel the state is mixed; read 'probs' or expectations "
+    "instead"
+)
 
 
 class Event(NamedTuple):

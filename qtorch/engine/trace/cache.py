@@ -126,7 +126,8 @@ class TraceCache:
             self.reason = self.reason or "what it reads changes from call to call"
         else:
             try:
-                return WatchedTape(circuit, x, n_wires, settings)
+                watched = getattr(type(circuit), "watched_tape", WatchedTape)  # as for PennyLane
+                return watched(circuit, x, n_wires, settings)
             except Untraceable as reason:
                 self.reason = str(reason)
         return Tape(n_wires, 1 if x is None else x.shape[0], settings)

@@ -42,7 +42,8 @@ def name_of(function: Any) -> str:
 
 def overwrites(name: str, kwargs: dict[str, Any]) -> bool:
     """Whether the call writes to one of its tensors. Some do so without saying it in their name."""
-    if (name.endswith("_") and not name.endswith("__")) or name.startswith("__i"):
+    is_augmented = name.startswith("__i") and name != "__invert__"  # as __iadd__ is
+    if is_augmented or (name.endswith("_") and not name.endswith("__")):
         return True
     if "batch_norm" in name:  # to its running statistics
         return bool(kwargs.get("training", True))

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from qtorch.engine.compile.events import MIXED_STATE, Event
 from qtorch.engine.record import driver
 from qtorch.engine.record.graphs import recipe as circuit
 from qtorch.support import portable
@@ -17,7 +18,9 @@ def circuit_recipe(steps: Any, readout: Any, options: Any) -> tuple[str, str]:
     data = {"steps": steps, "readout": readout, **options}
     try:
         if not data["late_wires"]:
-            circuit.read_steps(data, iter(()))
+            found = circuit.read_steps(data, iter(()))
+            if readout == "state" and any(isinstance(step, Event) for step in found):
+                return "", MIXED_STATE
     except ValueError as error:
         return "", str(error)
     return portable.write_recipe(circuit.NAME, data), ""

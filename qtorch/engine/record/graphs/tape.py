@@ -11,7 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from qtorch.engine.compile.events import MIXED_STATE
 from qtorch.engine.compile.gates import GATES
+from qtorch.engine.compile.measurement import MixedStateError
 from qtorch.engine.compile.segment import Readout
 from qtorch.engine.record.arguments import as_wires
 from qtorch.engine.record.event_tape import EventTape, has_noisy_resets
@@ -184,7 +186,7 @@ class GraphTape(EventTape):
         }
         recipe, problem = static.circuit_recipe(self.entries, readout, fixed(options))
         if problem:
-            raise ValueError(problem)
+            raise (MixedStateError if problem == MIXED_STATE else ValueError)(problem)
         no_angles = torch.zeros(self.batch, 0, dtype=dtype, device=device)
         tensors = [
             torch.cat(self.per_sample, dim=1) if self.per_sample else no_angles,

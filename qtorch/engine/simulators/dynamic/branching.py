@@ -1,6 +1,7 @@
 """The simulator that follows branches: exactly, or for trajectories."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -10,9 +11,9 @@ from qtorch.engine.compile import events
 from qtorch.engine.compile.program import Program, order_of
 from qtorch.engine.simulators.dynamic import checks, costs
 from qtorch.engine.simulators.dynamic.exact import Exact
-from qtorch.engine.simulators.dynamic.paths import Sampled
+from qtorch.engine.simulators.dynamic.paths import Pruned, Sampled, TooManyPaths
 from qtorch.engine.simulators.dynamic.plan import Plan, plan_of
-from qtorch.engine.simulators.dynamic.walk import Key, walk
+from qtorch.engine.simulators.dynamic.walk import walk
 from qtorch.engine.simulators.interface import Inputs, Settings
 from qtorch.support import higher_order, memory, portable
 from qtorch.support.constants import take_columns
@@ -20,6 +21,7 @@ from qtorch.support.drawing import draw_seed
 from qtorch.support.paulis import PauliString
 from qtorch.support.torch_private import under_transform
 
+MAX_PRUNED_PATHS = 32
 ADVICE = (
     "use fewer wires or measurements, or give the layer shots, so that it may draw trajectories"
 )
@@ -97,6 +99,9 @@ def _exact_totals(
     def totals(own: Inputs) -> Tensor:
         return _totals(plan, Exact(n_wires, own, settings), bases, plan.postselects)
 
+    if not (fits(plan.branching_cost, inputs, settings) or trains(inputs) or under_transform()):
+        with suppress(TooManyPaths):
+            return _pruned_totals(plan, inputs, settings, bases)
     per_sample = _bytes(plan.branching_cost, inputs, settings, n_wires)
     if under_transform() or (settings.memory_budget is None and rows * per_sample <= memory.SMALL):
         return totals(inputs)
@@ -106,10 +111,23 @@ def _exact_totals(
     return torch.cat([_recomputed(totals, chosen) for chosen in _chunks(inputs, size)])
 
 
+def _pruned_totals(
+    plan: Plan, inputs: Inputs, settings: Settings, bases: Sequence[PauliString]
+) -> Tensor:
+    n_wires = plan.program.n_wires
+    per_path = _bytes(costs.of_trajectory(n_wires, plan.stages), inputs, settings, n_wires)
+    n_paths = memory.chunk_size(MAX_PRUNED_PATHS, per_path, settings.device, settings.memory_budget)
+    forms = (Pruned(n_wires, sample, settings, n_paths) for sample in _chunks(inputs, 1))
+    totals = torch.cat([_totals(plan, form, bases, plan.postselects) for form in forms])
+    if plan.postselects:  # what cannot occur has been dropped, and so left exactly zero
+        checks.possible(totals[:, -1], torch.zeros_like(totals[:, -1]), True)
+    return totals
+
+
 def _totals(plan: Plan, form: Any, bases: Sequence[PauliString], with_weight: bool) -> Tensor:
     """Outputs that are not yet divided by the weight of all runs, which may follow as a column."""
     branches = walk(plan.stages, form.start(), form)
-    whole = branches.get(Key(frozenset()))
+    whole = branches.get(None)
     if whole is None:  # a post-selection has left nothing
         whole = form.nothing()
     readout = plan.program.readout
@@ -120,7 +138,7 @@ def _totals(plan: Plan, form: Any, bases: Sequence[PauliString], with_weight: bo
         strings = tuple(string for string, name in zip(readout, names, strict=True) if not name)
         columns = [form.expectations(whole, strings)] if strings else []
         for name in filter(None, names):
-            runs = branches.get(Key(frozenset(), name))
+            runs = branches.get(name)
             columns.append((0 * form.weight(whole) if runs is None else form.weight(runs))[:, None])
         if strings and len(strings) < len(names):
             places = sorted(range(len(names)), key=lambda place: names[place] is not None)
@@ -134,13 +152,19 @@ def trains(inputs: Inputs) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
-def bytes_per_sample(cost: costs.Cost, inputs: Inputs, settings: Settings) -> int:
+def _bytes_per_sample(cost: costs.Cost, inputs: Inputs, settings: Settings) -> int:
     return int(min(cost.amplitudes(trains(inputs)), 2.0**900)) * 2 * settings.dtype.itemsize
+
+
+def fits(cost: costs.Cost, inputs: Inputs, settings: Settings) -> bool:
+    """Whether there is memory for one sample."""
+    n_bytes = _bytes_per_sample(cost, inputs, settings)
+    return n_bytes <= memory.SMALL or n_bytes <= memory.available(settings.device)
 
 
 def _bytes(cost: costs.Cost, inputs: Inputs, settings: Settings, n_wires: int) -> int:
     """Those of one sample, which must fit."""
-    n_bytes = bytes_per_sample(cost, inputs, settings)
+    n_bytes = _bytes_per_sample(cost, inputs, settings)
     what = f"one sample of this dynamic circuit on {n_wires} wires"
     memory.require_bytes(n_bytes, settings.device, what, ADVICE)
     return n_bytes

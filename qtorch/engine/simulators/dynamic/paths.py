@@ -8,7 +8,7 @@ from torch import Tensor
 
 from qtorch.engine.compile.events import Event
 from qtorch.engine.compile.program import Program, compile_program
-from qtorch.engine.simulators.dynamic import exact, vectors
+from qtorch.engine.simulators.dynamic import checks, exact, vectors
 from qtorch.engine.simulators.dynamic.walk import Key, Stretch
 from qtorch.engine.simulators.interface import Inputs, Settings
 from qtorch.engine.simulators.statevector.simulator import STATE_VECTOR
@@ -110,3 +110,30 @@ class Sampled:
     def _by_sample(self, paths: Paths, values: Tensor) -> Tensor:
         totals = values.new_zeros(self.inputs.rows, *values.shape[1:])
         return totals.index_add(0, paths.owners, values)
+
+
+class TooManyPaths(Exception):
+    pass
+
+
+class Pruned(Sampled):
+    """Exact: it follows every outcome that can occur, and so suits those that are certain.
+
+    Such are resets of ancillas that were uncomputed. An outcome of probability zero still has
+    second derivatives, so this serves only where nothing is trained.
+    """
+
+    def __init__(self, n_wires: int, inputs: Inputs, settings: Settings, max_paths: int) -> None:
+        super().__init__(n_wires, inputs, settings, 1, None)
+        self.spare = max_paths - inputs.rows
+
+    def _draw(self, paths: Paths, parts: Sequence[Tensor]) -> list[Paths | None]:
+        weights = torch.stack([vectors.squared_norms(part) for part in parts])
+        occurs = ~checks.is_impossible(weights, weights.sum(0), is_squared=True)
+        self.spare -= int(occurs.sum()) - len(paths.owners)
+        if self.spare < 0:
+            raise TooManyPaths
+        return [
+            Paths(paths.owners[own], paths.counts[own], part[own]) if own.any() else None
+            for own, part in zip(occurs, parts, strict=True)
+        ]

@@ -20,7 +20,6 @@ from qtorch.engine.simulators.dynamic.plan import Deferred, Plan, plan_of
 from qtorch.engine.simulators.hardware import sampling, shift
 from qtorch.engine.simulators.hardware.simulator import Hardware
 from qtorch.engine.simulators.interface import Inputs, Settings
-from qtorch.support import memory
 from qtorch.support.constants import take_columns
 from qtorch.support.torch_private import under_transform
 
@@ -31,10 +30,7 @@ MIN_WORK_TO_SAMPLE = 1 << 30  # for each sample: about a second
 def run(program: Program, inputs: Inputs, settings: Settings, ordinary: Run) -> Tensor:
     """The program's outputs. `ordinary` runs one that has no events."""
     if program.readout == "state":
-        raise MixedStateError(
-            "after a reset, a measurement or a channel the state is mixed; read 'probs' or "
-            "expectations instead"
-        )
+        raise MixedStateError(events.MIXED_STATE)
     plan = plan_of(program)
     for place, wires in plan.channels:
         checks.check_channel(inputs.matrices[place], wires)
@@ -80,8 +76,7 @@ def _cheapest(
 ) -> Deferred | Branching:
     rows = inputs.rows
     by_deferring, by_branching = plan.deferred_cost, plan.branching_cost
-    n_bytes = branching.bytes_per_sample(by_branching, inputs, settings)
-    fits = n_bytes <= memory.SMALL or n_bytes <= memory.available(settings.device)
+    fits = branching.fits(by_branching, inputs, settings)
     defers = by_deferring.time(rows) <= by_branching.time(rows) or not fits
     least = (by_deferring if defers else by_branching).work
     if hardware is not None and hardware.shots and least > MIN_WORK_TO_SAMPLE:

@@ -6,7 +6,7 @@ their number does not grow with the length of the circuit. What a branch holds i
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -108,18 +108,23 @@ def _resets_after_measurements(actions: Sequence[Action]) -> dict[int, int]:
     return found
 
 
-def walk(stages: Sequence[Stage], start: State, form: Form[State]) -> dict[Key, State]:
-    """The branches at the end: one for all runs, and one for each output."""
+def walk(stages: Sequence[Stage], start: State, form: Form[State]) -> dict[str | None, State]:
+    """The state of all runs at the end, under None, and that of each output's runs."""
     branches = {Key(frozenset()): start}
     for stage in stages:
-        groups: dict[Key, list[State]] = defaultdict(list)
-        for key, state in _after(stage, branches, form):
-            groups[Key(key.ones & stage.live, key.output)].append(state)
-        branches = {
-            key: states[0] if len(states) == 1 else form.merge(states)
-            for key, states in groups.items()
-        }
-    return branches
+        branches = _merged(_after(stage, branches, form), stage.live, form)
+    return {
+        key.output: state for key, state in _merged(branches.items(), frozenset(), form).items()
+    }
+
+
+def _merged(
+    branches: Iterable[tuple[Key, State]], live: frozenset[int], form: Form[State]
+) -> dict[Key, State]:
+    groups: dict[Key, list[State]] = defaultdict(list)
+    for key, state in branches:
+        groups[Key(key.ones & live, key.output)].append(state)
+    return {key: form.merge(states) if states[1:] else states[0] for key, states in groups.items()}
 
 
 def _after(

@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector, library
-from qiskit.quantum_info import SparsePauliOp
+from qiskit.quantum_info import Kraus, SparsePauliOp
 
-from qtorch.engine.compile.gates import Gate, lower
+from qtorch.engine.compile import events
+from qtorch.engine.compile.channels import MEASURE, RESET
+from qtorch.engine.compile.gates import DenseGate, Gate, lower
 from qtorch.engine.compile.operations import Angle, Cnot
 from qtorch.engine.compile.program import Program
+from qtorch.engine.simulators.dynamic.checks import check_channel
 from qtorch.engine.simulators.interface import Inputs
+from qtorch.engine.simulators.qiskit.classical import ClassicalBits
 from qtorch.engine.simulators.qiskit.names import TO_QISKIT
 from qtorch.engine.simulators.statevector import dense
 from qtorch.support.paulis import PauliString
@@ -26,6 +30,7 @@ def to_circuit(
     """The circuit, and the per-sample column of each of its parameters.
 
     Matrices and an initial state cannot be parameters, so those of `row` are built in.
+    Post-selections and the names of bits are left to the caller.
     """
     circuit = QuantumCircuit(program.n_wires)
     vector, shared = ParameterVector(name, inputs.per_sample.shape[1]), inputs.shared.tolist()
@@ -45,17 +50,44 @@ def to_circuit(
             raise ValueError("the initial state does not have length 1, so no circuit prepares it")
         _prepare(circuit, state)
     matrices = iter(inputs.matrices)
-    for step in program.steps:
-        if not isinstance(step, Gate):
+    bits = ClassicalBits(circuit, program.steps)
+
+    def append(step: Any) -> None:
+        if isinstance(step, DenseGate):
             matrix = dense.full_matrix(step._replace(checked=True), next(matrices))
             left, _, right = np.linalg.svd(of_row(matrix))  # removes float32 rounding
             circuit.append(library.UnitaryGate(left @ right), step.wires[::-1])
-        elif step.name in TO_QISKIT:
+        elif isinstance(step, Gate) and step.name in TO_QISKIT:
             gate = _STANDARD[TO_QISKIT[step.name]].base_class(*map(value, step.angles))
             circuit.append(gate.inverse() if step.inverse else gate, step.wires)
-        else:
+        elif isinstance(step, Gate):
             _append_lowered(circuit, step, value)
+        elif step.name == MEASURE:
+            circuit.measure(step.wires[0], bits.clbits[step.bits[0]])
+        elif step.name == RESET:
+            circuit.reset(step.wires[0])
+        else:
+            check_channel(stacked := next(matrices), step.wires)
+            left, _, right = np.linalg.svd(of_row(stacked), full_matrices=False)
+            channel = Kraus(np.split(left @ right, step.size))
+            circuit.append(channel.to_instruction(), step.wires[::-1])
+
+    for condition, steps in _by_condition(program.steps):
+        with bits.when(condition):
+            for step in steps:
+                append(step)
     return circuit, [parameter.index for parameter in circuit.parameters]
+
+
+def _by_condition(steps: Sequence[Any]) -> list[tuple[int | None, list[Any]]]:
+    """Runs of steps that act on wires, each with its condition."""
+    runs: list[tuple[int | None, list[Any]]] = [(None, [])]
+    for step in steps:
+        if isinstance(step, Gate | DenseGate) or step.name in events.MIXING:
+            runs[-1][1].append(step)
+        elif step.name == events.WHEN:
+            runs.append((step.bits[0] if step.bits else None, []))
+    return [(condition, own) for condition, own in runs if own]
 
 
 def _prepare(circuit: QuantumCircuit, state: np.ndarray) -> None:
