@@ -1,6 +1,7 @@
 """Which gates and wires a Pauli measurement depends on."""
 
 import functools
+import heapq
 from collections.abc import Iterator, Sequence
 from itertools import count
 from math import inf
@@ -15,6 +16,7 @@ from qtorch.support.paulis import PauliString
 PACKED_WIRES = 6  # independent groups are simulated together up to this width, to save calls
 WINDOW_WIRES = 8  # overlapping cones likewise
 MIN_GAIN = 3  # by which windows must shrink the state to pay for their calls
+WIDEST_WINDOW = 40  # no machine holds a wider one
 
 
 class Window(NamedTuple):
@@ -32,11 +34,12 @@ def windows(gates: list[Gate], strings: Sequence[PauliString]) -> list[Window]:
     whole = sum(
         2 ** len(group) for group in independent_groups(light_cone(gates, strings), strings)
     )
-    limit, cones = (whole // MIN_GAIN).bit_length() - 1, []
+    limit, cones = min(WIDEST_WINDOW, (whole // MIN_GAIN).bit_length() - 1), []
     if limit < WINDOW_WIRES:
         return []
+    linked = _LinkedGates(gates)
     for string in strings:
-        cones.append(_cone(gates, [string], limit)[1])
+        cones.append(_cone(linked, [string], limit)[1])
         if len(cones[-1]) > limit:
             return []
     width = max(WINDOW_WIRES, max(map(len, cones)) + 1)
@@ -49,13 +52,35 @@ def windows(gates: list[Gate], strings: Sequence[PauliString]) -> list[Window]:
     found = []
     for _, places in groups:
         own = [strings[k] for k in places]
-        kept, wires = _cone(gates, own)
+        kept, wires = _cone(linked, own)
         found.append(Window(*_renumbered(sorted(wires) or [0], kept, own), places))
     return found if MIN_GAIN * sum(2**w.n_wires for w in found) < whole else []
 
 
+class _LinkedGates:
+    """Each gate knows those before it on its wires, so a cone costs only its own size."""
+
+    def __init__(self, gates: list[Gate]) -> None:
+        self._gates = gates
+        self._last: dict[int, int] = {}
+        self._before = []
+        for place, gate in enumerate(gates):
+            self._before.append([self._last.get(wire) for wire in gate.wires])
+            self._last.update(dict.fromkeys(gate.wires, place))
+
+    def backwards(self, live: set[int]) -> Iterator[Gate]:
+        """The gates on these wires, last first. The caller may add the wires of the latest gate."""
+        waiting = sorted({-self._last[wire] for wire in live if wire in self._last})
+        while waiting:
+            place = -heapq.heappop(waiting)
+            yield self._gates[place]
+            for wire, before in zip(self._gates[place].wires, self._before[place], strict=True):
+                if wire in live and before is not None and -before not in waiting:
+                    heapq.heappush(waiting, -before)
+
+
 def _cone(
-    gates: list[Gate], strings: Sequence[PauliString], limit: float = inf
+    gates: _LinkedGates, strings: Sequence[PauliString], limit: float = inf
 ) -> tuple[list[Gate], set[int]]:
     """The gates that do not commute with the strings as these evolve backwards, and their wires.
 
@@ -64,11 +89,9 @@ def _cone(
     live = {wire for string in strings for wire, _ in string}
     plain = live - {wire for string in strings for wire, letter in string if letter != "Z"}
     kept = []
-    for gate in reversed(gates):
+    for gate in gates.backwards(live):
         if len(live) > limit:
             break
-        if live.isdisjoint(gate.wires):
-            continue
         if isinstance(gate, Fault):
             own = set(gate.wires)
             plain = plain | (own - live) if gate.keeps_z else plain - own

@@ -19,6 +19,7 @@ def without_hooks() -> saved_tensors_hooks:
     return saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
 
 
-def saves_states(matrices: Sized, settings: Settings) -> bool:
+def saves_states(matrices: Sized, is_dynamic: bool, settings: Settings) -> bool:
     """Whether a run with these matrix gates saves states for backward, and not just angles."""
-    return len(matrices) > 0 or not settings.fused or settings.simulator is not None
+    is_usual = settings.fused and settings.simulator is None and settings.choice is None
+    return len(matrices) > 0 or is_dynamic or not is_usual

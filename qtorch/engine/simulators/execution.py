@@ -5,7 +5,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from qtorch.engine.compile.program import Program
-from qtorch.engine.simulators import density, initial
+from qtorch.engine.simulators import density, initial, wide
 from qtorch.engine.simulators.dynamic import simulator as dynamic
 from qtorch.engine.simulators.interface import Inputs, Settings
 from qtorch.engine.simulators.statevector.simulator import STATE_VECTOR
@@ -29,7 +29,7 @@ class Call(NamedTuple):
     def run(self) -> Tensor:
         """(batch, outputs)."""
         program, inputs, settings, batch, normalise = self
-        is_plain = settings.simulator is None and not program.is_dynamic
+        is_plain = settings.simulator is None and settings.choice is None and not program.is_dynamic
         if is_plain and normalise and not inputs.matrices:  # the kernels normalise faster
             inputs = inputs._replace(initial=self._amplitudes())
             output = STATE_VECTOR.run(program, inputs, settings, normalise=True)
@@ -82,6 +82,8 @@ class Call(NamedTuple):
 def _run_without_events(program: Program, inputs: Inputs, settings: Settings) -> Tensor:
     if settings.simulator is not None:
         return settings.simulator.run(program, inputs, settings)
+    if (other := wide.simulator_for(program, settings)) is not None:
+        return other.run(program, inputs, settings)
     if program.has_channels:
         return density.DensityMatrix().run(program, inputs, settings)
     return STATE_VECTOR.run(program, inputs, settings)

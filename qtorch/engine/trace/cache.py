@@ -71,7 +71,7 @@ class TraceCache:
             replay: Recording | None
             if saved_tensor_hooks() is None:
                 replay = trace.replay(weights, x, settings)
-            elif saves_states(trace.matrices, settings):
+            elif saves_states(trace.matrices, trace.program.is_dynamic, settings):
                 return None
             else:
                 with without_hooks():
@@ -98,7 +98,7 @@ class TraceCache:
         with driver.one_at_a_time, without_hooks() if is_hooked else nullcontext():
             x = None if x is None else x.view_as(x)  # distinct even if the circuit holds it too
             tape = self._record_tape(circuit, x, n_wires, settings)
-            if not (is_hooked and saves_states(tape.matrices, settings)):
+            if not (is_hooked and saves_states(tape.matrices, tape.n_discarded > 0, settings)):
                 recording = self._keep_trace(tape, circuit, x, readout)
                 return _WithoutHooks(recording) if is_hooked else recording
         self.reason = "it saves states for backward, and a checkpoint or other hook must see them"

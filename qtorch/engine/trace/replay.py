@@ -11,6 +11,7 @@ from qtorch.engine.record.arguments import Entry
 from qtorch.engine.record.layout import Layout, Source
 from qtorch.engine.record.tape import to_steps
 from qtorch.engine.record.understood import Untraceable
+from qtorch.engine.simulators import wide
 from qtorch.engine.simulators.execution import Call
 from qtorch.engine.simulators.interface import Inputs, Settings
 from qtorch.engine.simulators.statevector.adjoint import Job
@@ -147,7 +148,8 @@ class Replay:
             return job.run(*trace.layout.gather(roots, self.settings, flat=False), None)
         call = self.prepare(readout)
         output = call.run()
-        if call.inputs.rows == self.batch and not (trace.program.is_dynamic or under_transform()):
+        is_special = trace.program.is_dynamic or wide.takes_over(call.program, self.settings)
+        if call.inputs.rows == self.batch and not (is_special or under_transform()):
             job = STATE_VECTOR.repeatable_job(call.program, call.inputs, self.settings)
         if job is not None:
             trace.jobs = {key: job} | (trace.jobs if len(trace.jobs) < MAX_JOBS else {})

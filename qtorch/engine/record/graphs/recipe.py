@@ -6,6 +6,7 @@ The data has these keys:
     start: "zero", "state", or "amplitudes" that are still to be padded and normalised
     late_wires: whether some wires are None, and come in a tensor
     device: None, or the result of `hardware_data`
+    choice: the result of `Choice.as_data`, if the layer names a simulator or a cutoff
     steps: lists of the forms
 
     ["gate", name, wires, inverse, angles]
@@ -36,6 +37,7 @@ from qtorch.engine.compile.operations import Angle, Wires
 from qtorch.engine.compile.program import Program, Step, compile_program
 from qtorch.engine.compile.segment import Readout
 from qtorch.engine.record.arguments import as_wires, check_wires, checked_entry
+from qtorch.engine.simulators.choice import Choice
 from qtorch.engine.simulators.execution import Call
 from qtorch.engine.simulators.hardware.simulator import Hardware, Resources
 from qtorch.engine.simulators.interface import Inputs, Settings
@@ -119,7 +121,7 @@ def _read_gate(
 
 
 def _read_readout(readout: Any, n_wires: int) -> Readout:
-    if readout in ("probs", "state"):
+    if readout in ("probs", "state", "samples"):
         return readout
     strings = tuple(tuple((wire, letter) for wire, letter in string) for string in readout)
     for string in strings:
@@ -151,6 +153,9 @@ def _build(data: Any) -> portable.Function:
     if start not in ("zero", "state", "amplitudes"):
         raise ValueError(f"there is no start {start!r}")
     readout = _read_readout(data["readout"], n_wires)
+    if readout == "samples" and not counts["shots"]:
+        raise ValueError("samples need shots")
+    choice = Choice.from_data(data.get("choice"))
     n_matrices = sum(kind == "matrix" or name == KRAUS for kind, name, *_ in data["steps"])
 
     @functools.lru_cache(maxsize=32)
@@ -168,7 +173,7 @@ def _build(data: Any) -> portable.Function:
         matrices = [next(remaining) for _ in range(n_matrices)]
         initial = None if start == "zero" else next(remaining)
         model = None if device is None else _read_hardware(device, remaining)
-        settings = Settings(shared.dtype, shared.device, fused, budget, model)
+        settings = Settings(shared.dtype, shared.device, fused, budget, model, choice)
         batch = len(per_sample)
         if not per_sample.shape[1] and batch:  # equal samples are run once
             per_sample = per_sample[:1]

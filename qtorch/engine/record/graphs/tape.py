@@ -184,6 +184,8 @@ class GraphTape(EventTape):
             "memory_budget": self.settings.memory_budget,
             "device": None if model is None else hardware_data(model),
         }
+        if self.settings.choice is not None:
+            options["choice"] = self.settings.choice.as_data()
         recipe, problem = static.circuit_recipe(self.entries, readout, fixed(options))
         if problem:
             raise (MixedStateError if problem == MIXED_STATE else ValueError)(problem)
@@ -197,7 +199,9 @@ class GraphTape(EventTape):
             *([] if model is None or model.noise is None else model.noise.tensors),
             *([] if self.returned is None else [self.returned.detach()]),
         ]
-        width = 1 << self.n_wires if isinstance(readout, str) else len(readout)
+        width = 1 << self.n_wires if readout in ("probs", "state") else len(readout)
+        if readout == "samples":
+            width = model.shots * self.n_wires  # type: ignore[union-attr,operator]
         output_type = complex_type(dtype) if readout == "state" else dtype
         return portable.call_recipe(recipe, tensors, (self.batch, width), output_type)
 

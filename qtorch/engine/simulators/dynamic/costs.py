@@ -11,6 +11,7 @@ from qtorch.engine.simulators.dynamic.walk import Key, Stage, Stretch, walk
 
 CALL = 1 << 18  # the Python of one call of the kernels, or of one event on one branch
 TRANSFER = 24  # moving a state into and out of the kernels, or projecting it, in gates
+ONE_CALL_GAIN = 5  # measured: gates fuse, and the kernels skip wires that are still in |0>
 MAX_SPLITS = 1 << 16  # of branches by measurements, over the whole circuit
 MAX_AMPLITUDES = 1 << 32
 MATRIX = 0  # in place of a number of vectors
@@ -35,7 +36,7 @@ IMPOSSIBLE = Cost(0, inf, inf, inf)
 def of_program(program: Program) -> Cost:
     """Of an ordinary program, which the state vector may cut into narrower ones."""
     sizes = [2.0 ** min(width, 512) for width in program.widths]
-    return Cost(len(sizes), sum(sizes) * len(program.steps), 2 * max(sizes), 0)
+    return Cost(len(sizes), sum(sizes) * len(program.steps) / ONE_CALL_GAIN, 2 * max(sizes), 0)
 
 
 def of_trajectory(n_wires: int, stages: Sequence[Stage]) -> Cost:

@@ -24,13 +24,18 @@ from qtorch.support.constants import take_columns
 from qtorch.support.torch_private import under_transform
 
 Run = Callable[[Program, Inputs, Settings], Tensor]
-MIN_WORK_TO_SAMPLE = 1 << 30  # for each sample: about a second
+MIN_WORK_TO_SAMPLE = 1 << 30  # for each sample: a good part of a second
 
 
 def run(program: Program, inputs: Inputs, settings: Settings, ordinary: Run) -> Tensor:
     """The program's outputs. `ordinary` runs one that has no events."""
     if program.readout == "state":
         raise MixedStateError(events.MIXED_STATE)
+    if program.readout == "samples":
+        raise ValueError(
+            "samples of a matrix product state (simulator='mps', or many wires) cannot follow a "
+            "reset, a measurement or a channel; sample fewer wires with simulator='auto'"
+        )
     plan = plan_of(program)
     for place, wires in plan.channels:
         checks.check_channel(inputs.matrices[place], wires)
@@ -81,7 +86,8 @@ def _cheapest(
     least = (by_deferring if defers else by_branching).work
     if hardware is not None and hardware.shots and least > MIN_WORK_TO_SAMPLE:
         runs = min(hardware.shots, plan.n_histories)
-        if runs * costs.of_trajectory(plan.program.n_wires, plan.stages).work < least / 2:
+        each = costs.of_trajectory(plan.program.n_wires, plan.stages)
+        if runs * each.work < least / 2 and branching.fits(each, inputs, settings):
             return Branching(hardware.shots, hardware.resources.generator)
     if not (fits or plan.postselects) and by_deferring.work > by_branching.work:
         reusing = plan.deferred(reuse=True)  # its simulator keeps checkpoints, not a history
