@@ -1,3 +1,3 @@
 _target_: qtorch.sequence.tq_cell.TorchQuantumCell
 n_wires: 4 # the first is the ancilla
-depth: 2
+depth: 3

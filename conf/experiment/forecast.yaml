@@ -35,8 +35,8 @@ comparison:
     quantum reservoir:
       overrides: [model=forecast/quantum_reservoir]
       space:
-        model.encoder.input_scale: &input_scale {log: [0.03, 1.0]}
-        model.encoder.coupling: {log: [0.2, 1.0]}
+        model.encoder.input_scale: &input_scale {log: [0.02, 0.3]}
+        model.encoder.coupling: {log: [0.3, 1.0]}
     last value: {overrides: [model=forecast/last_value], baseline: true}
     seasonal last value: {overrides: [model=forecast/seasonal], baseline: true}
     linear autoregression: {overrides: [model=forecast/linear], baseline: true}

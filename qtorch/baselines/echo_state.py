@@ -17,7 +17,7 @@ class EchoStateNetwork(nn.RNN):
     """
 
     def __init__(
-        self, input_size: int, hidden_size: int, radius: float = 0.9, input_scale: float = 0.3
+        self, input_size: int, hidden_size: int, radius: float = 0.9, input_scale: float = 0.1
     ) -> None:
         check_positive(input_size=input_size, hidden_size=hidden_size)
         super().__init__(input_size, hidden_size, batch_first=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from qtorch.data.options import Options
-from qtorch.data.reading import NUMBER, TEXT, is_text, normalised
+from qtorch.data.reading import NUMBER, TEXT, in_chunks, is_text, normalised, release_memory
 
 GAPS = ("NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "Null", "null", "?", ".")
 MAX_GAP_MARKS = 10  # a column with more kinds of bad cells has another fault than gaps
@@ -35,6 +35,13 @@ class Columns:
         self.frame = self.frame.loc[rows]
         self._filled.clear()
         self.note("(rows)", others, use="left out")
+
+    def discard_cells(self) -> None:
+        """Give back the memory of a long file's text. The notes stay."""
+        self.frame = pd.DataFrame()
+        self._filled.clear()
+        self._numbers.clear()
+        release_memory()
 
     def note(self, name: str, remark: str, use: str | None = None) -> None:
         """Add to what the user is told about a column."""
@@ -71,7 +78,8 @@ class Columns:
         """The column without its gaps."""
         if name not in self._filled:
             column = self.frame[name]
-            self._filled[name] = column[~self._is_gap(column)]
+            is_gap = self._is_gap(column)
+            self._filled[name] = column[~is_gap] if is_gap.any() else column
         return self._filled[name]
 
     def _is_gap(self, column: pd.Series) -> pd.Series:
@@ -123,13 +131,13 @@ class Columns:
             decimal = self.decimal or "."
             is_number = cells.str.fullmatch(NUMBER[decimal])
             self.reject(cells, ~is_number, f"is not a number with the decimal mark {decimal!r}")
-            values = cells.where(is_number).str.replace("\u2212", "-")
-            values = values.str.replace(f"[^0-9{decimal}eE+-]", "", regex=True)
-            values = values.str.replace(",", ".").astype("float64[pyarrow]")
+            texts = cells if is_number.all() else cells.where(is_number)
+            values = in_chunks(lambda part: _as_floats(part, decimal), texts)
         array = values.to_numpy(np.float64, na_value=np.nan)
         self.reject(cells, np.isinf(array), "is not finite")
         is_finite = np.isfinite(array)
-        return pd.Series(array[is_finite], cells.index[is_finite], name=cells.name)
+        numbers = pd.Series(array, cells.index, name=cells.name)
+        return numbers if is_finite.all() else numbers[is_finite]
 
     def levels(self, name: str) -> list[str]:
         """The distinct labels, each in its most common spelling."""
@@ -181,9 +189,14 @@ class Columns:
         return np.where(np.isnan(values), np.nan, values == np.arange(len(levels)))
 
 
+def _as_floats(numbers: pd.Series, decimal: str) -> pd.Series:
+    plain = numbers.str.replace("\u2212", "-").str.replace(f"[^0-9{decimal}eE+-]", "", regex=True)
+    return plain.str.replace(",", ".").astype("float64[pyarrow]")
+
+
 def _ambiguous(cells: pd.Series) -> pd.Series:
     """The cells that are different numbers by the two decimal marks, such as 1,234 and 1.234."""
-    marked = cells[cells.str.contains("[.,]")]
+    marked = cells[cells.str.contains("[.,][0-9]{3}(?:$|[^0-9])")]  # a group of thousands
     return marked[marked.str.fullmatch(NUMBER["."]) & marked.str.fullmatch(NUMBER[","])]
 
 

@@ -31,6 +31,8 @@ class Options:
             raise ValueError(f"task must be auto, classification or regression, got {self.task!r}")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', got {self.decimal!r}")
+        if self.time_format is not None and "%" not in str(self.time_format):
+            raise ValueError(f"time_format must be like %d/%m/%Y, got {self.time_format!r}")
         if not isinstance(self.header, bool | None):
             raise ValueError(f"header must be true or false, got {self.header!r}")
 

@@ -5,12 +5,14 @@ import re
 import statistics
 import unicodedata
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow
 from pandas.api.types import is_any_real_numeric_dtype, is_bool_dtype
 
 from qtorch.data.options import Options
@@ -18,7 +20,7 @@ from qtorch.data.options import Options
 TEXT = "string[pyarrow]"
 SEPARATORS = ("\t", ";", "|", ",", " ")
 MAX_TITLE_LINES = 50
-CELLS_PER_CHUNK = 200_000
+CELLS_PER_CHUNK = 30_000
 NumberedRow = tuple[int, list[str]]
 _PADDED_QUOTE = re.compile(r'"(?<!"") +(?=[,;|\t\n])')  # such padding is an error to `csv`
 
@@ -41,6 +43,21 @@ def normalised(text: str, keep_case: bool | None = False) -> str:
 def is_text(column: pd.Series) -> bool:
     """False for the numbers and truth values that Parquet and NPZ files store as such."""
     return not (is_any_real_numeric_dtype(column) or is_bool_dtype(column))
+
+
+def in_chunks(convert: Callable[[pd.Series], pd.Series], cells: pd.Series) -> pd.Series:
+    """`convert(cells)`, without the intermediate texts of a long column all in memory at once."""
+    if len(cells) <= CELLS_PER_CHUNK:
+        return convert(cells)
+    starts = range(0, len(cells), CELLS_PER_CHUNK)
+    parts = (convert(cells.iloc[start : start + CELLS_PER_CHUNK]) for start in starts)
+    return pd.concat(parts, ignore_index=True).set_axis(cells.index)
+
+
+def release_memory() -> None:
+    """Arrow's allocator and the system's both hold on to what a long file's columns have freed."""
+    pyarrow.default_memory_pool().release_unused()
+    pyarrow.system_memory_pool().release_unused()
 
 
 def read_table(
@@ -86,13 +103,10 @@ def _read_binary(path: Path) -> pd.DataFrame:
     is_default_index = frame.index.name is None and frame.index.equals(pd.RangeIndex(len(frame)))
     frame = frame.reset_index(drop=is_default_index or any(frame.columns.isin(frame.index.names)))
     frame.index += 1
-    return frame.apply(lambda column: _as_text(column) if is_text(column) else column)
+    return frame.apply(lambda own: in_chunks(_as_text, own) if is_text(own) else own)
 
 
 def _as_text(column: pd.Series) -> pd.Series:
-    if len(column) > CELLS_PER_CHUNK:
-        starts = range(0, len(column), CELLS_PER_CHUNK)
-        return pd.concat(_as_text(column.iloc[at : at + CELLS_PER_CHUNK]) for at in starts)
     cells = column.astype(object).to_numpy(na_value="")
     return pd.Series([str(cell).strip() for cell in cells], column.index, TEXT)
 
@@ -102,8 +116,8 @@ def _read_npz(path: Path) -> pd.DataFrame:
     parts = []
     with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
         for name in archive:
-            array = np.atleast_1d(archive[name])
-            part = pd.DataFrame(array.reshape(len(array), -1))
+            values = np.atleast_1d(archive[name])
+            part = pd.DataFrame(values.reshape(len(values), -1))
             parts.append(
                 part.set_axis([name], axis=1) if part.shape[1] == 1 else part.add_prefix(name)
             )
@@ -176,16 +190,16 @@ def _collect(
     Python's strings take several times the memory of Arrow's, so few of them live at once.
     """
     frames = []
-    lengths: list[int] = []
-    overflows: list[bool] = []
+    lengths = array("i")
+    overflows = array("b")
     padding = [""] * width
     while chunk := dict(islice(rows, 1 + CELLS_PER_CHUNK // width)):
-        lengths += map(len, chunk.values())
-        overflows += (any(row[width:]) for row in chunk.values())
+        lengths.extend(map(len, chunk.values()))
+        overflows.extend(any(row[width:]) for row in chunk.values())
         cells = [row if len(row) == width else (row + padding)[:width] for row in chunk.values()]
         frames.append(pd.DataFrame(cells, list(chunk), dtype=TEXT))
     frame = pd.concat(frames) if frames else pd.DataFrame(columns=range(width), dtype=TEXT)
-    return frame, np.array(lengths, int), np.array(overflows, bool)
+    return frame, np.asarray(lengths), np.array(overflows, bool)
 
 
 def _split(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:

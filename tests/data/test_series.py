@@ -158,6 +158,7 @@ def test_ambiguous_day_and_month_are_asked_for_once(tmp_path):
     [
         (pd.concat([daily(), daily(y=WALK + 1)]), {}, "rows 2 and 102 have the same time.*series="),
         (daily(date=[*DAYS[:-1].astype(str), "soon"]), {}, "row 101.*'soon' is not a time"),
+        (daily(date=[*DAYS[:-1].strftime("%Y%m%d"), "20211301"]), {}, "'20211301' is not a time"),
         (daily(date=np.arange(N) ** 1.5), {}, "irregular times.*data.regular=false"),
         (daily(y=[*WALK[:-1], "high"]), {}, r"(?s)'high' is not a number.*missing=\[high\]"),
         (daily(y=np.nan), {}, "no row has a time and a value in column 'y'"),

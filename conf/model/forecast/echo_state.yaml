@@ -8,4 +8,4 @@ encoder:
   n_features: ${facts.n_features}
   width: 256 # as many features as the quantum reservoir has
   radius: 0.9
-  input_scale: 0.3
+  input_scale: 0.1

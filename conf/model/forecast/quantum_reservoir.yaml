@@ -8,4 +8,4 @@ encoder:
   n_features: ${facts.n_features}
   width: 4 # qubits of memory, which give 4**width features
   coupling: 0.5
-  input_scale: 0.3
+  input_scale: 0.1

@@ -73,6 +73,7 @@ class Layout:
             columns.note("(time)", "the file's order of rows", use="time")
         if columns.problems:
             columns.refuse(source)
+        columns.discard_cells()
         rows = Rows(index.to_numpy(), series, times.values.to_numpy(), values)
         rows = panel.in_order(rows, columns, self.time_name)
         if columns.problems:

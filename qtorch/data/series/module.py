@@ -11,7 +11,7 @@ import torch
 
 from qtorch.data.columns import Columns
 from qtorch.data.options import Names, Options, as_list
-from qtorch.data.reading import read_table
+from qtorch.data.reading import read_table, release_memory
 from qtorch.data.series import examples, panel, scales
 from qtorch.data.series.layout import Layout
 from qtorch.data.series.panel import Panel
@@ -164,6 +164,7 @@ class Series(Splits):
                 )
         counts = ", ".join(f"{len(splits[name][0])} {part}" for name, part in PARTS.items())
         columns.note("(windows)", f"{counts}; a season has {self.season} step(s)", use="splits")
+        release_memory()
         return splits
 
     def use_as_test(self, path: Path) -> None:
@@ -225,14 +226,8 @@ class Series(Splits):
         self, path: Path | None, options: Options, room: int = 0
     ) -> tuple[Panel, Times, Columns]:
         """The file's series, each followed by `room` empty steps."""
-        problems: list[str] = []
-        if path is None:
-            frame, separator = examples.read_example(self.example), None
-            source = f"data.example={self.example}, which stands in for a missing data.path,"
-        else:
-            frame, separator = read_table(path, self.layout.names, options, problems)
-            source = str(path)
-        columns = Columns(frame, separator, options, problems)
+        source = str(path or f"without a data.path, data.example={self.example}")
+        columns = self._columns(path, options)
         self._notes = columns.notes
         rows, names, times = self.layout.read(columns, source)
         distances = np.ones(len(rows.follows))
@@ -241,11 +236,17 @@ class Series(Splits):
             self.season = self.season or self.step.season()
             distances = panel.count_steps(rows, self.step, columns, self.layout.time_name)
         rows, distances = panel.without_short_series(rows, distances, names, self.window, columns)
-        if problems:
+        if columns.problems:
             columns.refuse(source)
         # No window and no season reaches across a longer gap, so the rest of it is not stored.
         longest = max(self.window, self.season or 0) + self.horizon
         return panel.lay_out(rows, names, distances.clip(max=longest), room), times, columns
+
+    def _columns(self, path: Path | None, options: Options) -> Columns:
+        problems: list[str] = []
+        if path is None:
+            return Columns(examples.read_example(self.example), None, options, problems)
+        return Columns(*read_table(path, self.layout.names, options, problems), options, problems)
 
     def _learn(self, found: Panel, n_training: np.ndarray, columns: Columns) -> dict[str, Any]:
         """A series that starts later is measured on its first window, which holds no target."""

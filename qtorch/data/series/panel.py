@@ -23,6 +23,10 @@ class Rows:
     def __getitem__(self, index: np.ndarray) -> "Rows":
         return Rows(self.numbers[index], self.series[index], self.times[index], self.values[index])
 
+    def time(self, place: int) -> str:
+        """A row's time, for a message."""
+        return str(self.times[place].item()).removesuffix(" 00:00:00").removesuffix(".0")
+
     @property
     def follows(self) -> np.ndarray:
         """For each row but the first, whether the one before it is of the same series."""
@@ -52,7 +56,8 @@ class Panel:
 def in_order(rows: Rows, columns: Columns, time: str) -> Rows:
     """Sorted, without rows that repeat another in full. Two values for one time are a problem."""
     order = np.lexsort((rows.times, rows.series))
-    rows = rows[order]
+    if (np.diff(order) < 0).any():
+        rows = rows[order]
     if (np.diff(order)[rows.follows] < 0).any():
         columns.note(time, "rows were put in order")
     repeats = np.flatnonzero(rows.follows & (rows.times[1:] == rows.times[:-1]))
@@ -61,7 +66,7 @@ def in_order(rows: Rows, columns: Columns, time: str) -> Rows:
     if len(clashes):
         one, other = rows.numbers[clashes[0] : clashes[0] + 2]
         columns.problems.append(
-            f"rows {one} and {other} have the same time {str(columns.frame.at[one, time])!r} but "
+            f"rows {one} and {other} have the same time {rows.time(clashes[0])} but "
             f"other values (repeated times: {len(clashes)}); keep one row for each time, or name "
             "the column that tells several series apart with data.series=COLUMN"
         )
@@ -93,10 +98,10 @@ def count_steps(rows: Rows, step: Step, columns: Columns, time: str) -> np.ndarr
     whole = np.rint(exact)
     if len(off := np.flatnonzero((whole < 1) | (np.abs(exact - whole) > TOLERANCE))):
         one, other = rows.numbers[off[0] : off[0] + 2]
-        cells = " and ".join(repr(str(cell)) for cell in columns.frame.loc[[one, other], time])
+        times = f"{rows.time(off[0])} and {rows.time(off[0] + 1)}"
         way_out = ", or take the rows as equally spaced with data.regular=false"
         columns.problems.append(
-            f"rows {one} and {other}: the times {cells} are {exact[off[0]]:.3g} steps of {step} "
+            f"rows {one} and {other}: the times {times} are {exact[off[0]]:.3g} steps of {step} "
             f"apart (irregular times: {len(off)}); resample the series"
             f"{'' if columns.options.for_new_rows else way_out}"
         )

@@ -8,7 +8,7 @@ from datetime import datetime
 import pandas as pd
 
 from qtorch.data.columns import Columns
-from qtorch.data.reading import ANY_NUMBER, TEXT, is_text, normalised
+from qtorch.data.reading import ANY_NUMBER, TEXT, in_chunks, is_text, normalised
 
 ISO = "ISO8601"
 QUARTERS = "quarters"
@@ -111,14 +111,14 @@ def read_times(columns: Columns, name: str, trained: str | None = None) -> Times
         _refuse_ambiguity(columns, cells, {form: readings[form] for form in best})
     if "%y" in chosen and {2068, 1969} <= set(dates.dt.year.unique()):
         columns.problems.append(f"column {name!r} leaves the century open; write years in full")
-    dates = dates.dropna()
-    return _from_iso(cells.loc[dates.index], dates) if chosen == ISO else Times(dates, chosen)
+    return _from_iso(cells, dates) if chosen == ISO and not dates.hasnans else Times(dates, chosen)
 
 
 def _date_like_number(filled: pd.Series) -> str | None:
+    """The format that nearly all cells have. The rest are then refused as mistakes."""
+    cells = filled.iloc[:: 1 + len(filled) // 1000].astype(TEXT)
     for form, pattern in _DATES_LIKE_NUMBERS.items():
-        parts = (filled.iloc[:1], filled)  # the first cell rules most formats out
-        if all(part.astype(TEXT).str.fullmatch(pattern).all() for part in parts):
+        if len(cells) and cells.str.fullmatch(pattern).mean() >= 0.9:
             return form
     return None
 
@@ -148,6 +148,10 @@ def _with_weekday(cells: str | pd.Series, form: str) -> tuple[str | pd.Series, s
 
 def _parse(cells: pd.Series, form: str) -> pd.Series:
     """The instants, in UTC if they have a zone, with NaT where a cell does not fit."""
+    return in_chunks(lambda part: _parse_chunk(part, form), cells)
+
+
+def _parse_chunk(cells: pd.Series, form: str) -> pd.Series:
     if form == QUARTERS:
         found = cells.str.extract(f"(?i)^(?:{_QUARTER.removeprefix('(?i)')})$")
         months = 3 * found[1].fillna(found[2]).astype("Int64") - 2
@@ -162,9 +166,8 @@ def _parse(cells: pd.Series, form: str) -> pd.Series:
 
 def _from_iso(cells: pd.Series, dates: pd.Series) -> Times:
     """Times with zones are moved to the latest one's. Daily ones keep their hour on the clock."""
-    if dates.empty:
-        return Times(dates, ISO)
-    latest = cells[dates.idxmax()]
+    place = dates.argmax()
+    latest = cells.iloc[place]
     if not cells.str.contains(":", regex=False).any():
         has_days = (dates.dt.day > 1).any() or latest.count("-") > 1
         return Times(dates, "%Y-%m-%d" if has_days else "%Y-%m")
@@ -174,7 +177,7 @@ def _from_iso(cells: pd.Series, dates: pd.Series) -> Times:
         return Times(dates, form)
     on_clock = _parse(cells.str.replace(_ZONE, r"\1", regex=True), ISO)
     if (on_clock - on_clock.dt.normalize()).nunique() > 1:
-        on_clock = dates + (on_clock - dates)[dates.idxmax()]
+        on_clock = dates + (on_clock - dates).iloc[place]
     return Times(on_clock, form, zone[2])
 
 

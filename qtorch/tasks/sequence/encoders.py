@@ -27,7 +27,7 @@ class QuantumReservoir(nn.Module):
     """
 
     def __init__(
-        self, input_size: int, n_wires: int, coupling: float = 0.5, input_scale: float = 0.3
+        self, input_size: int, n_wires: int, coupling: float = 0.5, input_scale: float = 0.1
     ) -> None:
         super().__init__()
         self.rnn = QuantumRNN(input_size, n_wires, batch_first=True, cell="ancilla")

@@ -19,7 +19,7 @@ MAX_PLOTTED_STEPS = 150
 def describe(data: Series, changes: Tensor) -> Findings:
     """`changes` (windows, horizon, targets) are the model's outputs for the test split."""
     windows = data.windows
-    origins = data.splits["test"][0].numpy()
+    origins = data.splits["test"][0][: len(changes)].numpy()
     forecasts = windows.in_target_units(origins, changes)
     ahead = origins[:, None] + windows.ahead
     is_known = windows.panel.is_known[ahead, : windows.n_targets] & ~np.isnan(forecasts)

@@ -1,5 +1,6 @@
 """Forecasters for a `Series`: trained by gradients, solved by ridge regression, or naive."""
 
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ class Forecaster(Task):
     """
 
     needs_float32_weights = True  # true half precision would also round the batch's units
+    _n_test_batches: int | None = None  # a quick run's findings cover no more than its test did
 
     def _step(self, stage: str, batch: Any) -> Tensor:
         batch = Batch(*batch)
@@ -63,8 +65,13 @@ class Forecaster(Task):
             data.setup()
         return continued(data, self._changes, None if path is None else Path(path), steps)
 
+    def on_test_start(self) -> None:
+        limit = self.trainer.limit_test_batches
+        self._n_test_batches = limit if isinstance(limit, int) else None
+
     def findings(self, data: Series) -> Findings:
-        changes = torch.cat([self._changes(Batch(*batch)) for batch in data.test_dataloader()])
+        batches = islice(data.test_dataloader(), self._n_test_batches)
+        changes = torch.cat([self._changes(Batch(*batch)) for batch in batches])
         return forecast_report.describe(data, changes)
 
 
