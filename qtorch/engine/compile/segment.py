@@ -10,7 +10,7 @@ from qtorch.engine.compile.gates import Gate, lower
 from qtorch.engine.compile.operations import Angle
 from qtorch.support.paulis import PauliString
 
-Readout = Literal["probs", "state"] | tuple[PauliString, ...]
+Readout = Literal["probs", "state", "samples"] | tuple[PauliString, ...]
 
 
 class Segment:
