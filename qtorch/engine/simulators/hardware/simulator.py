@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from qtorch.engine.compile.program import Program, compile_program, order_of
-from qtorch.engine.simulators import density, faults, trajectories
+from qtorch.engine.simulators import density, faults, trajectories, wide
 from qtorch.engine.simulators.faults import Channels
 from qtorch.engine.simulators.hardware import sampling, shift
 from qtorch.engine.simulators.hardware.parts import (
@@ -77,11 +77,29 @@ class Hardware(NamedTuple):
                 "its generator nor its estimator, so the draws would differ; keep the layer "
                 "outside the checkpoint, or set generator=None and seed with torch.manual_seed"
             )
+        if program.readout == "samples":
+            assert self.shots is not None
+            generator = self.resources.generator
+            return wide.samples(program, inputs, settings, self.shots, self.noise, generator)
+        if self.base is None and (base := self._wide_simulator(program, settings)) is not None:
+            return self._replace(base=base).run(program, inputs, settings)
         if self.shifts and not under_transform() and self._trains(inputs):
             if self.noise is not None and any(p.requires_grad for p in self.noise.tensors):
                 raise ValueError("gradient='shift' cannot train the noise; use gradient='adjoint'")
             return shift.run(self._evaluate, program, inputs, settings)
         return self._evaluate(program, inputs, settings)
+
+    def _wide_simulator(self, program: Program, settings: Settings) -> wide.Wide | None:
+        """The one that the user named, or an exact one where that is cheaper or the only way."""
+        noise, is_named = self.noise, settings.choice is not None
+        if self.resources.estimator is not None:
+            return None
+        if is_named or noise is None or not noise.acts_on_gates:
+            return wide.simulator_for_device(program, settings, noise, self.shots)
+        if noise.method == "trajectories" or noise.trajectories or noise.tensors:
+            return None
+        widest = max(part.program.n_wires for part in self._parts(program)[0])
+        return wide.exact_propagation(program, noise) if widest > density.MAX_WIRES else None
 
     def _cannot_be_repeated(self, program: Program) -> bool:
         """Whether a run draws from another source than torch's own generator."""
@@ -160,7 +178,8 @@ class Hardware(NamedTuple):
         program, readout = part.program, part.program.readout
         groups = {(): []} if isinstance(readout, str) else sampling.measured_together(readout)
         is_wide = program.n_wires > MAX_WIRES_SAMPLED_TOGETHER
-        if is_wide and all(len(members) == 1 for members in groups.values()):
+        are_apart = is_wide and all(len(members) == 1 for members in groups.values())
+        if are_apart or isinstance(self.base, wide.Wide):
             return self._sample_each(self._mean(part, inputs, settings), shots)
         tables = self._simulator_for(part).probabilities(program, inputs, settings, list(groups))
         if (misreading := self._misreading(part, inputs)) is not None:
