@@ -249,7 +249,7 @@ class QuantumLayer(StoresStructure):
             rows = None if x is None else _as_rows(x, dtype)
             call = self._record_or_reuse(rows, "probs", settings).prepare("probs")
             inputs = call.simulator_inputs()
-        if self.noise is not None or call.n_discarded:
+        if self.noise is not None or call.program.is_dynamic:
             cause = "noise" if self.noise is not None else "a reset, a measurement or a channel"
             raise ValueError(f"{purpose} needs a pure state, and this layer has {cause}")
         return call.program, inputs, settings

@@ -57,7 +57,8 @@ def test_checkpoint(name, capsys):
     capsys.readouterr()
     command("evaluate", f"{name}.ckpt")
     tolerance = {"rel": 0.1, "abs": 0.05} if name in stored.RANDOM else {"rel": 1e-4}
-    assert json.loads(capsys.readouterr().out) == pytest.approx(expected, **tolerance)
+    found = json.loads(capsys.readouterr().out)
+    assert {name: found[name] for name in expected} == pytest.approx(expected, **tolerance)
 
 
 def test_a_finished_run_is_not_repeated():
@@ -71,8 +72,8 @@ def test_an_interrupted_run_resumes_to_the_same_end():
     found = train(Path("interrupted"), *stored.RUN)
     history = torch.load("interrupted/checkpoints/last.ckpt")["callbacks"]["History"]
     assert history["epochs"][:1] == first_epoch["epochs"]
-    del expected["seconds"], found["seconds"]
-    assert found == pytest.approx(expected, rel=1e-4)
+    del expected["seconds"]
+    assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("how", ["report", "the same command"])

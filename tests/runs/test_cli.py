@@ -49,7 +49,8 @@ def test_noisy_experiment_plots_accuracy_against_shots_and_noise(tmp_path):
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_every_compared_model_and_range_names_real_keys(name):
     with hydra.initialize_config_dir(str(cli.CONFIG_DIR), version_base="1.3"):
-        base = hydra.compose("config", [f"experiment={name}", "+facts.metric=test/acc"])
+        facts = ["+facts.metric=test/acc", "+facts.task=classification"]
+        base = hydra.compose("config", [f"experiment={name}", *facts])
         assert {direction(base.metric, base), direction(base.objective, base)} <= {"max", "min"}
         keys = defaultdict(dict)  # composing is slow, so models with the same files share one go
         for model in filter(None, base.comparison.models.values()):
@@ -72,7 +73,7 @@ def test_every_compared_model_and_range_names_real_keys(name):
         ("+trainer.epochs=1", "unexpected keyword argument 'epochs'"),
         ("circuit.topology=star", "topology must be one of ring"),
         ("circuit.n_wires=40", "40 wires.*fewer entangled wires"),
-        ("objective=val/f1", "does not log the objective val/f1.*val/acc"),
+        ("objective=val/r2", "does not log the objective val/r2.*val/acc"),
         ("trainer.devices=0", "not a valid input.*use trainer=cpu"),
         ("data=table", "data.path has no value"),
     ],

@@ -6,6 +6,7 @@ A layer works out what to read when `measure` is assigned, so it would miss an e
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias
 
+from qtorch.engine.compile.events import BIT_WIRE
 from qtorch.engine.outputs.kinds import OnWires, Probabilities, ReducedDensity, Samples, Variance
 from qtorch.support.observables import (
     FORMS,
@@ -24,7 +25,6 @@ from qtorch.support.observables import (
 Measure: TypeAlias = Any  # one of NAMES, an observable, one of `kinds`, or a list
 NAMES = ("z", "bloch", "probs", "state", "samples")
 BIT = "bit:"  # followed by the name under which the circuit gives out a measured bit
-BIT_WIRE = -1  # in a readout, the "string" ((BIT_WIRE, name),) stands for that bit
 _WANTED = (
     f"measure must be one of {', '.join(map(repr, NAMES))}, an output such as Variance(...), or "
     f"one or a list of {FORMS}"

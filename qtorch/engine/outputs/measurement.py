@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from qtorch.engine.compile.events import BIT_WIRE
 from qtorch.engine.compile.measurement import Measurement, MixedStateError
 from qtorch.engine.compile.segment import Readout
 from qtorch.engine.outputs import samples
-from qtorch.engine.outputs.given import BIT_WIRE, NAMES, Measure, frozen, terms_with_bits
+from qtorch.engine.outputs.given import NAMES, Measure, frozen, terms_with_bits
 from qtorch.engine.outputs.kinds import OnWires, Probabilities, ReducedDensity, Samples, Variance
 from qtorch.engine.outputs.states import FromStates, by_wires
 from qtorch.engine.outputs.strings import FromStrings
