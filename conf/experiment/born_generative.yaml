@@ -39,12 +39,12 @@ sizes:
     iqp_order: 4
     batch: 512
     samples: 10000
-    lr: {born: 0.05, iqp: 0.005, rbm: 0.01, autoregressive: 0.01}
+    lr: {born: 0.05, iqp: 0.005, rbm: 0.2, autoregressive: 0.01}
     ranges:
       depth: [8, 24]
       born: [0.02, 0.2]
       iqp: [1.0e-3, 2.0e-2]
-      rbm: [3.0e-3, 0.1]
+      rbm: [0.05, 0.5]
       autoregressive: [3.0e-3, 3.0e-2]
     mmd_budget: ${budget.name}
     boltzmann: null
@@ -54,13 +54,13 @@ sizes:
     iqp_order: 2
     batch: 256
     samples: 2000
-    lr: {born: 0.02, iqp: 0.001, rbm: 0.002, autoregressive: 0.003}
+    lr: {born: 0.02, iqp: 0.001, rbm: 0.1, autoregressive: 0.005}
     ranges:
       depth: [1, 3]
-      born: [0.01, 0.1]
+      born: [5.0e-3, 5.0e-2]
       iqp: [4.0e-4, 4.0e-3]
-      rbm: [5.0e-4, 5.0e-3]
-      autoregressive: [1.0e-3, 1.0e-2]
+      rbm: [0.04, 0.4]
+      autoregressive: [2.0e-3, 2.0e-2]
     mmd_budget: full # on a chain, its sampled gradient needs many steps
     boltzmann: null
 
@@ -74,7 +74,6 @@ circuit:
 model:
   _target_: qtorch.tasks.generative.task.Generative
   n_conditions: ${facts.n_conditions}
-  stalls: 4 # an epoch without progress lowers the learning rate, and this many end the training
   sigma: null # the kernel's bandwidths; by default three that suit the number of bits
   masks: 6000
   samples: ${size.samples}
@@ -88,6 +87,7 @@ born_space:
   circuit.depth: {linear: "${size.ranges.depth}"}
 
 comparison:
+  trial_overrides: [trainer.max_epochs=12]
   columns: [test/mmd, test/nll]
   models:
     Born: {space: "${born_space}"}

@@ -1,4 +1,5 @@
 lr: ${size.lr.born}
+stalls: 4 # epochs without progress, which lower the rate and then end the training
 net:
   _target_: qtorch.tasks.generative.machines.BornModel
   loss: nll # or mmd

@@ -1,4 +1,5 @@
 lr: ${size.lr.iqp}
+stalls: 8 # epochs without progress, which lower the rate and then end the training
 net:
   _target_: qtorch.tasks.generative.machines.IQPModel
   n_wires: ${facts.n_wires}

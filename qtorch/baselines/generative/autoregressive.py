@@ -20,19 +20,19 @@ class Autoregressive(BitModel):
 
     mean: Tensor  # inputs are centred on it
     sees: Tensor
-    has_direct: Tensor
+    direct_places: Tensor  # above the diagonal of a flat matrix
 
     def __init__(self, n_wires: int, hidden: int = 128) -> None:
         super().__init__(n_wires)
         check_positive(hidden=hidden)
         places = 1 + torch.arange(hidden) * (n_wires - 1) // hidden
-        bits = torch.arange(n_wires)
-        self.register_buffer("sees", bits[:, None] < places, persistent=False)
-        self.register_buffer("has_direct", bits[:, None] < bits, persistent=False)
+        self.register_buffer("sees", torch.arange(n_wires)[:, None] < places, persistent=False)
+        earlier, later = torch.triu_indices(n_wires, n_wires, 1)
+        self.register_buffer("direct_places", earlier * n_wires + later, persistent=False)
         self.register_buffer("mean", torch.zeros(n_wires))
         # A bit either feeds a hidden unit or is informed by it, so one matrix holds both weights.
         self.weight = nn.Parameter(self.sees * torch.randn(n_wires, hidden) / places.sqrt())
-        self.direct = nn.Parameter(torch.zeros(n_wires * (n_wires - 1) // 2))
+        self.direct = nn.Parameter(torch.zeros(len(earlier)))
         self.hidden_bias = nn.Parameter(torch.zeros(hidden))
         self.bias = nn.Parameter(torch.zeros(n_wires))
 
@@ -44,8 +44,8 @@ class Autoregressive(BitModel):
     def _matrices(self) -> tuple[Tensor, Tensor, Tensor]:
         """Into the hidden units (n, hidden), out of them (n, hidden), and from bit to bit."""
         into = self.weight * self.sees
-        direct = self.direct.new_zeros(self.has_direct.shape)
-        return into, self.weight - into, direct.masked_scatter(self.has_direct, self.direct)
+        direct = self.direct.new_zeros(self.n_wires**2).scatter_(0, self.direct_places, self.direct)
+        return into, self.weight - into, direct.view(self.n_wires, self.n_wires)
 
     def log_prob(self, bits: Tensor) -> Tensor:
         into, out, direct = self._matrices()

@@ -1,5 +1,7 @@
 """What the task `Generative` asks of a model."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -15,12 +17,14 @@ class BitModel(nn.Module):
         has_likelihood: whether `log_prob` is tractable.
         can_sample: whether `sample` is.
         judged_by: "nll" or "mmd", whichever picks the best epoch and the best settings.
+        optimizer: builds the optimiser, if AdamW does not suit the model.
     """
 
     takes_steps = True
     has_likelihood = True
     can_sample = True
     judged_by = "nll"
+    optimizer: Callable[..., torch.optim.Optimizer] | None = None
 
     def __init__(self, n_wires: int) -> None:
         super().__init__()

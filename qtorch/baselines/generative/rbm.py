@@ -1,5 +1,7 @@
 """The restricted Boltzmann machine."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -35,7 +37,9 @@ class RestrictedBoltzmannMachine(BitModel):
         check_positive(hidden=hidden, chains=chains, sweeps=sweeps)
         self.sweeps = sweeps
         self.has_likelihood = n_wires <= MAX_ENUMERATED
-        self.judged_by = "nll" if self.has_likelihood else "mmd"
+        if not self.has_likelihood:
+            self.judged_by = "mmd"
+            self.optimizer = partial(torch.optim.SGD, momentum=0.5)  # Adam outruns the chains
         self.weight = nn.Parameter(0.3 * torch.randn(n_wires, hidden) / n_wires**0.5)
         self.hidden_bias = nn.Parameter(torch.zeros(hidden))
         self.bias = nn.Parameter(torch.zeros(n_wires))

@@ -20,7 +20,7 @@ from qtorch.tasks.training import Task
 
 MIN_GAIN = {"nll": 1e-3, "mmd": 1e-2}  # of the validation loss, for an epoch not to have stalled
 VALIDATION_SHARE = 4  # validation takes this many times fewer masks and samples than the test
-LR_DIVISOR = 3
+LAST_LR_SHARE = 0.01  # what all stalls together leave of the learning rate
 DEFAULT_ROWS = 1000
 ROWS_AT_ONCE = 10_000
 
@@ -31,14 +31,14 @@ class Generative(Task):
     The test logs `mmd`, which is `born.mmd` within each condition, and `nll` in nats per row if
     the model has a likelihood. Runs with one `seed` use the same masks. Validation logs whichever
     of the two the model is judged by, also as `loss`. An epoch that barely improves on it has
-    stalled, and divides the learning rate by 3.
+    stalled, and lowers the learning rate.
 
     Args:
         net: a `BitModel`.
         n_conditions: how many conditions there are.
-        lr: Adam's first learning rate.
-        weight_decay: AdamW's.
-        stalls: training stops after this many.
+        lr: the first learning rate, of AdamW unless the model names another optimiser.
+        weight_decay: the optimiser's.
+        stalls: training stops after this many, which together lower the rate a hundredfold.
         sigma: the bandwidths of the score.
         masks: its number of masks.
         samples: its number of samples from the model, or of z for an IQP machine.
@@ -67,6 +67,7 @@ class Generative(Task):
             raise ValueError(f"net must be a BitModel such as BornModel, got {type(net).__name__}")
         check_positive(n_conditions=n_conditions, stalls=stalls, masks=masks, samples=samples)
         self.nets: Any = nn.ModuleList(copy.deepcopy(net) for _ in range(n_conditions))
+        self.optimizer = net.optimizer
         self.stalls, self.sigma, self.seed = stalls, sigma, seed
         self.masks, self.samples = masks, samples
         self.register_buffer("shares", torch.zeros(n_conditions))
@@ -146,7 +147,7 @@ class Generative(Task):
         if self.best_loss - loss <= MIN_GAIN[self.nets[0].judged_by] * loss.abs():
             self.n_stalls += 1
             for group in self.trainer.optimizers[0].param_groups:
-                group["lr"] /= LR_DIVISOR
+                group["lr"] *= LAST_LR_SHARE ** (1 / self.stalls)
         self.best_loss.clamp_(max=loss)
         self.trainer.should_stop |= bool(self.n_stalls >= self.stalls)
 
