@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 
 from qtorch.circuits.parts import Device
 from qtorch.engine import PennyLaneTape
 from qtorch.layer import QuantumLayer
+from qtorch.support.torch_private import saved_tensor_hooks
 
 if TYPE_CHECKING:
     from qtorch.circuits.pennylane.measurements import Layout
@@ -86,12 +88,19 @@ class PennyLaneLayer(nn.Module):
     def forward(self, inputs: Tensor | None = None) -> Tensor:
         """Inputs (..., d) give the shapes that `TorchLayer` gives, in the inputs' dtype."""
         if not torch.compiler.is_compiling():
-            return self._forward(inputs)
+            return self._eagerly(inputs)
         if torch.compiler.is_exporting():
             raise RuntimeError(
                 "a layer from PennyLane cannot be exported; write its circuit for a QuantumLayer"
             )
-        return torch.compiler.disable(self._forward)(inputs)
+        return torch.compiler.disable(self._eagerly)(inputs)
+
+    def _eagerly(self, inputs: Tensor | None) -> Tensor:
+        if saved_tensor_hooks() is None:
+            return self._forward(inputs)
+        # A checkpoint needs two runs to save the same tensors, and a trace saves other ones.
+        with saved_tensors_hooks(Tensor.detach, lambda tensor: tensor):
+            return self._forward(inputs)
 
     def _forward(self, inputs: Tensor | None) -> Tensor:
         x, shape = self._given(inputs)

@@ -160,6 +160,8 @@ def _exponential(translator: Translator, op: Any) -> None:
         return translator.by_matrix(op)
     time = op.data[0] if isinstance(op, qml.ops.Evolution) else 1j * op.coeff
     for word, weight in terms.items():
+        if not isinstance(weight, Tensor) and not np.ndim(weight):  # a trace folds in floats
+            weight = complex(weight) if np.imag(weight) else float(np.real(weight))
         angle = _real(2 * weight * time, f"{op.name} with an exponent that is not imaginary")
         if word:
             translator.qdev.paulirot(translator.wires(word), angle, "".join(word.values()))

@@ -2,7 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from operator import eq
 from typing import Any, NamedTuple
@@ -25,6 +26,13 @@ _REWRITES = """batch_input batch_params broadcast_expand cancel_inverses combine
     split_non_commuting split_to_single_terms undo_swaps unitary_to_rot""".split()
 
 
+@contextmanager
+def _without_queuing() -> Iterator[None]:
+    """The queue is there for its lock, since `stop_recording` acts on all threads."""
+    with qml.queuing.AnnotatedQueue(), qml.QueuingManager.stop_recording():
+        yield
+
+
 class Script(NamedTuple):
     """The operations and measurements of one call."""
 
@@ -35,7 +43,7 @@ class Script(NamedTuple):
 
     def apply(self, qdev: Device, x: Tensor | None = None) -> None:
         translator = Translator(qdev, self.places)
-        with qml.QueuingManager.stop_recording():
+        with _without_queuing():
             translator.run([*self.operations, *self.readings.rotations])
         for name, (value, result) in self.readings.bits.items():
             qdev.output(name, translator.outcomes.where(value, partial(eq, result)))
@@ -72,7 +80,7 @@ class Source:
             returned = self.function(**inputs, **weights)
         tape = qml.tape.QuantumScript.from_queue(queue)
         groups = grouping(returned, tape.measurements)
-        with qml.QueuingManager.stop_recording():
+        with _without_queuing():
             for transform in self.transforms:
                 tape = _transformed(tape, transform)
             places = self._places(tape)

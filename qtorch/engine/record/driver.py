@@ -120,7 +120,9 @@ def _call(
         with forgetting_devices(circuit), context:
             return _run(circuit, device, x)
     except AttributeError as error:
-        if error.obj is device or "Recorder' object" in str(error):
+        if not isinstance(device, Recorder) and hasattr(Recorder, name := error.name or ""):
+            error.add_note(f"Only qtorch's own device has {name}; use backend='auto'.")
+        elif error.obj is device or "Recorder' object" in str(error):
             error.add_note(f"The circuit's first argument is the device; {_HINT}.")
         raise
     except IndexError as error:
