@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from qtorch.functions import Circuit, as_circuit
 from qtorch.shadows import bounds, device_sampling, fingerprints, sampling, tapes
 from qtorch.shadows.bounds import CONFIDENCE, STATISTICS
 from qtorch.shadows.counting import LETTERS, Array, count
@@ -73,7 +74,7 @@ class ClassicalShadow:
     @classmethod
     def collect(
         cls,
-        circuit: nn.Module,
+        circuit: Circuit,
         n_wires: int | None = None,
         snapshots: Any = None,
         *,
@@ -89,6 +90,7 @@ class ClassicalShadow:
         """
         if snapshots is None:
             raise TypeError("give the number of snapshots, as in collect(circuit, snapshots=1000)")
+        circuit = as_circuit(circuit)
         n_wires = wires_of(circuit, n_wires)
         tape = tapes.record(circuit, n_wires)
         with torch.no_grad():

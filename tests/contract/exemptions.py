@@ -38,5 +38,7 @@ EXEMPTIONS = {
     ("born-random-linear", "batch_shapes"): ROW_NOISE,
     ("born-random-linear", "function_transforms"): ROW_NOISE,
     ("born-random-linear", "ddp"): ROW_NOISE,
+    ("gates-pennylane", "compile"): "it runs outside the graph; tests/circuits compiles it so",
+    ("gates-pennylane", "export"): "a layer from PennyLane refuses export",
     ("sequence-enhanced-hmm", "wrong_width"): "sequences may have any length",
 }
