@@ -154,9 +154,7 @@ def _shift(
         places = (starts + on_device(columns, torch.int64, flat.device)).flatten()
         moves = on_device(shifts, flat.dtype, flat.device).repeat(machine.blocks)
         is_chain = machine.simulator == "mps"
-        state = (
-            machine.size * gates.chain.bond**2 if is_chain else machine.blocks << machine.n_wires
-        )
+        state = machine.size * gates.bond**2 if is_chain else machine.blocks << machine.n_wires
         held = samples * machine.size + state
         chunk = max(1, SHIFT_CHUNK // (held * flat.shape[:-1].numel()))
         means = []

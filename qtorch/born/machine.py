@@ -28,7 +28,7 @@ class BornMachine(Posterior):
             the machine trains its own copy, whose weights have a leading axis of this length.
         simulator: "statevector" costs O(blocks * gates * 2**n_wires). "mps" is an exact matrix
             product state, linear in the wires, for one block with at most 6 controlled gates
-            between each pair of neighbours. "auto" picks it above 24 wires.
+            across each cut of the line. "auto" picks it above 24 wires.
         jitter: the deviation of the noise that sets the blocks' first weights apart.
         layer_options: `backend` and other options of `QuantumLayer`, for the state vector.
     """
@@ -80,7 +80,7 @@ class BornMachine(Posterior):
     def replay(self, gates: GateList, angles: Tensor) -> Spins:
         """The distribution that a recording gives at any angles."""
         if self.simulator == "mps":
-            return MatrixProduct(gates.chain.sites(angles.squeeze(-2)), angles)
+            return MatrixProduct(gates.matrix_product(angles), angles.squeeze(-2))
         return Blocks(gates.probs(angles))
 
     def _within_circuit(self, weights: Weights | None) -> Weights:

@@ -4,17 +4,20 @@ import functools
 
 from torch import Tensor
 
-from qtorch.born.chain import Chain
 from qtorch.engine import (
     STATE_VECTOR,
     Gate,
     Inputs,
+    MatrixProduct,
+    MatrixProductState,
     Program,
     Settings,
     Tape,
     program_and_angles,
     shift_rule,
 )
+
+MAX_BOND = 64
 
 
 class GateList:
@@ -26,8 +29,23 @@ class GateList:
         self.gates = tuple(step for step in program.steps if isinstance(step, Gate))
 
     @functools.cached_property
-    def chain(self) -> Chain:
-        return Chain(self.n_wires, self.gates)
+    def bond(self) -> int:
+        """That of the circuit's exact matrix product state."""
+        return MatrixProduct().plan(self._program).bond
+
+    def matrix_product(self, angles: Tensor) -> MatrixProductState:
+        """(..., p) -> one row for each member of the batch."""
+        if self.bond > MAX_BOND:
+            raise ValueError(
+                f"the circuit is no shallow chain: its matrix product state has a bond above "
+                f"{MAX_BOND}, which 6 controlled gates across one cut reach; use "
+                "simulator='statevector', with blocks= if there are many wires"
+            )
+        rows = angles.reshape(angles.shape[:-1].numel(), angles.shape[-1])
+        inputs = Inputs(rows, rows.new_empty(0), [], None)
+        return MatrixProduct().state(
+            self._program, inputs, Settings(rows.dtype, rows.device, False)
+        )
 
     def probs(self, angles: Tensor) -> Tensor:
         """(..., p) -> (..., 2**n_wires), on the engine."""

@@ -1,4 +1,4 @@
-"""Look at a layer's circuit: a drawing, and its size."""
+"""Look at a layer's circuit: a drawing, and its size and cost."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from qtorch.circuits.export import to_qiskit
-from qtorch.engine import Gate
+from qtorch.engine import Choice, Gate, Settings, cost_of
 from qtorch.layer import QuantumLayer
-from qtorch.support import memory
+from qtorch.support.memory import in_words, state_bytes
 
 
 def draw(layer: QuantumLayer, x: Tensor | None = None, output: str = "text", **style: Any) -> Any:
@@ -32,20 +32,30 @@ class Summary:
     parameters: int
     simulated_wires: list[int]  # the widths of the parts that run apart
     bytes_per_sample: int  # the states of a noiseless training step
+    simulator: str  # "statevector", "mps" or "pauli"
+    size: str  # what its cost grows with, such as "bond 8"
+    seconds_per_sample: float  # a rough estimate, for that step on one core
 
     def __str__(self) -> str:
         counts = ", ".join(f"{count} {name}" for name, count in self.gates.items())
+        n_bytes = self.bytes_per_sample
+        memory = f"{n_bytes:,} bytes" if n_bytes < 1 << 70 else in_words(n_bytes)
         return (
             f"wires       {self.n_wires} (widest simulated part: {max(self.simulated_wires)})\n"
             f"gates       {sum(self.gates.values())} ({counts})\n"
             f"depth       {self.depth}\n"
             f"parameters  {self.parameters}\n"
-            f"memory      {self.bytes_per_sample:,} bytes per sample"
+            f"simulator   {self.simulator} ({self.size})\n"
+            f"time        about {self.seconds_per_sample:.1g} s per sample and training step\n"
+            f"memory      {memory} per sample"
         )
 
 
 def summary(layer: QuantumLayer, x: Tensor | None = None) -> Summary:
-    """Count without simulating, so it also serves circuits that are too wide to run."""
+    """Count without simulating, so it also serves circuits that are too wide to run.
+
+    The simulator and its cost are those of a call without shots and noise.
+    """
     program, inputs = layer.resolve(x)
     depths = [0] * program.n_wires
     for step in program.steps:
@@ -53,12 +63,22 @@ def summary(layer: QuantumLayer, x: Tensor | None = None) -> Summary:
         for wire in step.wires:
             depths[wire] = depth
     names = Counter(step.name if isinstance(step, Gate) else "matrix" for step in program.steps)
-    sizes = [memory.state_bytes(width, inputs.shared.dtype) for width in program.widths]
+    choice = Choice.of(layer.simulator, layer.max_bond, layer.max_weight)
+    settings = Settings(inputs.shared.dtype, inputs.shared.device, True, layer.memory_budget)
+    cost = cost_of(program, settings._replace(choice=choice and choice.checked()))
+    widths, n_bytes = [program.n_wires], cost.n_bytes
+    if cost.simulator == "statevector":
+        widths = program.widths
+        sizes = [state_bytes(width, settings.dtype) for width in widths]
+        n_bytes = sum(sizes) + max(sizes)
     return Summary(
         layer.n_wires,
         dict(names.most_common()),
         max(depths),
         sum(weight.numel() for weight in layer.circuit.parameters() if weight.requires_grad),
-        program.widths,
-        sum(sizes) + max(sizes),
+        widths,
+        n_bytes,
+        cost.simulator,
+        cost.size,
+        cost.seconds,
     )

@@ -102,7 +102,7 @@ def test_blocks_are_copies_of_the_circuit():
 )
 @pytest.mark.parametrize("few_entries", [0, 1 << 20], ids=["wire by wire", "pairwise"])
 def test_chain_equals_state_vector(circuit, n_wires, few_entries, monkeypatch):
-    monkeypatch.setattr("qtorch.born.mps.FEW_ENTRIES", few_entries)
+    monkeypatch.setattr("qtorch.engine.simulators.mps.state.FEW_ENTRIES", few_entries)
     found = []
     scrambled(circuit)
     for simulator in ("mps", "statevector"):
@@ -213,7 +213,7 @@ def wide():
         (lambda: wide().log_prob(torch.zeros(5000)), "1 - 2"),
         (lambda: born.kl_divergence(wide(), born.Bernoullis(3)), "prior=None"),
         (lambda: born.kl_divergence(wide(), 1.5), "between 0 and 1"),
-        (lambda: BornMachine(circuits.HardwareEfficient(30), 30), "no shallow chain.*blocks="),
+        (lambda: BornMachine(circuits.HardwareEfficient(30, 4), 30), "no shallow chain.*blocks="),
         (lambda: BornMachine(HardwareEfficientAnsatz(30, 7), 30), "no shallow chain.*blocks="),
         (lambda: BornMachine(Pair(), 2, blocks=2, simulator="mps"), "statevector"),
     ],

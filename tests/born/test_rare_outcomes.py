@@ -68,7 +68,7 @@ def test_zero_lies_below_every_probability():
 
 @pytest.mark.parametrize("few_entries", [0, 1 << 20], ids=["wire by wire", "pairwise"])
 def test_impossible_vector_of_a_long_chain_scores_below_possible_ones(few_entries, monkeypatch):
-    monkeypatch.setattr("qtorch.born.mps.FEW_ENTRIES", few_entries)
+    monkeypatch.setattr("qtorch.engine.simulators.mps.state.FEW_ENTRIES", few_entries)
     chain = BornMachine(born.MeanFieldAnsatz(1500, jitter=0.0), 1500)
     chain.circuit.weight.data[0, 0] = 0
     spins = torch.ones(2, 1500)

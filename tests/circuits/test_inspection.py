@@ -5,7 +5,8 @@ from qtorch import QuantumLayer, circuits
 
 
 def test_summary_counts_without_simulating():
-    found = circuits.summary(QuantumLayer(circuits.Reuploading(40, 1), 40), torch.zeros(40))
+    layer = QuantumLayer(circuits.Reuploading(40, 1), simulator="statevector")
+    found = circuits.summary(layer, torch.zeros(40))
     assert (found.gates, found.depth) == ({"ry": 80, "rz": 40, "cnot": 40}, 43)
     assert (found.parameters, found.bytes_per_sample) == (80, 2 * 8 * 2**40)
     assert "160 (80 ry" in str(found)
