@@ -141,6 +141,14 @@ def test_date_and_hour_may_be_two_columns(tmp_path):
     assert last_values(data)[0]["date time"] == "15/01/2024 00.00.00"
 
 
+def test_year_and_quarter_may_be_two_columns(tmp_path):
+    frame = pd.DataFrame(
+        {"year": 2000.0 + np.arange(N) // 4, "quarter": [1, 2, 3, 4] * 25, "y": WALK}
+    )
+    data = loaded(tmp_path, frame, time=["year", "quarter"])
+    assert last_values(data)[0]["year quarter"] == "2025Q1"
+
+
 def test_ambiguous_day_and_month_are_asked_for_once(tmp_path):
     frame = daily(date=pd.date_range("2000-01-01", periods=N, freq="MS").strftime("%d/%m/%Y"))
     with pytest.raises(
@@ -198,8 +206,8 @@ def test_several_series_have_their_own_scales_and_share_the_cuts(tmp_path):
         {"shop": "b", "date": "2021-04-11", "y": 1000 * WALK[-1]},
         {"shop": "NA", "date": "2021-04-11", "y": WALK[-1]},
     ]
-    daily(shop="new").to_csv(tmp_path / "new.csv")
-    assert last_values(data, tmp_path / "new.csv")[0]["shop"] == "new"
+    pd.concat([daily(shop="new"), daily(shop="B")]).to_csv(tmp_path / "new.csv")
+    assert last_values(data, tmp_path / "new.csv")[-1]["shop"] == "new"
     assert "1 not in training" in notes(data)
 
 

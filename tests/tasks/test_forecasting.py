@@ -74,9 +74,11 @@ def test_on_a_random_walk_a_model_is_close_to_the_last_value(tmp_path, model):
 
 def test_training_ends_when_validation_stops_improving(tmp_path):
     options = ["data.target=y", "model=forecast/lstm", "model.lr=0", "model.patience=2"]
-    forecast(tmp_path, {"y": NOISE[0]}, *options)
-    curves = json.loads((tmp_path / "run" / "findings.json").read_text())["curves"]
-    assert curves["Learning curve: loss"]["x"] == [1, 2, 3]
+    for _ in ("first attempt", "resumed"):
+        forecast(tmp_path, {"y": NOISE[0]}, *options)
+        curves = json.loads((tmp_path / "run" / "findings.json").read_text())["curves"]
+        assert curves["Learning curve: loss"]["x"] == [1, 2, 3]
+        (tmp_path / "run" / "metrics.json").unlink()
 
 
 def test_the_other_models_run_in_a_comparison(tmp_path):

@@ -7,10 +7,10 @@ import pandas as pd
 
 from qtorch.data import roles
 from qtorch.data.columns import Columns
-from qtorch.data.reading import ANY_NUMBER, TEXT, is_text
+from qtorch.data.reading import ANY_NUMBER, is_text
 from qtorch.data.series import panel
 from qtorch.data.series.panel import Rows
-from qtorch.data.series.times import Times, holds_numbers, may_hold_times, read_times
+from qtorch.data.series.times import Times, holds_numbers, joined, may_hold_times, read_times
 
 
 @dataclass
@@ -61,6 +61,8 @@ class Layout:
                 columns.refuse(source)
             stage(columns)
 
+        for name in columns.frame.columns.difference([*self.names, self.time_name]):
+            columns.note(name, "not in data.covariates")
         index = columns.frame.index
         names, series = self._read_series(columns)
         values = np.hstack([self._read_values(columns, n) for n in self.targets + self.covariates])
@@ -107,8 +109,8 @@ class Layout:
             if columns.filled(name).empty:
                 columns.problems.append(f"no row has a time and a value in column {name!r}")
         if self.time and len(self.time) > 1:
-            first, *rest = (columns.frame[name].astype(TEXT) for name in self.time)
-            columns.frame = columns.frame.assign(**{self.time_name: first.str.cat(rest, sep=" ")})
+            time = joined(columns.frame[self.time])
+            columns.frame = columns.frame.assign(**{self.time_name: time})
             for name in self.time:
                 columns.note(name, "", use="part of the time")
 

@@ -1,6 +1,7 @@
 """The user's own time series as a data module."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,7 @@ import torch
 
 from qtorch.data.columns import Columns
 from qtorch.data.options import Names, Options, as_list
-from qtorch.data.reading import read_table, release_memory
+from qtorch.data.reading import normalised, read_table, release_memory
 from qtorch.data.series import examples, panel, scales
 from qtorch.data.series.layout import Layout
 from qtorch.data.series.panel import Panel
@@ -129,7 +130,7 @@ class Series(Splits):
 
     def load(self) -> dict[str, Tensors]:
         """The origins of each split's windows. One that straddles two splits is in neither."""
-        found, _, columns = self._read(self.path, self.options)
+        found, _, columns = self._read(self.path, self.layout, self.options)
         digest = hashlib.sha256()
         for array in (found.bounds, found.values, found.is_known):
             digest.update(np.ascontiguousarray(array).data)
@@ -164,6 +165,8 @@ class Series(Splits):
                 )
         counts = ", ".join(f"{len(splits[name][0])} {part}" for name, part in PARTS.items())
         columns.note("(windows)", f"{counts}; a season has {self.season} step(s)", use="splits")
+        if self.window < (self.season or 1):
+            columns.note("(windows)", f"data.window={self.window} does not cover it")
         release_memory()
         return splits
 
@@ -173,7 +176,7 @@ class Series(Splits):
         self.windows = self._windows(found, columns)
         origins = self.windows.origins()
         if self.layout.time:
-            is_trained = np.isin(found.names, self.trained["series"])[found.series_of(origins)]
+            is_trained = (self._places_in_training(found) >= 0)[found.series_of(origins)]
             is_early = found.times[origins + 1].astype(float) < self.trained["test_start"]
             if n_seen := np.count_nonzero(is_trained & is_early):
                 columns.note("(windows)", f"{n_seen} before the test part began", use="left out")
@@ -220,21 +223,22 @@ class Series(Splits):
             self.splits = self.splits and self.load()
 
     def _read_like_training(self, path: Path | None, room: int = 0) -> tuple[Panel, Times, Columns]:
-        return self._read(path, dataclasses.replace(self.options, for_new_rows=True), room)
+        options = dataclasses.replace(self.options, for_new_rows=True)
+        return self._read(path, dataclasses.replace(self.layout), options, room)
 
     def _read(
-        self, path: Path | None, options: Options, room: int = 0
+        self, path: Path | None, layout: Layout, options: Options, room: int = 0
     ) -> tuple[Panel, Times, Columns]:
         """The file's series, each followed by `room` empty steps."""
         source = str(path or f"without a data.path, data.example={self.example}")
         columns = self._columns(path, options)
         self._notes = columns.notes
-        rows, names, times = self.layout.read(columns, source)
+        rows, names, times = layout.read(columns, source)
         distances = np.ones(len(rows.follows))
-        if self.regular and self.layout.time:
+        if self.regular and layout.time:
             self.step = self.step or Step.find(rows.times, rows.follows)
             self.season = self.season or self.step.season()
-            distances = panel.count_steps(rows, self.step, columns, self.layout.time_name)
+            distances = panel.count_steps(rows, self.step, columns, layout.time_name)
         rows, distances = panel.without_short_series(rows, distances, names, self.window, columns)
         if columns.problems:
             columns.refuse(source)
@@ -266,10 +270,15 @@ class Series(Splits):
         measured = scales.measure(found, ends, trends, self.window, self.horizon)
         return {"series": found.names, "trends": trends, "scales": np.stack(measured).tolist()}
 
+    def _places_in_training(self, found: Panel) -> np.ndarray:
+        """For each series, its place among those of the training file, or else -1."""
+        key = functools.partial(normalised, keep_case=self.options.keep_case)
+        places = {key(name): place for place, name in enumerate(self.trained["series"])}
+        return np.array([places.get(key(name), -1) for name in found.names])
+
     def _windows(self, found: Panel, columns: Columns) -> Windows:
         """A series that training did not have is measured on its first window."""
-        places = {name: place for place, name in enumerate(self.trained["series"])}
-        known = np.array([places.get(name, -1) for name in found.names])
+        known = self._places_in_training(found)
         table = np.array(self.trained["scales"])[:, known]
         if len(new := np.flatnonzero(known < 0)):
             ends = found.bounds[:-1] + self.window

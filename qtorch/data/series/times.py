@@ -13,7 +13,7 @@ from qtorch.data.reading import ANY_NUMBER, TEXT, in_chunks, is_text, normalised
 ISO = "ISO8601"
 QUARTERS = "quarters"
 _TIME_NAME = r"(.*[ _])?(date|timestamp|datetime)|time|ds|t|year|quarter|month|week|day|period|step"
-_QUARTER = r"(?i)([0-9]{4})[-/ ]?Q([1-4])|Q([1-4])[-/ ]?([0-9]{4})"
+_QUARTER = "^(?:([0-9]{4})[-/ ]?[Qq]([1-4])|[Qq]([1-4])[-/ ]?([0-9]{4}))$"
 _ZONE = r"(:[0-9]{2}(?:\.[0-9]+)?) ?(Z|[+-][0-9]{2}(?::?[0-9]{2})?)$"
 _YEAR = "(1[89]|20)[0-9]{2}"
 _MONTH = "(0[1-9]|1[0-2])"
@@ -70,6 +70,16 @@ def may_hold_times(filled: pd.Series) -> bool:
     return bool(_date_like_number(filled) or _formats_of(filled.iloc[0]))
 
 
+def joined(parts: pd.DataFrame) -> pd.Series:
+    """The time that several columns give together, such as a year and a quarter."""
+    texts = []
+    for name, cells in parts.items():
+        text = cells.astype(TEXT).str.replace(r"^([0-9]+)\.0$", r"\1", regex=True)
+        is_quarter = normalised(str(name)) in ("quarter", "qtr", "q")
+        texts.append(text.str.replace("^([1-4])$", r"Q\1", regex=True) if is_quarter else text)
+    return texts[0].str.cat(texts[1:], sep=" ")
+
+
 def holds_numbers(filled: pd.Series) -> bool:
     """Whether the times are counts, years or seconds, and no dates such as 20240131."""
     if _date_like_number(filled):
@@ -99,13 +109,11 @@ def read_times(columns: Columns, name: str, trained: str | None = None) -> Times
 
     if dates.hasnans:
         advice = columns.options.setting("time_format", "%d/%m/%Y %H:%M")
-        like = (
-            f"in the format {given!r}" if given else "like the others" if n_read else "qtorch knows"
-        )
+        kind = f"the format {chosen!r}" if given or n_read else "any known format"
         columns.problems.append(
             f"row {dates.index[dates.isna()][0]}, column {name!r}: "
-            f"{cells[dates.isna()].iloc[0]!r} is not a time {like}; write all times alike, as in "
-            f"2024-01-31 18:00, or name their format, as in {advice}"
+            f"{cells[dates.isna()].iloc[0]!r} is not a time in {kind}; write all times alike, "
+            f"as in 2024-01-31 18:00, or name their format, as in {advice}"
         )
     elif chosen != trained:
         _refuse_ambiguity(columns, cells, {form: readings[form] for form in best})
@@ -130,9 +138,8 @@ def _formats_of(cell: str) -> list[str]:
     if re.match("[0-9]{4}-", cell) and _parse(pd.Series([cell], dtype=TEXT), ISO).count():
         return [ISO]
     formats = list(_DATES)
-    if ":" in cell or cell.count(" ") + cell.count(".") > 2 or re.search("[-/.].* ", cell):
+    if " " in cell:
         formats += [f"{date} {clock}" for date in _DATES if "%d" in date for clock in _CLOCKS]
-        formats += _CLOCKS[:-1]
     fitting = []
     for form in formats:
         with suppress(ValueError):
@@ -153,7 +160,7 @@ def _parse(cells: pd.Series, form: str) -> pd.Series:
 
 def _parse_chunk(cells: pd.Series, form: str) -> pd.Series:
     if form == QUARTERS:
-        found = cells.str.extract(f"(?i)^(?:{_QUARTER.removeprefix('(?i)')})$")
+        found = cells.str.extract(_QUARTER)
         months = 3 * found[1].fillna(found[2]).astype("Int64") - 2
         cells, form = found[0].fillna(found[3]) + " " + months.astype(TEXT), "%Y %m"
     cells, form = _with_weekday(cells, form)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import Callback
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from torch import Tensor, nn
 
@@ -13,6 +13,7 @@ from qtorch.baselines.ridge import Moments, fit_ridge
 from qtorch.data.series.continuation import continued
 from qtorch.data.series.module import Series
 from qtorch.data.series.windows import Batch
+from qtorch.support.checks import check_positive
 from qtorch.tasks.findings import Findings
 from qtorch.tasks.sequence import forecast_report
 from qtorch.tasks.training import Task
@@ -75,6 +76,13 @@ class Forecaster(Task):
         return forecast_report.describe(data, changes)
 
 
+class _Patience(EarlyStopping):
+    """Unlike Lightning's, it does not train on when a run that it had stopped is resumed."""
+
+    def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
+        trainer.should_stop |= self.wait_count >= self.patience
+
+
 class Forecast(Forecaster):
     """A linear head on `encoder` gives all steps of the horizon at once.
 
@@ -96,6 +104,7 @@ class Forecast(Forecaster):
         patience: int | None = 20,
     ) -> None:
         super().__init__(lr, weight_decay)
+        check_positive(n_outputs=n_outputs, patience=1 if patience is None else patience)
         self.encoder = encoder
         self.head = nn.Linear(encoder.n_outputs, n_outputs)  # type: ignore[arg-type]
         nn.init.zeros_(self.head.weight)
@@ -108,7 +117,7 @@ class Forecast(Forecaster):
     def configure_callbacks(self) -> list[Callback]:
         if self.patience is None or self.trainer.state.fn != "fit":
             return []
-        return [EarlyStopping("val/loss", patience=self.patience, check_finite=False)]
+        return [_Patience("val/loss", patience=self.patience, check_finite=False)]
 
 
 class _WithoutSteps(Forecaster):
