@@ -26,6 +26,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
+from qtorch.functions import as_circuit
 from qtorch.kernels.embeddings import SCALE, named_embedding
 from qtorch.kernels.features import Pairs
 from qtorch.kernels.gaussian import Matrix, unit_gamma_of_expectations
@@ -110,7 +111,7 @@ class _Embedded(BaseEstimator):
         self.max_weight = max_weight
 
     def _fit_embedding(self, x: Matrix, kind: str) -> None:
-        circuit = self.embedding if isinstance(self.embedding, nn.Module) else None
+        circuit = as_circuit(self.embedding) if callable(self.embedding) else None
         usual: Any = min(x.shape[1], DEFAULT_WIDTH)
         if circuit is not None:
             usual = getattr(circuit, "n_features", x.shape[1])

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from qtorch.circuits import Chain
 from qtorch.circuits.parts import Device
+from qtorch.functions import Circuit, as_circuit
 from qtorch.kernels.embeddings import heisenberg_sweeps
 from qtorch.kernels.gaussian import Matrix, gaussian_grams
 from qtorch.kernels.geometry import ClassicalKernels, Closest
@@ -70,7 +71,7 @@ class _RandomChain(nn.Module):
 
 
 def quantum_labels(
-    circuit: nn.Module,
+    circuit: Circuit,
     x: Rows,
     n_wires: int | None = None,
     *,
@@ -83,6 +84,7 @@ def quantum_labels(
     """
     if generator is None:
         generator = torch.Generator().manual_seed(DEFAULT_SEED)
+    circuit = as_circuit(circuit)
     n_wires = wires_of(circuit, n_wires)
     device = next(iter([*circuit.parameters(), *circuit.buffers(), torch.as_tensor(x[:0])])).device
     evolved = Chain(circuit, _RandomChain(n_wires, generator))
