@@ -3,6 +3,7 @@
 So working memory grows with the threads, and not with the batch.
 """
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -36,13 +37,20 @@ def backward(plan: Plan, angles: Tensor, cotangent: Tensor, budget: int) -> Tens
 
 
 def dropped_weight(plan: Plan, angles: Tensor, budget: int) -> Tensor:
-    """(rows,), for a plan that was not pruned."""
-    cos, sin = _cos_and_sin(angles)
-    totals = angles.new_zeros(len(cos), 1, LANES)
-    spaces = _workspaces(plan, angles, budget, plan.n_slots)
-    arguments = plan.steps, cos, sin, totals.numpy(), *spaces
+    """(rows,): the mean over the outputs, for a plan that was not pruned.
+
+    A sample takes all lanes, and output k lane k mod 8. Outputs in one lane have fixed random
+    signs, so that their cross terms mostly cancel.
+    """
+    outputs = np.arange(plan.n_outputs)
+    operators = np.zeros((plan.n_outputs, LANES), f"f{angles.element_size()}")
+    operators[outputs, outputs % LANES] = np.random.default_rng(0).choice([-1, 1], len(outputs))
+    repeated = angles.repeat_interleave(LANES, dim=0)
+    totals = angles.new_zeros(len(angles), LANES)
+    spaces = _workspaces(plan, repeated, budget, plan.n_slots)
+    arguments = plan.steps, *_cos_and_sin(repeated), operators, totals.numpy(), *spaces
     sweeps.dropped_weight.launch(arguments, angles.dtype, len(spaces[0]))
-    return _from_lanes(totals, len(angles))[:, 0]
+    return totals.sum(1) / plan.n_outputs
 
 
 def _workspaces(plan: Plan, angles: Tensor, budget: int, *lengths: int) -> list[Array]:

@@ -1,10 +1,8 @@
-"""The runs of a walk as tables for the kernels, and the angles that they read."""
+"""The runs of a walk as tables for the kernels."""
 
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from qtorch.engine.compile.operations import Angle
 from qtorch.engine.simulators.propagation.kernels import pruning
@@ -18,12 +16,14 @@ from qtorch.engine.simulators.propagation.kernels.sweeps import (
     Steps,
 )
 from qtorch.engine.simulators.propagation.walk import Run, Walk
-from qtorch.support.constants import Constant
 from qtorch.support.numba.compiling import Array
 
 
 class Plan:
-    """Steps that depend on no angle's value. The outputs end in the first `n_outputs` slots."""
+    """Steps that depend on no angle's value. The outputs end in the first `n_outputs` slots.
+
+    A sweep takes the values of `angles`, as its columns. The first is always 0.
+    """
 
     def __init__(self, runs: Sequence[Run], first_values: Array, n_outputs: int) -> None:
         self.n_outputs = n_outputs
@@ -42,34 +42,11 @@ class Plan:
         lengths = table[:, STOP] - table[:, START]
         self.n_turns = int(lengths[table[:, KIND] == TURN].sum()) // 2
         self.n_scalings = len(slots) - 2 * self.n_turns
-        self.angles = AngleTable([angle or Angle() for angle in columns])
+        self.angles = [angle or Angle() for angle in columns]
 
     @property
     def n_steps(self) -> int:
         return self.n_turns + self.n_scalings
-
-
-class AngleTable:
-    """`evaluate_angles` with its indices kept, as a wide circuit has many thousands of angles."""
-
-    def __init__(self, angles: Sequence[Angle]) -> None:
-        columns = [angle.column for angle in angles if angle.column is not None]
-        self.shared_width = max(0, -min(columns, default=0))
-        self.reads_samples = max(columns, default=-1) >= 0
-        # The values are a zero, the shared angles and the sample's own.
-        self.places = Constant(
-            [1 + self.shared_width + a.column if a.per_sample else -(a.column or 0) for a in angles]  # type: ignore[operator]
-        )
-        self.scales = Constant(np.array([angle.scale for angle in angles]))
-        self.offsets = Constant(np.array([angle.offset for angle in angles]))
-
-    def evaluate(self, per_sample: Tensor, shared: Tensor) -> Tensor:
-        """(rows, columns), with one row if no angle differs between samples."""
-        values = torch.cat([shared.new_zeros(1), shared[: self.shared_width]])[None]
-        if self.reads_samples:
-            values = torch.cat([values.expand(per_sample.shape[0], -1), per_sample], dim=1)
-        chosen = values.index_select(1, self.places.on(values.device))
-        return chosen * self.scales.like(values) + self.offsets.like(values)
 
 
 def pruned(walk: Walk, n_outputs: int) -> Plan:
@@ -96,15 +73,3 @@ def pruned(walk: Walk, n_outputs: int) -> Plan:
     first_values = np.zeros(n_slots)
     first_values[slot_of[filled]] = walk.first_values[filled]
     return Plan([run for run in runs if len(run.strings)], first_values, n_outputs)
-
-
-def whole(walk: Walk, n_outputs: int) -> Plan:
-    """All steps, for `dropped_weight`. The first values are a unit combination of the outputs.
-
-    Its weights are fixed but irregular: the plain sum may well commute with the circuit.
-    """
-    rng = np.random.default_rng(0)
-    weights = rng.uniform(0.8, 1.2, n_outputs) * rng.choice([-1, 1], n_outputs)
-    first_values = np.zeros(len(walk.first_values))
-    first_values[:n_outputs] = weights / np.linalg.norm(weights)
-    return Plan(walk.runs, first_values, n_outputs)

@@ -1,16 +1,17 @@
 """`PauliPropagation`: what it accepts, and the plans that it keeps."""
 
 import functools
-import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, MutableMapping
 from contextlib import suppress
 from math import inf
 from typing import NamedTuple
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from qtorch.engine.compile.channels import NoiseSite
 from qtorch.engine.compile.gates import Gate
 from qtorch.engine.compile.operations import Wires
 from qtorch.engine.compile.program import Program
@@ -18,7 +19,8 @@ from qtorch.engine.simulators import rates
 from qtorch.engine.simulators.faults import Channels
 from qtorch.engine.simulators.interface import Inputs, Settings
 from qtorch.engine.simulators.propagation import adjoint, cpu, plain
-from qtorch.engine.simulators.propagation.plan import Plan, pruned, whole
+from qtorch.engine.simulators.propagation.angles import AngleTable, filled_in, pattern_of
+from qtorch.engine.simulators.propagation.plan import Plan, pruned
 from qtorch.engine.simulators.propagation.walk import Limits, NoiseAfter, Walk
 from qtorch.support import memory
 from qtorch.support.constants import take_columns
@@ -42,8 +44,8 @@ class PauliPropagation(NamedTuple):
     noise: Channels | None = None
 
     def run(self, program: Program, inputs: Inputs, settings: Settings) -> Tensor:
-        plan = self.plan(program, settings.memory_budget)
-        angles = plan.angles.evaluate(inputs.per_sample, inputs.shared)
+        plan, table = self.plan(program, settings.memory_budget)
+        angles = table.evaluate(inputs.per_sample, inputs.shared)
         most_bytes = (len(angles) + LANES) * plain.bytes_per_row(plan, angles.dtype, True)
         is_small = settings.memory_budget is None and most_bytes <= memory.SMALL
         budget = memory.SMALL if is_small else _budget(settings.memory_budget, angles.device)
@@ -55,36 +57,45 @@ class PauliPropagation(NamedTuple):
     def truncation_error(self, program: Program, inputs: Inputs, settings: Settings) -> Tensor:
         """(rows,): the share of the observables' squared Pauli coefficients that was dropped.
 
-        It takes a sweep of its own on the CPU. That includes the steps that only meet zeros, as
+        It takes sweeps of its own on the CPU. That includes the steps that only meet zeros, as
         the partners that they drop need not be zero.
         """
         if self.max_weight is None or self.max_weight >= program.n_wires:
             return inputs.shared.new_zeros(inputs.rows)
-        plan = self.plan(program, settings.memory_budget, prunes=False)
-        angles = plan.angles.evaluate(inputs.per_sample, inputs.shared).detach().cpu()
+        plan, table = self.plan(program, settings.memory_budget, prunes=False)
+        angles = table.evaluate(inputs.per_sample, inputs.shared).detach().cpu()
         dropped = cpu.dropped_weight(plan, angles, _budget(settings.memory_budget, CPU))
         return dropped.to(settings.device).expand(inputs.rows)
 
     def n_steps(self, program: Program, settings: Settings) -> int:
-        return self.plan(program, settings.memory_budget).n_steps
+        return self.plan(program, settings.memory_budget)[0].n_steps
 
     def plan(
         self, program: Program, budget: int | None, prunes: bool = True, n_visits: float = inf
-    ) -> Plan:
-        """It is built on first use, and lives as long as the program."""
+    ) -> tuple[Plan, AngleTable]:
+        """It is built on first use, and lives as long as a program with the same pattern."""
         noise = _gate_noise(self.noise)
-        key = self.max_weight, noise, prunes
-        kept = _plans.setdefault(program, {})
-        if (plan := kept.get(key)) is None:
-            gates, outputs = _checked_gates(program), self._checked_outputs(program)
+        options = self.max_weight, noise, prunes
+        kept = _by_program.get(program, {})
+        if options in kept:
+            return kept[options]
+        gates, given = pattern_of(_checked_gates(program))
+        outputs = self._checked_outputs(program)
+        key = program.n_wires, gates, outputs, options
+        if (plan := _by_pattern.get(key)) is None:
             limits = Limits(_budget(budget, CPU), n_visits)
             noise_after = None if noise is None else _noise_after(noise)
             walk = Walk(program.n_wires, gates, outputs, self.max_weight, noise_after, limits)
-            plan = (pruned if prunes else whole)(walk, len(outputs))
-            _plans[program] = dict([*kept.items(), (key, plan)][-PLANS_PER_PROGRAM:])
-        return plan
+            plan = _by_pattern[key] = (
+                pruned(walk, len(outputs))
+                if prunes
+                else Plan(walk.runs, walk.first_values, len(outputs))
+            )
+        found = plan, AngleTable([filled_in(angle, given) for angle in plan.angles])
+        _by_program[program] = dict([*kept.items(), (options, found)][-PLANS_PER_PROGRAM:])
+        return found
 
-    def _checked_outputs(self, program: Program) -> list[PauliString]:
+    def _checked_outputs(self, program: Program) -> tuple[PauliString, ...]:
         if isinstance(program.readout, str):
             raise ValueError(
                 f"simulator='pauli' gives expectations of Pauli strings, not {program.readout!r}; "
@@ -96,10 +107,11 @@ class PauliPropagation(NamedTuple):
                 f"max_weight={self.max_weight} would drop an observable itself, which acts on "
                 f"{heaviest} wires; raise max_weight to at least that"
             )
-        return list(dict.fromkeys(program.readout))
+        return tuple(dict.fromkeys(program.readout))
 
 
-_plans: weakref.WeakKeyDictionary[Program, dict[Hashable, Plan]] = weakref.WeakKeyDictionary()
+_by_program: MutableMapping[Program, dict[Hashable, tuple[Plan, AngleTable]]] = WeakKeyDictionary()
+_by_pattern: MutableMapping[Hashable, Plan] = WeakValueDictionary()
 
 
 def exact_steps(program: Program, limit: int, noise: Channels | None = None) -> int | None:
@@ -108,7 +120,7 @@ def exact_steps(program: Program, limit: int, noise: Channels | None = None) -> 
     A visit of a string by a gate takes some tens of nanoseconds. The plan is kept for `run`.
     """
     with suppress(ValueError, MemoryError):
-        return PauliPropagation(None, noise).plan(program, None, n_visits=limit).n_steps
+        return PauliPropagation(None, noise).plan(program, None, n_visits=limit)[0].n_steps
     return None
 
 
@@ -133,6 +145,11 @@ def _checked_gates(program: Program) -> list[Gate]:
         )
     gates = []
     for step in program.steps:
+        if isinstance(step, NoiseSite):
+            raise ValueError(
+                "simulator='pauli' takes no noise in a circuit that measures or resets as it runs; "
+                "use simulator='auto'"
+            )
         if not isinstance(step, Gate):
             name = getattr(step, "name", None) or "a gate given as a matrix"
             raise ValueError(

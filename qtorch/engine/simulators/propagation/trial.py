@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from qtorch.engine.compile.gates import Gate
-from qtorch.engine.compile.operations import Angle
+from qtorch.engine.compile.operations import Angle, evaluate_angles
 from qtorch.engine.simulators.propagation import plain
 from qtorch.engine.simulators.propagation.plan import Plan, pruned
 from qtorch.engine.simulators.propagation.walk import Limits, Walk
@@ -49,7 +49,7 @@ def largest_error(device: torch.device) -> float:
     x, cotangent = torch.rand(
         2, N_ROWS, N_WIRES, generator=generator, dtype=torch.float32, device="cpu"
     )
-    angles = plan.angles.evaluate(x, x.new_empty(0))
+    angles = evaluate_angles(plan.angles, x, x.new_empty(0))
     got = (
         gpu.forward(plan, angles.to(device), memory.SMALL),
         gpu.backward(plan, angles.to(device), cotangent.to(device), memory.SMALL),

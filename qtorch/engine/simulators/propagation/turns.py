@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from qtorch.engine.compile.gates import Gate, lower
 from qtorch.engine.compile.operations import Angle, Cnot, Operation
+from qtorch.engine.simulators.propagation.angles import filled_in, pattern_of
 
 MAX_CONTROLS = 10  # a rotation with k controls takes 2**k turns
 QUARTER = pi / 2
@@ -32,21 +33,12 @@ class Turn(NamedTuple):
 
 def turns_of(gate: Gate) -> list[Turn]:
     """In the order in which they act. The CNOTs that surround a rotation leave no trace."""
-    places = tuple(range(len(gate.wires)))
-    unknowns = tuple(a if a.column is None else Angle(k, 1.0) for k, a in enumerate(gate.angles))
-
-    def filled_in(angle: Angle) -> Angle:
-        if angle.column is None:
-            return angle
-        given = gate.angles[angle.column] * angle.scale
-        return Angle(given.column, given.scale, given.offset + angle.offset)
-
-    pattern = _pattern(gate._replace(wires=places, angles=unknowns))
-    return [Turn(turn.word, filled_in(turn.angle)) for turn in pattern]
+    (pattern,), given = pattern_of([gate._replace(wires=tuple(range(len(gate.wires))))])
+    return [Turn(word, filled_in(angle, given)) for word, angle in _turns_of_pattern(pattern)]
 
 
 @functools.lru_cache(maxsize=1024)
-def _pattern(gate: Gate) -> list[Turn]:
+def _turns_of_pattern(gate: Gate) -> list[Turn]:
     """Clifford turns wait, and each other turn is moved before them."""
     width = len(gate.wires)
     rotations: list[Turn] = []

@@ -130,14 +130,21 @@ def backward(
 
 @WorkerKernel
 def dropped_weight(
-    steps: Steps, cos: Array, sin: Array, totals: Array, coefficients: Array, worker: int, _: int
+    steps: Steps,
+    cos: Array,
+    sin: Array,
+    operators: Array,
+    totals: Array,
+    coefficients: Array,
+    worker: int,
+    _: int,
 ) -> None:
-    """Take the operator `steps.first_values` backwards, and sum the squares that it loses."""
+    """Take operators (outputs, LANES) backwards, and sum the squares that each one loses."""
     runs, slots, numbers, first_values = steps
     own = coefficients[worker]
     for group in range(worker, len(cos), len(coefficients)):
         for slot in range(len(first_values)):
-            store(own, slot, peek(first_values, slot))
+            store(own, slot, load(operators, slot) if slot < len(operators) else zeros(own))
         for run in range(len(runs) - 1, -1, -1):
             kind, start, stop = runs[run, KIND], runs[run, START], runs[run, STOP]
             c, s = load(cos[group], runs[run, COLUMN]), load(sin[group], runs[run, COLUMN])
