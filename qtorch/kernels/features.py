@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.circuits import AmplitudeEncoding
-from qtorch.kernels.streaming import Rows, stream
+from qtorch.kernels.streaming import WIDE_SIMULATORS, Rows, simulator_of, stream
 from qtorch.layer import QuantumLayer
 from qtorch.support import portable
 from qtorch.support.arguments import wires_of
@@ -63,8 +63,11 @@ class ProjectedFeatures(nn.Module):
             self.exact = _exact_reader(self.paulis)
             measure = "state"
         self.layer = QuantumLayer(circuit, n_wires, measure, **layer_options)
-        if snapshots is not None:
-            require_amplitudes(self.layer, "snapshots", "use shots= instead")
+        if snapshots is not None and (simulator := simulator_of(self.layer)) in WIDE_SIMULATORS:
+            raise ValueError(
+                f"snapshots are drawn from a state vector, which {simulator=} does not hold; "
+                "use shots= instead"
+            )
 
     @property
     def truncation_error(self) -> float | None:
@@ -105,14 +108,6 @@ class ProjectedFeatures(nn.Module):
         return (
             torch.einsum("...p,pab->...ab", singles, paulis) / 2,
             doubles.reshape(*table.shape) / 4,
-        )
-
-
-def require_amplitudes(layer: QuantumLayer, what: str, way_out: str) -> None:
-    if layer.simulator == "pauli" or layer.max_weight is not None:
-        raise ValueError(
-            f"{what} need amplitudes, which Pauli propagation (simulator='pauli', max_weight) "
-            f"does not have; {way_out}"
         )
 
 

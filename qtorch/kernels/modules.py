@@ -6,11 +6,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from qtorch.kernels.features import ProjectedFeatures, require_amplitudes
+from qtorch.kernels.features import ProjectedFeatures
 from qtorch.kernels.gaussian import squared_distances, unit_gamma_of_expectations
-from qtorch.kernels.streaming import Rows, rows_for, rows_per_step, stream
+from qtorch.kernels.overlaps import flat_sites, overlaps
+from qtorch.kernels.streaming import Rows, rows_for, rows_per_step, simulator_of, stream
 from qtorch.layer import QuantumLayer
-from qtorch.support import memory
+from qtorch.support import memory, portable
 from qtorch.support.precision import full_precision
 
 GRAM_COPIES = 4  # matrices alive while a Gram matrix is computed
@@ -64,6 +65,11 @@ class ProjectedKernel(QuantumKernel):
         require_positive(gamma=gamma)
         self.log_gamma = nn.Parameter(torch.tensor(log(gamma)))
 
+    @property
+    def truncation_error(self) -> float | None:
+        """What `max_bond` or `max_weight` dropped in the last call; see `QuantumLayer`."""
+        return self.features.truncation_error
+
     def embed(self, x: Tensor) -> Tensor:
         return self.features(x)
 
@@ -89,30 +95,50 @@ class FidelityKernel(QuantumKernel):
     """k(x, x') = |<x|x'>|**2. It holds all states, and raises `MemoryError` if they do not fit.
 
     Beyond the simulation, m x n entries cost O(m n 2**n_wires). Options go to `QuantumLayer`.
+    With `simulator="mps"` or `max_bond` it holds matrix product states instead, and the entries
+    cost O(m n n_wires bond**3). States that `max_bond` cuts have no gradient.
     """
 
     def __init__(self, circuit: nn.Module, n_wires: int | None = None, **options: Any) -> None:
         super().__init__()
         self.layer = QuantumLayer(circuit, n_wires, "state", **options)
-        require_amplitudes(self.layer, "fidelities", "use the projected kernel")
+        if simulator_of(self.layer) == "pauli":
+            raise ValueError(
+                "fidelities need amplitudes, which simulator='pauli' and max_weight do not give; "
+                "use the projected kernel, or simulator='mps'"
+            )
+
+    @property
+    def truncation_error(self) -> float | None:
+        """What `max_bond` dropped in the last call; see `QuantumLayer`."""
+        return self.layer.truncation_error
+
+    @property
+    def _holds_sites(self) -> bool:
+        return simulator_of(self.layer) == "mps"
 
     def embed(self, x: Tensor) -> Tensor:
+        if self._holds_sites:
+            return portable.whole_or_eager(flat_sites, self.layer, x)
         return self.layer(x)
 
     def transform(self, x: Rows, progress: bool = True) -> Tensor:
         dtype, device = self.layer.placement(rows_for(self.layer, x[:0]))
+        n_bytes = memory.state_bytes(self.layer.n_wires, dtype)
+        if self._holds_sites:
+            n_bytes = stream(self.embed, self.layer, x[:1], False).nbytes
         held = len(x) + 2 * min(len(x), rows_per_step(self.layer))
         memory.require_bytes(
-            held * memory.state_bytes(self.layer.n_wires, dtype),
+            held * n_bytes,
             device,
             f"the fidelity kernel holds the states of all {len(x)} points, which",
             "the projected kernel holds none",
         )
-        return stream(self.layer, self.layer, x, progress)
+        return stream(self.embed, self.layer, x, progress)
 
     def _compare(self, a: Tensor, b: Tensor) -> Tensor:
-        overlaps = a @ b.mH
-        return overlaps.real.square().addcmul(overlaps.imag, overlaps.imag)
+        inner = overlaps(a, b, self.layer.n_wires) if self._holds_sites else a @ b.mH
+        return inner.real.square().addcmul(inner.imag, inner.imag)
 
 
 def require_positive(**numbers: float) -> None:

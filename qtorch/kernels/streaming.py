@@ -13,10 +13,19 @@ from qtorch.support import memory
 
 Rows = Any  # a tensor or an array of shape (rows, features), possibly memory-mapped
 MIN_ROWS, MAX_ROWS = 32, 4096  # per step; within one, the layer keeps to its own memory budget
+WIDE_SIMULATORS = ("mps", "pauli")  # they hold no state vector
+WIDE_ROWS = 256  # per step on those
 PROGRESS_DELAY = 2.0  # seconds
 
 
+def simulator_of(layer: QuantumLayer) -> str:
+    """The simulator that the layer's options name, by itself or through its cutoff."""
+    return "pauli" if layer.max_weight else "mps" if layer.max_bond else layer.simulator
+
+
 def rows_per_step(layer: QuantumLayer) -> int:
+    if simulator_of(layer) in WIDE_SIMULATORS:
+        return WIDE_ROWS
     fitting = memory.SMALL // memory.state_bytes(layer.n_wires, torch.float32)
     return min(max(fitting, MIN_ROWS), MAX_ROWS)
 
