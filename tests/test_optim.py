@@ -104,6 +104,21 @@ def test_the_metric_is_pennylanes():
     np.testing.assert_allclose(found, qml.adjoint_metric_tensor(node)(weights), atol=1e-12)
 
 
+def test_a_layer_from_pennylane_takes_natural_steps():
+    @qml.qnode(qml.device("default.qubit"))
+    def node(inputs, w):
+        qml.RY(inputs[..., 0] + 2 * w, 0)
+        return qml.expval(qml.Z(0))
+
+    layer = circuits.from_pennylane(node, {"w": ()}, init_method=nn.init.zeros_)
+    x = torch.tensor([[0.3], [0.9]])
+    assert_close(metric_tensor(layer, x), torch.ones(1, 1))
+    optimizer = NaturalGradient(layer, lr=1.0, damping=1.0)
+    layer(inputs=x).sum().backward()
+    optimizer.step()
+    assert_close(layer.w.detach(), x.sin().sum())
+
+
 def test_the_metric_is_differentiable():
     def gates(qdev, x, w):
         qdev.ry(0, x[:, 0] + w[0])

@@ -3,13 +3,16 @@
 import torch
 from torch import Tensor, nn
 
+from qtorch.circuits import PennyLaneLayer
 from qtorch.engine import mean_metric
 from qtorch.layer import QuantumLayer
 from qtorch.support.jacobians import depends_on
 from qtorch.support.precision import full_precision
 
+Layer = QuantumLayer | PennyLaneLayer
 
-def metric_tensor(layer: QuantumLayer, x: Tensor | None = None) -> Tensor:
+
+def metric_tensor(layer: Layer, x: Tensor | None = None) -> Tensor:
     """The full Fubini-Study metric of the layer's state, averaged over the batch.
 
         g_ij = Re(<d_i psi|d_j psi> - <d_i psi|psi> <psi|d_j psi>)
@@ -20,13 +23,15 @@ def metric_tensor(layer: QuantumLayer, x: Tensor | None = None) -> Tensor:
     slower way through autograd.
 
     Args:
-        layer: a layer whose state is pure. What it measures does not matter.
+        layer: a `QuantumLayer`, or one from `from_pennylane`, whose state is pure.
         x: its input (..., d), if the circuit takes one.
 
     Returns:
         (P, P) over the trainable weights, flattened in the order of `layer.parameters()`. A complex
         weight counts as its real and imaginary part.
     """
+    if isinstance(layer, PennyLaneLayer):
+        layer = layer.quantum_layer(x)
     if not isinstance(layer, QuantumLayer):
         raise TypeError(f"metric_tensor takes a QuantumLayer, got {type(layer).__name__}")
     weights = trainable(layer)

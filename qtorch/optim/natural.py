@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, distributed, nn
 
 from qtorch.engine import takes_input
 from qtorch.layer import QuantumLayer
-from qtorch.optim.metric import metric_tensor, trainable
+from qtorch.optim.metric import Layer, metric_tensor, trainable
 from qtorch.support.checks import check_non_negative
 from qtorch.support.jacobians import flat_and_real, real_size
 
@@ -46,7 +47,7 @@ class NaturalGradient(torch.optim.Optimizer):
         check_non_negative(**defaults)
         if not damping > 0:
             raise ValueError(f"damping must be positive, got {damping}")
-        layers = [m for m in model.modules() if isinstance(m, QuantumLayer) and trainable(m)]
+        layers = [m for m in model.modules() if isinstance(m, Layer) and trainable(m)]
         if not layers:
             raise ValueError(f"{type(model).__name__} has no QuantumLayer with trainable weights")
         super().__init__(model.parameters(), defaults | {"damping": damping})
@@ -95,7 +96,7 @@ class NaturalGradient(torch.optim.Optimizer):
         metric = gradient.new_zeros(len(gradient), len(gradient))
         for layer in layers:
             own = torch.cat([places[weight] for weight in trainable(layer)])
-            metric[own[:, None], own] += metric_tensor(layer, self._inputs_of(layer))
+            metric[own[:, None], own] += self._metric_of(layer)
         if distributed.is_available() and distributed.is_initialized():
             distributed.all_reduce(metric)
             metric /= distributed.get_world_size()
@@ -103,16 +104,22 @@ class NaturalGradient(torch.optim.Optimizer):
         pieces = torch.linalg.solve(metric, gradient).split(sizes)
         return {w: _shaped_like(w, piece) for w, piece in zip(weights, pieces, strict=True)}
 
-    def _inputs_of(self, layer: QuantumLayer) -> Tensor | None:
+    def _metric_of(self, layer: Layer) -> Tensor:
+        """The mean over the samples of all calls."""
         inputs = self._watchers[layer].inputs
-        rows = [x.reshape(-1, x.shape[-1]) for x in inputs if x is not None]
-        if not inputs and takes_input(layer.circuit):
+        if not inputs and isinstance(layer, QuantumLayer) and not takes_input(layer.circuit):
+            return metric_tensor(layer)  # such as a Born machine's, which is not called directly
+        if not inputs:
             raise RuntimeError(
-                f"the weights of {type(layer.circuit).__name__} have a gradient, but it came "
-                "through no call of their QuantumLayer since the last step, so the inputs for the "
-                "metric are unknown; make the optimiser before the forward pass, or use another"
+                "a circuit's weights have a gradient, but it came through no call of their layer "
+                "since the last step, so the inputs for the metric are unknown; make the optimiser "
+                "before the forward pass, or use another"
             )
-        return torch.cat(rows) if rows else None
+        sizes = [1 if x is None else prod(x.shape[:-1]) for x in inputs]
+        sums = [
+            size * metric_tensor(layer, x) for x, size in zip(inputs, sizes, strict=True) if size
+        ]
+        return torch.stack(sums).sum(0) / sum(sizes)
 
 
 class _InputWatcher:
@@ -130,7 +137,7 @@ class _InputWatcher:
         self, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Tensor
     ) -> None:
         if self.is_active and output.requires_grad:
-            x = args[0] if args else kwargs.get("x")
+            x = next(iter([*args, *kwargs.values()]), None)
             kept = None if x is None else x.detach().clone()
             output.register_hook(lambda _: self.inputs.append(kept))
 
