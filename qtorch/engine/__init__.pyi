@@ -26,6 +26,7 @@ from .pipeline import record_or_reuse as record_or_reuse
 from .pipeline import record_tape as record_tape
 from .pipeline import resolve as resolve
 from .record.arguments import Entry as Entry
+from .record.graphs.classical import without_circuits as without_circuits
 from .record.graphs.questions import takes_input as takes_input
 from .record.graphs.questions import writes_to_graph as writes_to_graph
 from .record.leftovers import forgetting_devices as forgetting_devices
