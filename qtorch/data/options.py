@@ -25,6 +25,7 @@ class Options:
     separator: str | None = None  # set for new rows that have no header to show it
     for_new_rows: bool = False  # predict and evaluate take flags in place of Hydra's overrides
     time_format: str | None = None
+    ragged: bool = False  # rows may end early, as sequences of unequal length do
 
     def __post_init__(self) -> None:
         if self.task not in ("auto", "classification", "regression"):

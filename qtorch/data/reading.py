@@ -108,7 +108,8 @@ def _read_binary(path: Path) -> pd.DataFrame:
 
 def _as_text(column: pd.Series) -> pd.Series:
     cells = column.astype(object).to_numpy(na_value="")
-    return pd.Series([str(cell).strip() for cell in cells], column.index, TEXT)
+    whole = (cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells)  # no "..."
+    return pd.Series([str(cell).strip() for cell in whole], column.index, TEXT)
 
 
 def _read_npz(path: Path) -> pd.DataFrame:
@@ -139,7 +140,8 @@ def _read_text(
     if (first := next(rows, None)) is None:
         raise ValueError(f"{path} is empty")
     if options.header is False:
-        width = statistics.mode(len(row) for _, row in chain([first], rows))
+        widths = (len(row) for _, row in chain([first], rows))
+        width = max(widths) if options.ragged else statistics.mode(widths)
         names = [str(place) for place in range(width)]
         rows = _rows(path, options, separator, n_titles)
     else:
@@ -150,7 +152,7 @@ def _read_text(
     frame, lengths, overflows = _collect(rows, width)
     # The last columns may be absent from all rows, unless spaces within the names explain that.
     needed = width if separator == " " else min(width, lengths.max(initial=0))
-    is_uneven = (lengths < needed) | overflows
+    is_uneven = overflows if options.ragged else (lengths < needed) | overflows
     if uneven := frame.index[is_uneven][:10].tolist():
         problems.append(
             f"row {uneven[0]}: {lengths[is_uneven][0]} cells under a header of {width} (uneven "
