@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.engine import Noise
+from qtorch.functions import Circuit, as_circuit
 from qtorch.sequence.batches import Layout, Lengths, Sequences
 from qtorch.sequence.circuit_unitary import CircuitUnitary
 from qtorch.sequence.noisy_cells import CircuitChannel, NoisyExpectationCell, NoisyMeasuredCell
@@ -64,7 +65,7 @@ class QuantumRNN(Recurrent):
         cell: str = "projective",
         n_measured: int = 1,
         n_discarded: int = 1,
-        circuit: nn.Module | None = None,
+        circuit: Circuit | None = None,
         n_features: int | None = None,
         **layer_options: Any,
     ) -> None:
@@ -73,6 +74,7 @@ class QuantumRNN(Recurrent):
         check_choice("cell", cell, ("projective", "ancilla", "mixed"))
         n_read = 0 if cell == "projective" else n_measured
         n_ancillas = n_read + (n_discarded if cell == "mixed" else 0)
+        circuit = None if circuit is None else as_circuit(circuit)
         if n_wires is None:
             n_wires = _memory_wires(circuit, n_ancillas)
         check_positive(n_wires=n_wires)

@@ -336,6 +336,36 @@ def test_a_qnode_without_inputs_and_its_metric():
     assert_close(metric[2, 2].item(), 0.25)  # the double excitation acts first, on |1100>
 
 
+class Model(torch.nn.Module):
+    """Its quantum function is a method, and reads the model's own mode."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = torch_layer(self.function)
+
+    def function(self, inputs, w):
+        qml.RX(inputs[..., 0] * (1 + self.training), 0)
+        return qml.expval(qml.Z(0))
+
+    def forward(self, x):
+        return self.layer(x)
+
+
+def test_a_method_follows_its_model_and_that_models_copy():
+    model, x = Model(), rows(3, 1)
+    model.layer = circuits.from_pennylane(model.layer)
+    twin = copy.deepcopy(model)
+    for training in (True, True, True, False, False):
+        assert_close(model.train(training)(x), ((1 + training) * x[:, 0]).cos())
+        assert_close(twin.train(not training)(x), ((2 - training) * x[:, 0]).cos())
+
+
+def test_a_qnode_without_weights_follows_the_modules_dtype():
+    qnode = qml.QNode(lambda: qml.expval(qml.Z(0)), qml.device("default.qubit"))
+    ours = circuits.from_pennylane(qnode, {})
+    assert [ours().dtype, ours.double()().dtype] == [torch.float32, torch.float64]
+
+
 def test_shots_are_kept():
     def function(inputs, w):
         qml.H(0)

@@ -12,11 +12,12 @@ from scipy.linalg import expm
 from scipy.stats import unitary_group
 from torch.testing import assert_close
 
-from qtorch import QuantumLayer, circuits
+from qtorch import ClassicalShadow, QuantumLayer, QuantumRNN, circuits
 from qtorch.engine.compile.gates import GATES, Gate
 from qtorch.engine.compile.operations import Angle
 from qtorch.engine.compile.segment import Segment
 from qtorch.engine.simulators.hardware.shift import shift_rule
+from scripts import gate_table
 from tests import oracle
 from tests.oracle import Script
 
@@ -164,6 +165,19 @@ def test_a_function_is_a_circuit_and_is_traced_with_what_it_reads():
     assert layer.untraced_because is None
 
 
+def test_the_methods_take_a_function_too():
+    assert ClassicalShadow.collect(lambda qdev: qdev.x(1), 2, 5).n_wires == 2
+    rnn = QuantumRNN(2, n_wires=1, circuit=lambda qdev, x: qdev.paulirot(0, x[:, 0], "Y"))
+    assert rnn(torch.rand(3, 4, 2))[0].std() > 0
+
+
+def test_torchquantums_simulator_says_what_it_lacks():
+    with pytest.raises(AttributeError, match="own device has paulirot"):
+        QuantumLayer(lambda qdev: qdev.paulirot(0, 0.1, "X"), 1, backend="torchquantum")()
+    with pytest.raises(TypeError, match="Inverse cannot run on TorchQuantum"):
+        QuantumLayer(circuits.Inverse(mixed_bag), 2, backend="torchquantum")()
+
+
 def test_a_changed_clifford_leaves_no_stale_trace():
     clifford = random_clifford(2, seed=0)
     layer = QuantumLayer(lambda qdev: qdev.clifford([1, 0], clifford), 2, "state").double()
@@ -191,3 +205,9 @@ def test_a_changed_clifford_leaves_no_stale_trace():
 def test_bad_input_is_named(circuit, message):
     with pytest.raises(ValueError, match=message):
         QuantumLayer(circuit, 3)()
+
+
+def test_the_manuals_table_is_current():
+    assert gate_table.PAGE.read_text("utf-8") == gate_table.render(), (
+        "run python -m scripts.gate_table"
+    )

@@ -62,8 +62,9 @@ class PennyLaneLayer(nn.Module):
             raise TypeError(f"there is no option {unknown[0]!r}; there are {', '.join(OPTIONS)}")
         self._source = source
         self._weight_names = tuple(weights)
-        self._layers: dict[Shape, QuantumLayer] = {}
+        self._layers: dict[Shape, _InputsPrecision] = {}
         self._last: list[QuantumLayer] = []  # in a list, or it would be a submodule
+        self.register_buffer("_anchor", torch.empty(0), persistent=False)  # for the layers inside
         # A layer around no gates checks the options, and turns a dict into a `Noise`.
         checked = QuantumLayer(nn.Module(), 1, **({"shots": source.shots} | options))
         for name in OPTIONS:
@@ -147,12 +148,14 @@ class PennyLaneLayer(nn.Module):
 
     def _layer(
         self, shape: Shape, layout: "Layout", script: "Script | None" = None
-    ) -> QuantumLayer:
+    ) -> "_InputsPrecision":
         options = {name: getattr(self, name) for name in OPTIONS}
         options["trace"] = options["trace"] and script is None
         circuit = QNodeCircuit(self._source, self._weight_names, shape, layout, script)
         circuit._parameters = self._parameters  # so it follows whatever replaces a weight
-        return _InputsPrecision(circuit, layout.n_wires, layout.measure, **options)
+        layer = _InputsPrecision(circuit, layout.n_wires, layout.measure, **options)
+        layer._buffers = self._buffers
+        return layer
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -168,6 +171,8 @@ class PennyLaneLayer(nn.Module):
 
 class _InputsPrecision(QuantumLayer):
     """As in PennyLane, inputs in float64 make the circuit run in it."""
+
+    circuit: "QNodeCircuit"
 
     def placement(self, x: Tensor | None) -> tuple[torch.dtype, torch.device]:
         dtype, device = super().placement(x)
@@ -197,8 +202,12 @@ class QNodeCircuit(nn.Module):
         script: "Script | None",
     ) -> None:
         super().__init__()
-        self.__dict__.update(_source=source, _weight_names=weight_names, _shape=shape)
-        self.__dict__.update(layout=layout, _script=script, takes_input=shape is not None)
+        self._source = source
+        self._weight_names = weight_names
+        self._shape = shape
+        self.layout = layout
+        self._script = script
+        self.takes_input = shape is not None
 
     def what_it_reads(self) -> tuple[tuple[str, ...], list[Any]]:
         """For a trace: its own attributes, and the user's objects that it hands to PennyLane."""
@@ -207,8 +216,8 @@ class QNodeCircuit(nn.Module):
     def forward(self, qdev: Device, x: Tensor | None = None) -> None:
         script = self._script
         if script is None:
-            if x is not None and -1 not in self._shape:
-                x = self._only_sample(x)
+            if x is not None and self._shape is not None and -1 not in self._shape:
+                x = self._only_sample(x).reshape(self._shape)
             script = self._source.script(x, _weights_for(self, x))
             if script.layout != self.layout:
                 raise _OtherLayout(script)
@@ -217,10 +226,10 @@ class QNodeCircuit(nn.Module):
     def _only_sample(self, rows: Tensor) -> Tensor:
         if len(rows) != (self.layout.broadcast or 1):
             raise ValueError("this layer was made for one sample; make one with a batch as inputs")
-        return rows[0].reshape(self._shape)
+        return rows[0]
 
 
-def _weights_for(module: nn.Module, x: Tensor | None) -> dict[str, Tensor]:
+def _weights_for(module: PennyLaneLayer | QNodeCircuit, x: Tensor | None) -> dict[str, Tensor]:
     weights = {name: getattr(module, name) for name in module._weight_names}
     if x is None or not x.is_floating_point():
         return weights

@@ -102,7 +102,9 @@ class Translator:
         if self._touched:
             return encode_amplitudes(self.qdev.on(wires), amplitudes)
         state = _on_all_wires(amplitudes, wires, self.qdev.n_wires)
-        return encode_amplitudes(self.qdev, state) if normalises else self.qdev.set_states(state)
+        if normalises:
+            return encode_amplitudes(self.qdev, state)
+        return self.qdev.set_states(state)
 
 
 def _own_name(op: Any) -> str | None:

@@ -70,9 +70,6 @@ class Source:
         self._labels = None if qnode.device.wires is None else tuple(qnode.device.wires)
         self._is_mixed = type(qnode.device).__name__ == "DefaultMixed"
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Source":
-        return self
-
     def script(self, x: Tensor | None, weights: Mapping[str, Tensor]) -> Script:
         """Run the quantum function once, on one sample or on rows (batch, d)."""
         inputs = {self.input_name: x} if self.input_name else {}
