@@ -13,6 +13,7 @@ class DynamicMethods:
     """Outputs are the exact average over all outcomes, or are sampled if the layer has shots."""
 
     tape: Any
+    record_op: bool
 
     def measure(self, wire: Any, *, reset: bool = False, postselect: int | None = None) -> Bit:
         """Measure a wire in Z, and return the outcome: 0 for |0> and 1 for |1>.
@@ -24,6 +25,7 @@ class DynamicMethods:
         """
         if postselect is not None and postselect not in (0, 1):
             raise ValueError(f"postselect must be 0, 1 or None, got {postselect!r}")
+        self._refuse_history()
         bit: Bit = self.tape.add_measurement(wire)
         if postselect is not None:
             self.tape.add_postselection(bit if postselect else ~bit)
@@ -53,6 +55,7 @@ class DynamicMethods:
             operators: the K_j as a list or as one array, (m, 2**k, 2**k) or (batch, m, 2**k, 2**k).
                 sum_j K_j^H K_j must be the identity. Gradients reach them.
         """
+        self._refuse_history()
         settings = self.tape.settings
 
         def as_tensor(values: Any) -> Tensor:
@@ -67,6 +70,10 @@ class DynamicMethods:
         if any(matrix.shape[-2:] != matrices[0].shape[-2:] for matrix in matrices):
             raise ValueError("kraus takes matrices of one size")
         return self.tape.add_kraus(wires, torch.stack(torch.broadcast_tensors(*matrices), -3))
+
+    def _refuse_history(self) -> None:
+        if self.record_op:
+            raise ValueError("op_history cannot hold measurements or channels; drop record_op")
 
 
 class _When:
