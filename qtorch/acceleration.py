@@ -33,6 +33,7 @@ Model = TypeVar("Model", bound=Callable[..., Any])
 LAYERS = QuantumLayer, circuits.PennyLaneLayer  # these have options of their own
 _FRAMEWORKS = ("torch", "lightning", "pytorch_lightning", "lightning_fabric", "builtins")
 _CALLS = ("__call__", "forward")
+_SLOTS = ("accelerate_options", "_copied_from")
 
 
 def accelerate(
@@ -124,14 +125,13 @@ def _accelerate_module(model: nn.Module, options: Options) -> nn.Module:
         return model
     _check_reach(model, options)
     swapped = _with_layers_swapped(model, options, {})
-    if isinstance(swapped, LAYERS) and swapped is not model:
-        return swapped
     if swapped is not model:
         options.needs_a_circuit = False
-    elif isinstance(model, LAYERS) or all(map(_is_torchs_own, model.modules())):
+        return swapped
+    if isinstance(model, LAYERS) or all(map(_is_torchs_own, model.modules())):
         options.warn_of_nothing_found()
-    fast = _blank(getattr(type(model), "_original_class", type(model)), options)
-    fast.__dict__ = swapped.__dict__
+    fast = _blank(_plain_class(model), options, getattr(model, "_copied_from", None))
+    fast.__dict__ = model.__dict__
     return fast
 
 
@@ -172,20 +172,21 @@ def _with_layers_swapped(module: Any, options: Options, done: dict[int, Any]) ->
             for name, child in module._modules.items()
         }
         if any(child is not module._modules[name] for name, child in children.items()):
-            done[id(module)] = twin = _without_attributes(module)
+            done[id(module)] = twin = _blank(_plain_class(module), options, module)
             twin.__dict__ = vars(module) | {"_modules": children}
     return done[id(module)]
 
 
-def _without_attributes(module: nn.Module) -> nn.Module:
-    if isinstance(module, Accelerated):
-        return _blank(module._original_class, module.accelerate_options)
-    return object.__new__(type(module))
+def _plain_class(module: nn.Module) -> type:
+    return getattr(type(module), "_original_class", type(module))
 
 
-def _blank(original: type, options: Options | None = None) -> nn.Module:
+def _blank(
+    original: type, options: Options | None = None, copied_from: nn.Module | None = None
+) -> nn.Module:
     fast: Any = Accelerated.__new__(_accelerated_class(original))
     fast.accelerate_options = options or fast.accelerate_options
+    fast._copied_from = copied_from
     return fast
 
 
@@ -257,11 +258,21 @@ class Accelerated(StoresStructure):
     _structure_key = "random_gates"
     _original_class: type
     accelerate_options: Options  # a slot, since the original shares all attributes
+    _copied_from: nn.Module | None  # a slot too: the original, if it has other submodules
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "Accelerated":
         fast = object.__new__(cls)
+        fast._copied_from = None
         fast.accelerate_options = Options()
         return fast
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A QNode's function may be a method of the original, and read its mode or settings."""
+        if name in _SLOTS:
+            return object.__setattr__(self, name, value)
+        if self._copied_from is not None and name not in ("__dict__", "_modules"):
+            setattr(self._copied_from, name, value)
+        return super().__setattr__(name, value)
 
     def _replicate_for_data_parallel(self) -> "Accelerated":
         replica = super()._replicate_for_data_parallel()
@@ -269,7 +280,8 @@ class Accelerated(StoresStructure):
         return replica
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _blank, (self._original_class, self.accelerate_options), self.__getstate__()
+        arguments = self._original_class, self.accelerate_options, self._copied_from
+        return _blank, arguments, self.__getstate__()
 
     # The circuit's structure travels as metadata, so that the keys stay those of the original. A
     # copied dictionary loses metadata, so where the gates were drawn at random it gets a key too.
@@ -306,5 +318,5 @@ def _accelerated_class(original: type) -> type:
     methods = {
         name: _captured(name, m) for name, m in members.items() if isinstance(m, types.FunctionType)
     }
-    own = {"_original_class": original, "__slots__": ("accelerate_options",)}
+    own = {"_original_class": original, "__slots__": _SLOTS}
     return type(original.__name__, (Accelerated, original), methods | own)

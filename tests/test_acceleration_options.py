@@ -117,6 +117,32 @@ def test_torch_layers_are_swapped():
     assert_close(*(torch.autograd.grad(m(X).sum(), model.parameters()) for m in (fast, model)))
 
 
+class ReadsItsMode(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = 1.0
+        node = qml.QNode(self.function, qml.device("default.qubit"))
+        self.layer = qml.qnn.TorchLayer(node, {})
+
+    def function(self, inputs):
+        qml.RX(inputs[..., 0] * (self.scale + self.training), 0)
+        return qml.expval(qml.Z(0))
+
+    def forward(self, x):
+        return self.layer(x)
+
+
+def test_a_quantum_function_that_is_a_method_follows_the_accelerated_model():
+    fast, x = accelerate(nn.Sequential(ReadsItsMode())), X[:, 0]
+    for _ in range(3):
+        assert_close(fast(X), (2 * x).cos())
+    assert_close(fast.eval()(X), x.cos())
+    twin = copy.deepcopy(fast)
+    fast[0].scale = 3.0
+    assert_close(fast(X), (3 * x).cos())
+    assert_close(twin.train()(X), (2 * x).cos())
+
+
 def test_swapped_layers_take_the_noise():
     layer, x = pennylane_model()[2], X.expand(-1, 2)
     for model in (layer, nn.Sequential(layer)):
