@@ -37,6 +37,7 @@ def notes(data):
         ["My survey,,", *LINES],
         [line.replace(",", ";") for line in [HEADER, *LINES]],
         [HEADER, *LINES[:-1], LINES[-1].upper()],
+        [HEADER, LINES[0].replace(",0,", ",0.0,"), *LINES[1:]],
         [f"id,{HEADER}", *(f"{k},{line}" for k, line in enumerate(LINES))],
     ],
 )
@@ -46,7 +47,7 @@ def test_rows_come_back_as_they_were(tmp_path, lines):
     assert all_rows(data) == sorted(ROWS)
 
 
-@pytest.mark.parametrize("above", [[], ["bits"], ["0"], ["Shots of run 7", "bits"]])
+@pytest.mark.parametrize("above", [[], ["bits"], ["0"], ["Shots of run 7", "# 2026", "bits"]])
 def test_a_file_of_bit_strings(tmp_path, above):
     strings = [f"{k * 2654435761 % 2**30:030b}" for k in range(40)]
     assert all_rows(load(tmp_path, above + strings)) == [(text,) for text in sorted(strings)]

@@ -5,6 +5,7 @@ bit strings takes one bit for each character.
 """
 
 import re
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from qtorch.data.reading import TEXT
 Fields = dict[str, list[str] | int]
 GAP = ""
 LONG_BIT_STRING = 6  # shorter ones without a leading zero, such as 10 or 100, could be numbers
+# Without leading zeros, which mark codes, and without 1.000 and 1,000, which can be read two ways.
+PLAIN_NUMBER = r"(?!-?[0-9]{1,3}[.,][0-9]{3}$)-?(0|[1-9][0-9]*)([.,][0-9]+)?([eE][-+]?[0-9]{1,3})?"
 
 
 def choose_fields(columns: Columns, given: list[str]) -> Fields:
@@ -39,7 +42,7 @@ def choose_fields(columns: Columns, given: list[str]) -> Fields:
                 name, f"{filled.nunique()} different values; {way_out} uses them as labels"
             )
         else:
-            fields[name] = columns.levels(name) + [GAP] * (len(filled) < len(columns.frame))
+            fields[name] = _labels(columns, name) + [GAP] * (len(filled) < len(columns.frame))
     if not any(width(field) for name, field in fields.items() if name not in given):
         reasons = "; ".join(
             f"{name!r}: {columns.notes[name]['note'] or 'constant or given'}"
@@ -47,6 +50,18 @@ def choose_fields(columns: Columns, given: list[str]) -> Fields:
         )
         columns.problems.append(f"no column has bits or labels to learn ({reasons})")
     return fields
+
+
+def _labels(columns: Columns, name: str) -> list[str]:
+    """The distinct labels. Of one number's spellings, such as 1 and 1.0, the shortest stands."""
+    levels = columns.levels(name)
+    shortest = {_meaning(columns, name, text): text for text in sorted(levels, key=len)[::-1]}
+    return [text for text in levels if shortest[_meaning(columns, name, text)] == text]
+
+
+def _meaning(columns: Columns, name: str, text: str) -> Decimal | str:
+    is_number = name not in columns.options.categorical and re.fullmatch(PLAIN_NUMBER, text)
+    return Decimal(text.replace(",", ".")) if is_number else text
 
 
 def _length_of_bit_strings(filled: pd.Series) -> int | None:
@@ -66,7 +81,13 @@ def width(field: list[str] | int) -> int:
 def places(columns: Columns, name: str, labels: list[str]) -> np.ndarray:
     """Each row's place in `labels`. Cells that have none are recorded as problems."""
     known = [label for label in labels if label != GAP]
-    codes = columns.codes(name, known) if known else pd.Series(dtype=float)
+    by_meaning = {_meaning(columns, name, label): place for place, label in enumerate(known)}
+    spellings = dict(zip(known, range(len(known)), strict=True))
+    for text in sorted(set(columns.filled(name).astype(TEXT).unique()) - set(known)):
+        if (place := by_meaning.get(_meaning(columns, name, text))) is not None:
+            spellings[text] = place
+            columns.note(name, f"{text!r} read as {known[place]!r}")
+    codes = columns.codes(name, list(spellings)).map(dict(enumerate(spellings.values())))
     is_gap = ~columns.frame.index.isin(columns.filled(name).index)
     if GAP not in labels:
         columns.reject(columns.frame[name], is_gap, "is a gap, which training did not have")

@@ -62,8 +62,9 @@ def _starts_with_title(frame: pd.DataFrame) -> bool:
     column = frame[frame.columns[frame.iloc[0] != ""][0]]
     if (frame.iloc[0] != "").sum() > 1 or _looks_like_data(column):
         return False
-    is_above_bits = column.iloc[1][:1].isalpha() and not column.iloc[-1].strip("01")
-    return frame.shape[1] > 1 or is_above_bits
+    if (frame.iloc[: 2 * MAX_TITLE_LINES] != "").any().sum() > 1:
+        return True
+    return not column.iloc[1][:1].isdigit() and bool(re.fullmatch("[01]{2,}", column.iloc[-1]))
 
 
 def _starts_with_header(frame: pd.DataFrame, path: Path) -> bool:
