@@ -27,8 +27,8 @@ MIN_GAIN = 2  # by which another simulator must beat the state vector
 
 SECONDS_PER_AMPLITUDE = 0.25e-9  # and gate
 GPU_SPEEDUP = 50  # of the state vector; the others are bound by the host
-SECONDS_PER_PRODUCT = 1e-9  # of a site's χ³ complex products, for all that a step does with it
-SECONDS_PER_ENTRY = 50e-9  # of a site
+SECONDS_PER_PRODUCT = 3e-9  # of a site's χ³ complex products, for all that a step does with it
+SECONDS_PER_ENTRY = 25e-9  # of a site
 SECONDS_PER_PAULI_STEP = 1.5e-9
 SECONDS_PER_CALL = 4e-6  # of a few tensor operations, shared by a usual batch
 WORTH_PROPAGATING = 2e-3  # a cheaper program is not worth the search for a plan
@@ -242,7 +242,7 @@ def _mps_cost(program: Program, max_bond: int | None, dtype: torch.dtype) -> Cos
     plan, n_bytes = simulator.plan(program), simulator.bytes_per_sample(program, dtype)
     bond = float(min(plan.bond, 1 << 100))
     per_site = bond**3 * SECONDS_PER_PRODUCT + 2 * bond**2 * SECONDS_PER_ENTRY
-    per_site = per_site / (3 if plan.is_real else 1) + SECONDS_PER_CALL
+    per_site += SECONDS_PER_CALL / 4 if plan.is_one_stage else SECONDS_PER_CALL
     passes = 1 + (0 if plan.is_one_stage else 4 * plan.n_stages)
     n_sites = passes * plan.n_wires + mps.n_further_nodes(program)
     seconds = n_sites * per_site + 50 * SECONDS_PER_CALL

@@ -7,7 +7,7 @@ and have size 1 on an axis along which they are all alike.
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from math import log2
 from typing import NamedTuple
@@ -17,12 +17,14 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.engine.compile.gates import DenseGate, Gate
+from qtorch.engine.compile.operations import Angle
 from qtorch.engine.simulators.interface import Inputs
 from qtorch.engine.simulators.mps.plan import Placed, Plan
 from qtorch.engine.simulators.mps.splitting import Split, WideRotation
 from qtorch.engine.simulators.statevector import dense
 from qtorch.engine.simulators.statevector.matrices import gate_matrices
 from qtorch.support.constants import Constant
+from qtorch.support.torch_private import under_transform
 
 _ZERO_STATE = Constant(np.eye(2, 1).reshape(1, 2, 1, 1))
 _IDENTITY = Constant(np.eye(2).reshape(1, 2, 2, 1))
@@ -61,7 +63,6 @@ class Builder:
                     if isinstance(factor, Kind):
                         uses[factor].append([histories[wire][place][1] for wire in wires])
         self._pivots = {kind: _Pivots(kind, own) for kind, own in uses.items()}
-        self.n_products = sum(len(group.factors) for groups in self._stages for group in groups)
 
     def stages(self, inputs: Inputs, fused: bool) -> Iterator[list[Tensor]]:
         """For each stage and wire, (rows or 1, left, out, in, right).
@@ -102,8 +103,10 @@ class Builder:
                 return next(pivots[factor])
             return factor.on(device, dtype)[None, None]
 
+        in_kernels = fused and device.type == "cpu" and not under_transform()
+        multiply = _fused_product if in_kernels else product
         for groups in self._stages:
-            yield [_product_of(list(map(tensor_of, group.factors))) for group in groups]
+            yield [_product_of(list(map(tensor_of, group.factors)), multiply) for group in groups]
 
 
 def _histories(
@@ -128,7 +131,7 @@ def _histories(
     return histories
 
 
-def _angles_of(placed: Placed) -> tuple:  # type: ignore[type-arg]
+def _angles_of(placed: Placed) -> tuple[Angle, ...]:
     piece = placed.piece.gate if isinstance(placed.piece, WideRotation) else placed.piece
     return piece.angles if isinstance(piece, Gate) else ()
 
@@ -196,13 +199,21 @@ def product(later: Tensor, earlier: Tensor) -> Tensor:
     return joined.flatten(-6, -5).flatten(-2)
 
 
-def _product_of(factors: Sequence[Tensor]) -> Tensor:
+def _fused_product(later: Tensor, earlier: Tensor) -> Tensor:
+    from qtorch.engine.simulators.mps.cpu.products import Product  # loads Numba
+
+    return Product.apply(later, earlier, product)
+
+
+def _product_of(factors: Sequence[Tensor], multiply: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
     """Halves of equal size are multiplied first, so only the last product is large."""
     if len(factors) == 1:
         return factors[0]
     sizes = list(accumulate(0.01 + log2(f.shape[-4] * f.shape[-1]) for f in factors))
     middle = min(range(1, len(factors)), key=lambda k: abs(2 * sizes[k - 1] - sizes[-1]))
-    return product(_product_of(factors[middle:]), _product_of(factors[:middle]))
+    return multiply(
+        _product_of(factors[middle:], multiply), _product_of(factors[:middle], multiply)
+    )
 
 
 def padded(site: Tensor, bond: int) -> Tensor:

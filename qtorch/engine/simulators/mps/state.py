@@ -28,8 +28,7 @@ class MatrixProductState:
 
     def expectations(self, strings: tuple[PauliString, ...], normalise: bool = False) -> Tensor:
         """(rows, strings)."""
-        halves = from_both_ends(self.sites, self._fused)
-        return reader_of(self.n_wires, strings).read(self.sites, *halves, normalise)
+        return reader_of(self.n_wires, strings).read(self.sites, normalise, self._fused)
 
     def z_bands(self) -> Iterator[Tensor]:
         """<Z_j> as (rows, n), and then <Z_j Z_{j+d}> as (rows, n - d) for d = 1, 2, ..."""
@@ -42,7 +41,7 @@ class MatrixProductState:
 
     def draw(self, count: int, generator: torch.Generator | None) -> Tensor:
         """Outcomes (count, rows, wires) in the Z basis, as float64 bits on the CPU."""
-        from qtorch.engine.simulators.mps.sampling import draw  # loads Numba
+        from qtorch.engine.simulators.mps.cpu.sampling import draw  # loads Numba
 
         sites = self.sites.detach().cpu()
         sites = sites.to(torch.promote_types(sites.dtype, torch.float64))

@@ -8,12 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qtorch.engine.simulators.mps.sweeps import closed, opened
+from qtorch.engine.simulators.mps.building import padded
+from qtorch.engine.simulators.mps.sweeps import closed, from_both_ends, opened
 from qtorch.support.constants import Constant
 from qtorch.support.paulis import PauliString
+from qtorch.support.torch_private import under_transform
 
+WIDEST_IN_LANES = 64
 LETTERS = "IXYZ"
 PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
+_PAULIS = Constant(PAULIS)
 # The same with -iY for Y, which keeps a real state's work real.
 _REAL_PAULIS = Constant((PAULIS * np.array([1, 1, -1j, 1])[:, None, None]).real)
 
@@ -46,11 +50,23 @@ class StringReader:
         n_y = [sum(letter == "Y" for _, letter in string) for string in strings]
         self._phases = Constant(np.array([(1, 1j, -1, -1j)[k % 4] for k in n_y], np.complex128))
 
-    def read(self, sites: Tensor, left: Tensor, right: Tensor, normalise: bool) -> Tensor:
-        """(rows, strings), from the sites A and their L A and A R."""
-        device = sites.device
-        paulis = _REAL_PAULIS.like(sites)
-        reduced = [_reduced(left, right)]
+    def read(self, sites: Tensor, normalise: bool, fused: bool) -> Tensor:
+        """(rows, strings), for sites (wires, rows, χ, 2, χ)."""
+        if self._sizes or not (fused and _suits_lanes(sites)):
+            values, phases = self._by_levels(sites, fused), self._phases
+        else:
+            values, phases = _in_lanes(sites), None
+        values = values.transpose(0, 1).flatten(1)
+        found = values.index_select(1, self._outputs.on(sites.device))
+        if phases is not None:
+            found = (found * phases.on(sites.device, sites.dtype.to_complex())).real
+        return found / values[:, :1].real if normalise else found
+
+    def _by_levels(self, sites: Tensor, fused: bool) -> Tensor:
+        """(nodes, rows, 4), with -iY in place of each Y."""
+        device, paulis = sites.device, _REAL_PAULIS.like(sites)
+        left, right = from_both_ends(sites, fused)
+        found = [_letters(paulis, left, right)]
         if self._sizes:
             wires = self._wires.on(device)
             levels = [
@@ -64,16 +80,30 @@ class StringReader:
             for parents, letters, before, own, closing in zip(*split, strict=True):
                 acted = torch.einsum("nst,nbltr->nblsr", letters, left.index_select(0, parents))
                 left = opened(closed(acted, before), own)
-                reduced.append(_reduced(left, closing))
-        values = torch.einsum("pst,nbts->bnp", paulis, torch.cat(reduced)).flatten(1)
-        chosen = values.index_select(1, self._outputs.on(device))
-        found = (chosen * self._phases.on(device, sites.dtype.to_complex())).real
-        return found / values[:, :1].real if normalise else found
+                found.append(_letters(paulis, left, closing))
+        return torch.cat(found)
 
 
-def _reduced(left: Tensor, right: Tensor) -> Tensor:
-    """The 2 x 2 matrix that is left when all but one wire are contracted."""
-    return torch.einsum("...lsr,...ltr->...st", left, right.conj())
+def _letters(paulis: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """(nodes, rows, 4): each letter's value between L A and A R."""
+    reduced = torch.einsum("nblsr,nbltr->nbst", left, right.conj())
+    return torch.einsum("pts,nbst->nbp", paulis, reduced)
+
+
+def _suits_lanes(sites: Tensor) -> bool:
+    """Wide bonds and few samples are better served by BLAS."""
+    rows, bond = sites.shape[1:3]
+    return sites.is_cpu and bond <= min(WIDEST_IN_LANES, 8 * rows) and not under_transform()
+
+
+def _in_lanes(sites: Tensor) -> Tensor:
+    from qtorch.engine.simulators.mps.cpu.bloch import Bloch  # loads Numba
+
+    def plain(sites: Tensor) -> Tensor:
+        return _letters(_PAULIS.like(sites), *from_both_ends(sites, fused=False)).real
+
+    bond = sites.shape[-1]
+    return Bloch.apply(padded(sites, bond + bond % 2).to(sites.dtype.to_complex()), plain)
 
 
 reader_of = functools.lru_cache(maxsize=64)(StringReader)
