@@ -1,1 +1,1 @@
-"""The way in from PennyLane. Importing `layer` does not load it."""
+"""The way in from PennyLane. Only `layer` can be imported without loading it."""

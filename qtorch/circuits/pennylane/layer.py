@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
 from qtorch.circuits.parts import Device
-from qtorch.circuits.pennylane.rebinding import rebound
 from qtorch.engine import PennyLaneTape
 from qtorch.layer import QuantumLayer
 from qtorch.support.torch_private import saved_tensor_hooks
@@ -134,11 +133,6 @@ class PennyLaneLayer(nn.Module):
         """
         x, shape = self._given(inputs)
         return self._layer(shape, self._source.script(x, _weights_for(self, x)).layout)
-
-    def follow_copies(self, copies: Mapping[int, nn.Module]) -> None:
-        # For `accelerate`, which copies the modules that the quantum function may belong to.
-        self._source.function = rebound(self._source.function, copies)
-        self._layers = {}
 
     def _given(self, inputs: Tensor | None) -> tuple[Tensor | None, Shape]:
         """What the quantum function gets: one sample, or rows (batch, d)."""
