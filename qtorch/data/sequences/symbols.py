@@ -21,12 +21,22 @@ PROMOTERS_URL = f"{UCI}/67/molecular+biology+promoter+gene+sequences.zip"
 BIOFAM_URL = "https://cran.r-project.org/src/contrib/Archive/TraMineR/TraMineR_2.2-12.tar.gz"
 
 
-def _lines(path: Path, url: str) -> list[str]:
-    """The lines of a file, which is taken out of the archive at `url` if it is missing."""
+def _unpacked(path: Path, url: str) -> Path:
+    """The file, which is taken out of the archive at `url` if it is missing."""
     if not path.exists():
         with zipfile.ZipFile(downloads.fetch(url, path.parent / url.rpartition("/")[2])) as archive:
             write_atomically(path, archive.read(path.name))
-    return [line for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+    return path
+
+
+def _lines(path: Path, url: str) -> list[str]:
+    lines = _unpacked(path, url).read_text("utf-8-sig").splitlines()
+    return [line for line in lines if line.strip()]
+
+
+def promoters_file() -> Path:
+    """UCI's file of a class, a name and 57 nucleotides in each row. It is downloaded once."""
+    return _unpacked(downloads.data_root() / "promoters" / "promoters.data", PROMOTERS_URL)
 
 
 def _spect(folder: Path) -> list[list[str]]:

@@ -1,0 +1,7 @@
+defaults:
+  - /model/classes/lstm@_here_
+  - _self_
+
+net:
+  encoder:
+    kind: gru

@@ -1,0 +1,1 @@
+"""The user's labelled sequences: their files, layouts, steps and batches."""
