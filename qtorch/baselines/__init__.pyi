@@ -4,4 +4,6 @@ from .fitted import BoostedTrees as BoostedTrees
 from .fitted import LinearModel as LinearModel
 from .recurrent import GatedRNN as GatedRNN
 from .recurrent import OrthogonalRNN as OrthogonalRNN
+from .sequence_features import BagOfNgrams as BagOfNgrams
+from .sequence_features import RandomConvolutions as RandomConvolutions
 from .transformers import WindowTransformer as WindowTransformer

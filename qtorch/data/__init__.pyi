@@ -3,6 +3,7 @@ from .components import FashionComponents as FashionComponents
 from .cube_roots import CubeRoots as CubeRoots
 from .images import Digits as Digits
 from .images import FashionMNIST as FashionMNIST
+from .labelled.module import LabelledSequences as LabelledSequences
 from .retina import Retina as Retina
 from .sequences.pairs import SentencePairs as SentencePairs
 from .sequences.paulis import PauliRecords as PauliRecords

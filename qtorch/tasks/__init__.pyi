@@ -11,6 +11,8 @@ from .hybrid import Hybrid as Hybrid
 from .kernels.audit import Audit as Audit
 from .kernels.head import ProjectedNetwork as ProjectedNetwork
 from .noisy import NoisySupervised as NoisySupervised
+from .sequence.classifiers import SequenceClassifier as SequenceClassifier
+from .sequence.classifiers import SequenceReadout as SequenceReadout
 from .sequence.encoders import SequenceEncoder as SequenceEncoder
 from .sequence.forecasting import Forecast as Forecast
 from .sequence.forecasting import NaiveForecast as NaiveForecast
