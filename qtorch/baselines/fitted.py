@@ -31,9 +31,12 @@ class LinearModel(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x.flatten(1))
 
-    @torch.no_grad()
     def fit(self, train: Rows, val: Rows) -> None:
-        x, y = train[0].flatten(1).double().numpy(), train[1]
+        self.solve(train[0].flatten(1).double().numpy(), train[1])
+
+    @torch.no_grad()
+    def solve(self, x: Any, y: Tensor) -> None:
+        """x (rows, features) is a NumPy array or a sparse one of SciPy."""
         self.weight.zero_()
         self.bias.copy_(_neutral_bias(y, self.out_features))
         for target, outputs in zip(y.T, _fitted_outputs(y, self.out_features), strict=True):

@@ -29,7 +29,7 @@ def choose_schema(columns: Columns, targets: list[str], group: str | None) -> di
     is_numeric = {}  # for each column that is not ignored
     for name in columns.frame:
         filled = columns.filled(name)
-        as_numbers = name not in options.categorical and _holds_numbers(filled)
+        as_numbers = name not in options.categorical and holds_numbers(filled)
         is_requested = name in (*targets, *options.keep, *options.categorical)
         if name == group:
             continue
@@ -100,7 +100,7 @@ def _choose_classes(columns: Columns, target: str, as_numbers: bool) -> list[Any
     return list(classes)
 
 
-def _holds_numbers(filled: pd.Series) -> bool:
+def holds_numbers(filled: pd.Series) -> bool:
     """Whether the column is meant as numbers, so that any other cell in it is a mistake."""
     if not is_text(filled) or _share(filled, ANY_NUMBER) == 1:
         return True
@@ -113,11 +113,11 @@ def _holds_numbers(filled: pd.Series) -> bool:
 
 def _reason_to_ignore(filled: pd.Series, as_numbers: bool) -> str | None:
     """Why the column's name, or its variety of texts, shows that it is no feature."""
-    if _is_named(filled, "unnamed .*"):
+    if is_named(filled, "unnamed .*"):
         return "has no name"
-    if _is_named(filled, ID_NAME) and _share(filled, "-?[0-9]*[.,][0-9]*[1-9].*") < 0.5:
+    if is_named(filled, ID_NAME) and _share(filled, "-?[0-9]*[.,][0-9]*[1-9].*") < 0.5:
         return "named like an identifier"
-    if _is_named(filled, PERSON_OR_DATE_NAME) and filled.nunique() >= MIN_IDENTIFIERS:
+    if is_named(filled, PERSON_OR_DATE_NAME) and filled.nunique() >= MIN_IDENTIFIERS:
         return "named like an identifier or a date"
     if not as_numbers and has_too_many_labels(filled):
         return f"{filled.nunique()} different texts such as {filled.iloc[0][:40]!r}"
@@ -176,7 +176,7 @@ def _may_identify_groups(cells: pd.Series, target: pd.Series) -> bool:
 
 def _looks_like_codes(cells: pd.Series) -> bool:
     """Whether the column is named like "sample number", or has cells such as 007 or P12."""
-    return _is_named(cells, COUNTER_NAME) or _share(cells, "0[0-9]{2,}|[A-Za-z]+.?[0-9]+") >= 0.05
+    return is_named(cells, COUNTER_NAME) or _share(cells, "0[0-9]{2,}|[A-Za-z]+.?[0-9]+") >= 0.05
 
 
 def _point_out_gap_code(columns: Columns, name: str) -> None:
@@ -218,7 +218,7 @@ def _share(cells: pd.Series, pattern: str) -> float:
     return np.count_nonzero(matches) / max(1, len(cells))
 
 
-def _is_named(column: pd.Series, pattern: str) -> bool:
+def is_named(column: pd.Series, pattern: str) -> bool:
     """Whether the name matches, once it is written as lower-case words."""
     words = re.findall(r"[^\W_]+|#", re.sub("(?<=[a-z])(?=[A-Z])", " ", str(column.name)))
     return bool(re.fullmatch(pattern, " ".join(words).lower()))
