@@ -29,23 +29,27 @@ class Moments:
             rows = x[~is_known[:, output]]
             self.unknown[output] = self.unknown.get(output, 0) + rows.T @ rows
 
-    def gram_of(self, outputs: list[int]) -> Tensor:
-        return self.gram - self.unknown.get(outputs[0], 0)
+    def gram_of(self, output: int) -> Tensor:
+        return self.gram - self.unknown.get(output, 0)
 
 
-def fit_ridge(train: Moments, val: Moments) -> Tensor:
+def fit_ridge(train: Moments, val: Moments, n_targets: int = 1) -> Tensor:
     """The weights (n_features, n_outputs) that minimise the mean squared error + p |w|^2.
 
-    p is the one among `PENALTIES` with the least validation error. It costs
-    O(n_features**3), and as much again for each output that has gaps.
+    Output k belongs to target k % n_targets, and each target gets the p among `PENALTIES` with the
+    least validation error. It costs O(n_features**3), and as much again for each output with gaps.
     """
-    weights = torch.zeros_like(train.cross)
+    n_features, n_outputs = train.cross.shape
+    paths = train.cross.new_zeros(len(PENALTIES), n_features, n_outputs)
+    errors = train.cross.new_zeros(len(PENALTIES), n_outputs)
     gappy = sorted({*train.unknown, *val.unknown})
-    whole = [output for output in range(weights.shape[1]) if output not in gappy]
+    whole = [output for output in range(n_outputs) if output not in gappy]
     for outputs in filter(None, [whole, *([output] for output in gappy)]):
-        eigenvalues, basis = torch.linalg.eigh(train.gram_of(outputs))
+        eigenvalues, basis = torch.linalg.eigh(train.gram_of(outputs[0]))
         shrunk = eigenvalues.clamp(min=0) + train.count * PENALTIES[:, None]
         path = basis @ (basis.T @ train.cross[:, outputs] / shrunk[..., None])
-        errors = (path * (val.gram_of(outputs) @ path - 2 * val.cross[:, outputs])).sum(1)
-        weights[:, outputs] = path[errors.sum(1).argmin()]
-    return weights
+        residual = val.gram_of(outputs[0]) @ path - 2 * val.cross[:, outputs]
+        paths[..., outputs] = path
+        errors[:, outputs] = (path * residual).sum(1)  # less the sum of y**2, which p does not move
+    best = errors.unflatten(1, (-1, n_targets)).sum(1).argmin(0).repeat(n_outputs // n_targets)
+    return paths[best, :, torch.arange(n_outputs)].T

@@ -51,7 +51,9 @@ def in_chunks(convert: Callable[[pd.Series], pd.Series], cells: pd.Series) -> pd
         return convert(cells)
     starts = range(0, len(cells), CELLS_PER_CHUNK)
     parts = (convert(cells.iloc[start : start + CELLS_PER_CHUNK]) for start in starts)
-    return pd.concat(parts, ignore_index=True).set_axis(cells.index)
+    converted = pd.concat(parts, ignore_index=True).set_axis(cells.index)
+    release_memory()
+    return converted
 
 
 def release_memory() -> None:
@@ -78,6 +80,7 @@ def read_table(
         frame, separator = _read_binary(path), None
     else:
         frame, separator = _read_text(path, wanted, options, problems)
+    release_memory()
     if frame.empty and not problems:
         raise ValueError(f"{path} has a header but no rows")
     frame.columns = pd.Index([" ".join(str(name).split()) for name in frame.columns])

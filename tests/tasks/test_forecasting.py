@@ -100,7 +100,7 @@ def test_ridge_from_sums_agrees_with_scikit_learn():
     for moments, *arrays in zip(parts, x, y, is_known, strict=True):
         for rows in (slice(7), slice(7, None)):
             moments.add(*(torch.tensor(array[rows]) for array in arrays))
-    for output, weights in enumerate(fit_ridge(*parts).T):
+    for output, weights in enumerate(fit_ridge(*parts, n_targets=2).T):
         known = is_known[0, :, output]
         inputs, targets = x[:, known], y[:, known, output]
         fits = [

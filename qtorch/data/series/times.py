@@ -12,6 +12,7 @@ from qtorch.data.reading import ANY_NUMBER, TEXT, in_chunks, is_text, normalised
 
 ISO = "ISO8601"
 QUARTERS = "quarters"
+N_SAMPLED = 1000  # the first so many cells show what kind of time a column holds
 _TIME_NAME = r"(.*[ _])?(date|timestamp|datetime)|time|ds|t|year|quarter|month|week|day|period|step"
 _QUARTER = "^(?:([0-9]{4})[-/ ]?[Qq]([1-4])|[Qq]([1-4])[-/ ]?([0-9]{4}))$"
 _ZONE = r"(:[0-9]{2}(?:\.[0-9]+)?) ?(Z|[+-][0-9]{2}(?::?[0-9]{2})?)$"
@@ -54,7 +55,7 @@ class Times:
 
     def write(self, time: pd.Timestamp | float) -> str | float:
         if not isinstance(time, pd.Timestamp):
-            is_whole = not (self.values.iloc[:1000] % 1).any() or time % 1 == 0
+            is_whole = not (self.values.iloc[:N_SAMPLED] % 1).any() or time % 1 == 0
             return round(time) if is_whole else float(f"{time:.14g}")
         if self.format == QUARTERS:
             return f"{time.year}Q{time.quarter}"
@@ -84,7 +85,7 @@ def holds_numbers(filled: pd.Series) -> bool:
     """Whether the times are counts, years or seconds, and no dates such as 20240131."""
     if _date_like_number(filled):
         return False
-    return not is_text(filled) or filled.iloc[:1000].str.fullmatch(ANY_NUMBER).mean() >= 0.5
+    return not is_text(filled) or filled.iloc[:N_SAMPLED].str.fullmatch(ANY_NUMBER).mean() >= 0.5
 
 
 def read_times(columns: Columns, name: str, trained: str | None = None) -> Times:
@@ -124,7 +125,7 @@ def read_times(columns: Columns, name: str, trained: str | None = None) -> Times
 
 def _date_like_number(filled: pd.Series) -> str | None:
     """The format that nearly all cells have. The rest are then refused as mistakes."""
-    cells = filled.iloc[:: 1 + len(filled) // 1000].astype(TEXT)
+    cells = filled.iloc[:N_SAMPLED].astype(TEXT)
     for form, pattern in _DATES_LIKE_NUMBERS.items():
         if len(cells) and cells.str.fullmatch(pattern).mean() >= 0.9:
             return form

@@ -53,7 +53,10 @@ class Forecaster(Task):
     @torch.no_grad()
     def _changes(self, batch: Batch) -> Tensor:
         """The forecast on the host, for a batch that no trainer has moved."""
-        return self(Batch(*(part.to(self.device, self.dtype) for part in batch))).cpu()
+        return self(Batch(*map(self._moved, batch))).cpu()
+
+    def _moved(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.dtype).to(self.device)
 
     def predict_rows(
         self, data: Series, path: str | Path | None = None, steps: int | None = None
@@ -160,7 +163,8 @@ class RidgeForecast(_WithoutSteps):
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         if not isinstance(data, Series):
             raise TypeError("a RidgeForecast reads two splits itself; pass fit() the Series whole")
-        weights = fit_ridge(self._moments(data, "train"), self._moments(data, "val"))
+        train, val = self._moments(data, "train"), self._moments(data, "val")
+        weights = fit_ridge(train, val, len(data.layout.targets))
         self.head.weight.copy_(weights[:-1].T)
         self.head.bias.copy_(weights[-1])
 
@@ -169,7 +173,7 @@ class RidgeForecast(_WithoutSteps):
         moments = Moments(self.head.in_features + 1, self.head.out_features)
         for origins in data.splits[split][0].split(4 * data.batch_size):
             batch = data.windows.batch(origins.numpy())
-            features = self.encoder(batch.x.to(self.device, self.dtype))
+            features = self.encoder(self._moved(batch.x))
             with_one = nn.functional.pad(features, (0, 1), value=1.0)
             moments.add(with_one, batch.y.flatten(1), batch.is_known.flatten(1))
         return moments
