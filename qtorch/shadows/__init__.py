@@ -7,6 +7,7 @@ from qtorch.shadows.explicit import ExactFlip
 from qtorch.shadows.flipped import FlippedLayer
 from qtorch.shadows.record import ClassicalShadow, UncoveredPauliWarning
 from qtorch.shadows.series import FourierSeries
+from qtorch.shadows.similarity import shadow_kernel, shadow_overlaps
 from qtorch.shadows.surrogate import FourierSurrogate
 
 __all__ = [
@@ -21,5 +22,7 @@ __all__ = [
     "derandomised_bases",
     "export",
     "local_paulis",
+    "shadow_kernel",
+    "shadow_overlaps",
     "snapshots_needed",
 ]

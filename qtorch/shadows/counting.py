@@ -37,7 +37,7 @@ def read_only(array: Array) -> Array:
 
 
 @inline
-def _ones(word: int) -> int:
+def count_ones(word: int) -> int:
     """LLVM turns this loop into one instruction."""
     total = 0
     while word:
@@ -75,6 +75,9 @@ def _count(
                     for k in range(np.uintp(starts[string]), np.uintp(starts[string + 1])):
                         match &= chosen[word, factors[k]]
                         odd ^= flipped[word, factors[k]]
-                    matches, negatives = matches + _ones(match), negatives + _ones(match & odd)
+                    matches, negatives = (
+                        matches + count_ones(match),
+                        negatives + count_ones(match & odd),
+                    )
                 found[0, group, string] += matches
                 found[1, group, string] += matches - 2 * negatives

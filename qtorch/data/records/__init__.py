@@ -1,0 +1,1 @@
+"""Labelled measurement records: a user's own, or those of a simulated spin chain."""
