@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine import GATES, Angle, Entry, Gate, Rotation, Tape, lower
+from qtorch.engine import GATES, Angle, Entry, Event, Gate, Rotation, Tape, lower
 from qtorch.shadows import tapes
 from qtorch.shadows.counting import Array
 
@@ -90,6 +90,8 @@ def _steps(circuit: nn.Module, n_wires: int, n_features: int) -> Array:
         raise _no_spectrum("the circuit chooses its gates by the values of x, or at random")
     if not _same(_dense_parts(first), _dense_parts(second)):
         raise _no_spectrum("x enters through amplitudes or a matrix")
+    if any(isinstance(entry, Event) and entry.name == "postselect" for entry in first.entries):
+        raise ValueError("a post-selected output is a quotient, so it has no finite spectrum")
     entries = [entry for entry in first.entries if isinstance(entry, Entry) and entry.source]
     tested = np.concatenate([x[-len(checks) :] for x in batches])
     steps = []

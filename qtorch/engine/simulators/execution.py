@@ -21,11 +21,6 @@ class Call(NamedTuple):
     batch: int
     normalise: bool  # whether the initial state is amplitudes, still to be padded and normalised
 
-    @property
-    def n_discarded(self) -> bool:
-        """Whether the state may end up mixed."""
-        return self.program.is_dynamic
-
     def run(self) -> Tensor:
         """(batch, outputs)."""
         program, inputs, settings, batch, normalise = self

@@ -152,19 +152,15 @@ def trains(inputs: Inputs) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
-def _bytes_per_sample(cost: costs.Cost, inputs: Inputs, settings: Settings) -> int:
-    return int(min(cost.amplitudes(trains(inputs)), 2.0**900)) * 2 * settings.dtype.itemsize
-
-
 def fits(cost: costs.Cost, inputs: Inputs, settings: Settings) -> bool:
     """Whether there is memory for one sample."""
-    n_bytes = _bytes_per_sample(cost, inputs, settings)
+    n_bytes = cost.n_bytes(trains(inputs), settings.dtype)
     return n_bytes <= memory.SMALL or n_bytes <= memory.available(settings.device)
 
 
 def _bytes(cost: costs.Cost, inputs: Inputs, settings: Settings, n_wires: int) -> int:
     """Those of one sample, which must fit."""
-    n_bytes = _bytes_per_sample(cost, inputs, settings)
+    n_bytes = cost.n_bytes(trains(inputs), settings.dtype)
     what = f"one sample of this dynamic circuit on {n_wires} wires"
     memory.require_bytes(n_bytes, settings.device, what, ADVICE)
     return n_bytes

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
+import torch
+
 from qtorch.engine.compile.events import Event
 from qtorch.engine.compile.program import Program
 from qtorch.engine.simulators.dynamic.exact import is_matrix_cheaper
@@ -26,8 +28,9 @@ class Cost(NamedTuple):
     def time(self, rows: int) -> float:
         return self.calls * CALL + rows * self.work
 
-    def amplitudes(self, trains: bool) -> float:
-        return self.peak + trains * self.history
+    def n_bytes(self, trains: bool, dtype: torch.dtype) -> int:
+        amplitudes = self.peak + self.history if trains else self.peak
+        return int(min(amplitudes, 2.0**900)) * 2 * dtype.itemsize
 
 
 IMPOSSIBLE = Cost(0, inf, inf, inf)

@@ -106,8 +106,8 @@ class Exact:
         with torch.no_grad():
             total = sum(map(self.weight, before), self.inputs.shared.new_zeros(self.rows))
             left = sum((self.weight(state) for state in runs), torch.zeros_like(total))
-            is_squared = not any(map(self._is_matrix, before))
-            left = checks.possible(left, total, is_squared).detach()[:, None]
+        is_squared = not any(map(self._is_matrix, before))
+        left = checks.possible(left, total, is_squared).detach()[:, None]
         return {
             key: state / (left if self._is_matrix(state) else left.sqrt())
             for key, state in kept.items()

@@ -64,7 +64,6 @@ def _bit_by_bit(program: Program, inputs: Inputs, settings: Settings, hardware: 
     return take_columns(torch.cat(outputs, dim=1), order_of(places))
 
 
-@torch.no_grad()
 def _one_if_possible(
     form: Deferred, outputs: Tensor, inputs: Inputs, settings: Settings, hardware: Hardware
 ) -> Tensor:
@@ -76,5 +75,6 @@ def _one_if_possible(
     if checks.is_impossible(total, before, False).any():
         for end in form.projectors:
             start = form.program.with_steps(form.program.steps[:end], ((),))
-            before = checks.possible(hardware.run(start, inputs, settings)[:, 0], before, False)
+            with torch.no_grad():
+                before = checks.possible(hardware.run(start, inputs, settings)[:, 0], before, False)
     return torch.ones_like(total)

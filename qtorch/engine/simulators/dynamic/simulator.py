@@ -13,7 +13,7 @@ from torch import Tensor
 from qtorch.engine.compile import events
 from qtorch.engine.compile.measurement import MixedStateError
 from qtorch.engine.compile.program import Program, order_of
-from qtorch.engine.simulators import density
+from qtorch.engine.simulators import density, wide
 from qtorch.engine.simulators.dynamic import branching, checks, costs, noisy
 from qtorch.engine.simulators.dynamic.branching import Branching
 from qtorch.engine.simulators.dynamic.plan import Deferred, Plan, plan_of
@@ -64,6 +64,22 @@ def run(program: Program, inputs: Inputs, settings: Settings, ordinary: Run) -> 
     if hardware is None:
         return way.run(program, inputs, settings)
     return _on_hardware(program, inputs, settings, hardware._replace(base=way), way)
+
+
+def preview(program: Program, inputs: Inputs, settings: Settings) -> Program | wide.Cost:
+    """Without shots and noise: the ordinary program that would run, or the cost of branches."""
+    if not program.is_dynamic:
+        return program
+    plan = plan_of(program)
+    if _named_simulator(settings) and not plan.obstacle_to_deferring:
+        return plan.deferred().program
+    way = _cheapest(plan, inputs, settings, None)
+    if isinstance(way, Deferred) and not way.program.has_channels:
+        return way.program
+    cost = plan.branching_cost
+    size = f"states or density matrices of {program.n_wires} wires"
+    seconds = cost.work * wide.SECONDS_PER_AMPLITUDE
+    return wide.Cost("branches", size, seconds, cost.n_bytes(True, settings.dtype))
 
 
 def _named_simulator(settings: Settings) -> str | None:
