@@ -1,7 +1,5 @@
 """Products of the spins that a mask selects, and maps that act on each wire of a table."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from scipy import sparse
@@ -29,14 +27,14 @@ def check_spins(name: str, spins: Tensor, n_wires: int) -> Tensor:
     return torch.where(is_valid, 0.0, torch.nan)
 
 
-def sparse_rows(masks: Tensor, dtype: Any) -> sparse.csr_array:
+def _sparse_rows(masks: Tensor) -> sparse.csr_array:
     """Boolean masks (count, n) as a sparse matrix of ones."""
     count, width = masks.shape
     places = np.flatnonzero(masks.numpy())
     starts = np.searchsorted(places, width * np.arange(count + 1))
     columns = (places % width).astype(np.int32)
     return sparse.csr_array(
-        (np.ones(len(places), dtype), columns, starts.astype(np.int32)), (count, width)
+        (np.ones(len(places), np.uint8), columns, starts.astype(np.int32)), (count, width)
     )
 
 
@@ -45,7 +43,7 @@ def count_odd(masks: Tensor, spins: Tensor) -> Tensor:
     if not may_leave_torch(spins):
         return (masks.float() @ (spins < 0).float().T % 2).sum(1)
     bits = np.ascontiguousarray((spins.detach() < 0).numpy().T).view(np.uint8)
-    is_odd = sparse_rows(masks, np.uint8) @ bits & 1  # an overflow keeps the parity
+    is_odd = _sparse_rows(masks) @ bits & 1  # an overflow keeps the parity
     return torch.from_numpy(is_odd.sum(1, dtype=np.int32))
 
 

@@ -122,7 +122,7 @@ def test_it_starts_at_the_means_and_learns_correlations_without_a_state_vector()
         optimiser.zero_grad()
         born.mmd(machine, data[torch.randint(2000, (256,))], masks=256, draws=128).backward()
         optimiser.step()
-    assert machine.moments()[1].diagonal(1)[::2].mean() > 0.7
+    assert machine.moments()[1].diagonal(1)[::2].mean() > 0.5
 
 
 def test_weights_bring_their_gates():

@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 
-from qtorch.born.parities import may_leave_torch, sparse_rows
+from qtorch.born.parities import may_leave_torch
 from qtorch.support import higher_order, portable
 
 OPERATOR = "born.iqp_phases"
@@ -63,7 +62,7 @@ class _SparsePhases(torch.autograd.Function):
         angles = theta.numpy(force=True)
         if (len(gates), masks.shape[1]) != (len(angles), len(signs)):
             raise ValueError("the angles, gates, masks and draws do not belong to one circuit")
-        ctx.map = _SparseMap(gates.numpy(), masks, signs.numpy(), angles.dtype)
+        ctx.map = _SparseMap(gates.numpy(), masks.numpy(), signs.numpy())
         return torch.from_numpy(ctx.map.apply(angles))
 
     @staticmethod
@@ -76,50 +75,43 @@ class _SparsePhases(torch.autograd.Function):
 
 
 class _SparseMap:
-    """θ -> φ. Its sums of characters are each wire's field, and then each mask's correction."""
+    """θ -> φ. Its sums of characters are each wire's field, and then each mask's phases."""
 
-    def __init__(self, gates: np.ndarray, masks: Tensor, signs: np.ndarray, dtype: Any) -> None:
-        n_wires = len(signs)
-        if gates.min() < 0 or gates.max() > n_wires:
-            raise ValueError(f"the gates must act on the wires 0 to {n_wires - 1}")
-        padding = [(0, 0), (0, max(0, 2 - gates.shape[1]))]
-        self.gates = np.ascontiguousarray(np.pad(gates, padding, constant_values=n_wires), np.int32)
-        self.signs = np.ones((n_wires + 1, signs.shape[1]), np.int8)
+    def __init__(self, gates: np.ndarray, masks: np.ndarray, signs: np.ndarray) -> None:
+        from qtorch.born.iqp.kernels import lay_out  # loads Numba
+
+        self.n_wires, self.draws = signs.shape
+        if gates.min() < 0 or gates.max() > self.n_wires:
+            raise ValueError(f"the gates must act on the wires 0 to {self.n_wires - 1}")
+        self.gates = np.full((len(gates), max(2, gates.shape[1])), self.n_wires, np.int32)
+        self.gates[:, : gates.shape[1]] = gates
+        self.masks = masks.astype(bool, "C")
+        self.signs = np.ones((self.n_wires + 1, self.draws), np.int8)
         self.signs[:-1] = signs
-        self.masks = sparse_rows(masks, dtype)
-
-        starts = np.arange(0, self.gates.size + 1, self.gates.shape[1], dtype=np.int32)
-        entries = (np.ones(self.gates.size, np.int32), self.gates.ravel(), starts)
-        fields = sparse.csc_array(entries, (n_wires + 1, len(gates))).tocsr()[:n_wires]
-        excess = self.masks.astype(np.int32) @ fields
-        excess.data = -(excess.data & ~1)
-        excess.eliminate_zeros()
-        self.sums = sparse.vstack([fields, excess], format="csr")
-        self.factors = (2 * self.sums.data).astype(dtype)
+        self.starts, self.members, self.factors = lay_out(self.gates, self.masks)
 
     def apply(self, theta: np.ndarray) -> np.ndarray:
-        from qtorch.born.iqp.kernels import add_up  # loads Numba
+        from qtorch.born.iqp.kernels import add_up
 
-        rows = np.empty((self.sums.shape[0], self.signs.shape[1]), theta.dtype)
-        self._launch(add_up, self.factors * theta[self.sums.indices], rows)
-        fields, corrections = np.split(rows, [self.masks.shape[1]])
-        return self.masks @ fields + corrections
+        rows = np.empty((len(self.starts) - 1, self.draws), theta.dtype)
+        self._launch(add_up, np.ascontiguousarray(theta), rows, n_rounds=2)
+        return rows[self.n_wires :]
 
     def adjoint(self, cotangent: np.ndarray) -> np.ndarray:
         from qtorch.born.iqp.kernels import project
 
-        values = np.empty_like(self.factors)
-        self._launch(project, values, np.concatenate([self.masks.T @ cotangent, cotangent]))
-        totals = np.bincount(self.sums.indices, self.factors * values, len(self.gates))
-        return totals.astype(values.dtype)
+        rows = np.empty((len(self.starts) - 1, self.draws), cotangent.dtype)
+        rows[self.n_wires :] = cotangent
+        shares = np.empty(len(self.members), cotangent.dtype)
+        self._launch(project, shares, rows, n_rounds=1)
+        return np.bincount(self.members, shares, len(self.gates)).astype(cotangent.dtype)
 
-    def _launch(self, kernel: Any, values: np.ndarray, rows: np.ndarray) -> None:
+    def _launch(self, kernel: Any, values: np.ndarray, rows: np.ndarray, n_rounds: int) -> None:
         from qtorch.born.iqp.kernels import Job
         from qtorch.support.numba import threads
 
-        n_workers = threads.available() if values.size * rows.shape[1] > THREADED_TERMS else 1
-        layout = self.sums.indptr.astype(np.int64), np.asarray(self.sums.indices, np.int32)
-        rows = np.ascontiguousarray(rows, values.dtype)
-        scratch = np.empty((n_workers, rows.shape[1]), np.int8)
-        job = Job(self.gates, self.signs, *layout, values, rows, scratch)
-        kernel.launch((job,), values.dtype, n_workers)
+        n_workers = threads.available() if len(self.members) * self.draws > THREADED_TERMS else 1
+        layout = self.starts, self.members, self.factors
+        scratch = np.empty((n_workers, self.draws), np.int8)
+        job = Job(self.gates, self.masks, self.signs, *layout, values, rows, scratch)
+        kernel.launch((job,), values.dtype, n_workers, n_rounds)
