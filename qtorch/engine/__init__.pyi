@@ -40,6 +40,7 @@ from .record.tape import Tape as Tape
 from .record.tq.devices import is_capturing as is_capturing
 from .record.tq.hooks import rerouted as rerouted
 from .simulators.choice import Choice as Choice
+from .simulators.dynamic.simulator import preview as preview
 from .simulators.hardware.shift import shift_rule as shift_rule
 from .simulators.hardware.simulator import Hardware as Hardware
 from .simulators.hardware.simulator import Resources as Resources
