@@ -75,9 +75,13 @@ def evaluate(name: str, values: Sequence[bool]) -> bool:
     return all(values) if name == AND else any(values)
 
 
-def schedule(steps: Iterable[Any], readout: Readout) -> list[Action]:
-    """The steps in an order in which bits die early, without logic that nothing reads."""
-    actions = _with_early_logic(steps)
+def schedule(steps: Iterable[Any], readout: Readout, early: bool = True) -> list[Action]:
+    """The steps without logic that nothing reads.
+
+    With `early`, each classical event moves up to the last measurement that it depends on, so that
+    measured bits die as soon as they can.
+    """
+    actions = _as_actions(steps, early)
     wanted = output_names(readout)
     given = [a.step.label for a in actions if isinstance(a.step, Event) and a.step.name == OUTPUT]
     if missing := [name for name in wanted if name not in given]:
@@ -102,8 +106,7 @@ def schedule(steps: Iterable[Any], readout: Readout) -> list[Action]:
     return kept[::-1]
 
 
-def _with_early_logic(steps: Iterable[Any]) -> list[Action]:
-    """Each classical event moves up to the last measurement that it depends on."""
+def _as_actions(steps: Iterable[Any], early: bool) -> list[Action]:
     quantum: list[Action] = []
     classical: dict[int, list[Action]] = defaultdict(list)  # by the count of quantum ones before
     known_from: dict[int, int] = {}
@@ -120,6 +123,7 @@ def _with_early_logic(steps: Iterable[Any]) -> list[Action]:
                 known_from[step.bits[0]] = len(quantum)
         else:
             place = max((known_from[bit] for bit in step.operands), default=0)
+            place = place if early else len(quantum)
             classical[place].append(Action(step, None, None))
             if name in LOGIC:
                 known_from[step.bits[0]] = place

@@ -23,7 +23,11 @@ class Deferred:
 
     def __init__(self, plan: "Plan", reuse: bool, noisy: bool) -> None:
         original = self._original = plan.program
-        found = Deferral(original.n_wires, plan.actions, original.readout, reuse, noisy)
+        orders = [plan.actions]
+        if reuse:  # early logic frees the wires of measured bits, but holds those of its results
+            orders.append(events.schedule(original.steps, original.readout, early=False))
+        forms = (Deferral(original.n_wires, own, original.readout, reuse, noisy) for own in orders)
+        found = min(forms, key=lambda form: form.n_wires)
         self.program = Program(found.n_wires, tuple(found.steps), found.readout, original.from_zero)
         self.projectors = found.projectors
         self._matrices = found.matrices
