@@ -124,6 +124,12 @@ def test_samples_of_a_hundred_wires():
     assert (misread[..., 0] != misread[..., 1]).float().mean() == pytest.approx(0.18, abs=0.02)
 
 
+def test_samples_compile():
+    layer = QuantumLayer(ladder(3), measure="samples", shots=4, simulator="mps")
+    bits = torch.compile(layer, fullgraph=True, backend="aot_eager")(torch.pi * torch.eye(3))
+    assert_close(bits, torch.ones(3, 3).triu()[:, None].expand(3, 4, 3))
+
+
 def test_samples_follow_the_state_vector():
     circuit, x = circuits.Reuploading(4, 3), torch.randn(4)
     bits = QuantumLayer(circuit, measure="samples", shots=20_000, simulator="mps")(x)

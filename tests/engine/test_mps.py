@@ -76,6 +76,17 @@ def test_gates_too_wide_to_split(name):
     check(Scripted(8, [*tilts(8), (name, [6, 0, 7, 2, 1, 5, 3])]), inputs(4), strings(8))
 
 
+def test_a_long_pauli_rotation_only_doubles_the_bond():
+    class Rotated(Scripted):
+        def forward(self, qdev, x):
+            super().forward(qdev, x)
+            qdev.paulirot([6, 0, 7, 2, 1, 5, 3], x[:, 0], pauli="XYZIYXZ")
+            qdev.paulirot([6, 0, 7, 2, 1, 5, 3], x[:, 1], pauli="XYZIYXZ", inverse=True)
+
+    layer = check(Rotated(8, tilts(8)), inputs(4), strings(8))
+    assert circuits.summary(layer, inputs(4)).size == "bond 4"
+
+
 @pytest.mark.parametrize(("name", "bond"), [("cu3", 2), ("rzz", 2), ("ryy", 2), ("swap", 4)])
 def test_a_gate_widens_a_bond_no_more_than_it_must(name, bond):
     layer = QuantumLayer(Scripted(8, [*tilts(8), (name, [6, 1])]), simulator="mps")
@@ -119,6 +130,18 @@ def test_a_real_state_has_the_right_signs_for_y():
         circuits.AngleEncoding(5), circuits.HardwareEfficient(5, 2, axes="y", topology="chain")
     )
     check(circuit.double(), inputs(5), ["YYIII", "YIXIY", "IYIII", "YYYYZ", "YYIZI"])
+
+
+def test_kernels_equal_their_plain_twins_on_any_number_of_threads():
+    circuit, x = circuits.Reuploading(12, 4, topology="chain").double(), inputs(12, 19)
+    expected = step(circuit, x, simulator="mps", backend="torch")[:2]
+    threads = torch.get_num_threads()
+    try:
+        for count in (1, 2):
+            torch.set_num_threads(count)
+            assert_close(step(circuit, x, simulator="mps")[:2], expected)
+    finally:
+        torch.set_num_threads(threads)
 
 
 @pytest.mark.parametrize("max_bond", [None, 2])

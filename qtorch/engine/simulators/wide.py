@@ -33,6 +33,7 @@ SECONDS_PER_PAULI_STEP = 1.5e-9
 SECONDS_PER_CALL = 4e-6  # of a few tensor operations, shared by a usual batch
 WORTH_PROPAGATING = 2e-3  # a cheaper program is not worth the search for a plan
 MAX_PAULI_STEPS = 20_000_000  # which a search gives up on within seconds
+LIGHT_STRING = 12  # wires, beyond which a string's length sets the time of that search
 
 
 class Cost(NamedTuple):
@@ -136,7 +137,8 @@ def simulator_for_device(
 ) -> Wide | None:
     """As `simulator_for`, under a layer's noise and shots. None leaves it to `Hardware`."""
     if noise is None or not noise.acts_on_gates:
-        if shots is None or settings.choice is not None or program.n_wires <= NARROW:
+        wants_table = shots is not None or (noise is not None and not noise.has_symmetric_readout)
+        if not wants_table or settings.choice is not None or program.n_wires <= NARROW:
             return simulator_for(program, settings)
         is_narrow = max(_parts_of(program))[0] <= WIDEST_FOR_SHOTS
         return None if is_narrow else simulator_for(program, settings)
@@ -150,21 +152,7 @@ def simulator_for_device(
 @functools.lru_cache(maxsize=32)
 def exact_propagation(program: Program, noise: Channels) -> Wide | None:
     """For a noisy program that is too wide for a density matrix: propagation, if that fits."""
-    return (
-        None
-        if _pauli_steps(program, MAX_PAULI_STEPS, noise) is None
-        else Wide("pauli", None, noise)
-    )
-
-
-def refuse_named(settings: Settings, what: str) -> None:
-    """For work that only state vectors and density matrices can do."""
-    choice = settings.choice
-    if choice is not None and choice.simulator != "statevector":
-        raise ValueError(
-            f"simulator={choice.simulator!r} cannot be used with {what}; use simulator='auto', "
-            "without a cutoff"
-        )
+    return None if _pauli_steps(program, noise) is None else Wide("pauli", None, noise)
 
 
 def cost_of(program: Program, settings: Settings) -> Cost:
@@ -191,8 +179,8 @@ def _cheapest(program: Program, dtype: torch.dtype, device: torch.device) -> Wid
 
     best = min(map(price, costs))
     if best > WORTH_PROPAGATING:
-        limit = min(MAX_PAULI_STEPS, best / MIN_GAIN / SECONDS_PER_PAULI_STEP)
-        if (n_steps := _pauli_steps(program, int(limit), None)) is not None:
+        limit = best / MIN_GAIN / SECONDS_PER_PAULI_STEP
+        if (n_steps := _pauli_steps(program, None, limit)) is not None:
             costs.append(_pauli_cost(n_steps, dtype))
     cheapest = min(costs, key=price)
     if price(cheapest) == inf and costs[0].n_bytes // 2 > memory.available(device):
@@ -206,8 +194,8 @@ def _refuse(costs: list[Cost], device: torch.device) -> NoReturn:
         f"no exact simulator fits in the {memory.available(device) / 2**30:.1f} GiB that {device} "
         f"has free: one sample would take {memory.in_words(vector.n_bytes)} as {vector.size}, "
         f"{memory.in_words(matrix_product.n_bytes)} as a matrix product state of "
-        f"{matrix_product.size}, and Pauli propagation found no plan within {MAX_PAULI_STEPS:,} "
-        "steps; use fewer entangled wires, or approximate with max_bond= or max_weight="
+        f"{matrix_product.size}, and a search for a short Pauli propagation found none; "
+        "use fewer entangled wires, or approximate with max_bond= or max_weight="
     )
 
 
@@ -249,10 +237,12 @@ def _mps_cost(program: Program, max_bond: int | None, dtype: torch.dtype) -> Cos
     return Cost("mps", f"bond {mps.in_words(plan.bond)}", seconds, n_bytes)
 
 
-def _pauli_steps(program: Program, limit: int, noise: Channels | None) -> int | None:
+def _pauli_steps(program: Program, noise: Channels | None, limit: float = inf) -> int | None:
+    """None if a short search finds no plan. A step of it takes longer where the cones are wide."""
     from qtorch.engine.simulators.propagation.simulator import exact_steps
 
-    return exact_steps(program, limit, noise)
+    slowdown = max(1, max(_parts_of(program))[0] / LIGHT_STRING)
+    return exact_steps(program, int(min(limit, MAX_PAULI_STEPS) / slowdown), noise)
 
 
 def _pauli_cost(n_steps: int, dtype: torch.dtype) -> Cost:

@@ -6,4 +6,5 @@ matrices for its bits. The sizes `left` and `right` are the *bonds*. An operator
 
 `splitting` cuts a gate into sites, `plan` sorts the gates into stages, and `building` multiplies
 them, which is exact. `compression` narrows the bonds between stages, and `state` reads the result.
+All of it is plain torch, but for sampling and two shortcuts with plain twins, in `cpu/`.
 """

@@ -16,7 +16,7 @@ from torch import Tensor
 from qtorch.engine.simulators.interface import Inputs
 from qtorch.engine.simulators.mps.building import Builder
 from qtorch.engine.simulators.mps.compression import Cuts, Sites, applied, truncated
-from qtorch.engine.simulators.mps.strings import LETTERS, PAULIS
+from qtorch.engine.simulators.mps.splitting import LETTERS, PAULIS
 from qtorch.engine.simulators.mps.sweeps import closed, opened
 from qtorch.support import higher_order
 from qtorch.support.paulis import PauliString

@@ -177,7 +177,7 @@ def in_words(bond: int) -> str:
     return f"{bond:,}" if bond < 1 << 20 else f"2**{bond.bit_length() - 1}"
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=128)
 def _plan(program: Program, max_bond: int | None) -> Plan:
     steps: Sequence[Gate | DenseGate] = program.steps  # type: ignore[assignment]
     gates = [step for step in steps if isinstance(step, Gate)]
@@ -186,10 +186,10 @@ def _plan(program: Program, max_bond: int | None) -> Plan:
     return Plan(program.n_wires, steps, max_bond)
 
 
-builder_of = functools.lru_cache(maxsize=32)(Builder)
+builder_of = functools.lru_cache(maxsize=128)(Builder)
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=128)
 def n_further_nodes(program: Program) -> int:
     strings = program.readout
     return 0 if isinstance(strings, str) else reader_of(program.n_wires, strings).n_further_nodes

@@ -27,15 +27,21 @@ MAX_NAMED_WIRES = 6  # a wider gate is lowered first
 MAX_MATRIX_WIRES = 4
 N_PROBES = 32  # more than the dimension that any named gate's matrices span
 ZERO = 1e-9
+LETTERS = "IXYZ"
+PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 
 Array = NDArray[np.complex128]
 
 
 class WideRotation(NamedTuple):
-    """A one-wire gate on the last wire, where all the others are 1."""
+    """A one-wire gate on the last wire, where all the others are 1.
+
+    With `letters`, the gate is an RX, and this Pauli string on the wires takes the place of its X.
+    """
 
     gate: Gate
     wires: tuple[int, ...]
+    letters: str = ""
 
 
 Piece = Gate | DenseGate | WideRotation
@@ -47,6 +53,10 @@ def pieces_of(gate: Gate) -> Iterator[Piece]:
         return
     if len(gate.wires) <= MAX_NAMED_WIRES:
         yield gate
+        return
+    if gate.name == "multirz" or gate.name.startswith("paulirot:"):  # its CNOTs would widen bonds
+        letters = gate.name.partition(":")[2] or "Z" * len(gate.wires)
+        yield WideRotation(Gate("rx", (0,), gate.angles, gate.inverse), gate.wires, letters)
         return
     for operation in lower(gate):
         if isinstance(operation, Cnot):
@@ -100,14 +110,32 @@ class _ByControls(Split):
         return rest + torch.nn.functional.pad(super().pivot_sites(matrices), padding)
 
 
+class _ByLetters(Split):
+    """cos 1 - i sin P: each bond says which of the two terms this is. The pivot comes first."""
+
+    def __init__(self, letters: str) -> None:
+        terms = [np.stack([PAULIS[0], PAULIS[LETTERS.index(letter)]]) for letter in letters]
+        sites = [np.einsum("lst,lr->lstr", own, np.eye(2)) for own in terms]
+        sites[0], sites[-1] = sites[0].sum(0, keepdims=True), sites[-1].sum(-1, keepdims=True)
+        super().__init__(sites, 0, is_real=False)
+
+    def pivot_sites(self, matrices: Tensor) -> Tensor:
+        return self.fixed[0].like(matrices) * matrices[..., None, None, None, 0, :]
+
+
 def split_of(piece: Piece) -> Split:
-    """Pieces that differ only in their angles, and in wires of the same order, share one."""
+    """Pieces that differ only in their angles, and in wires of the same order, share one.
+
+    No others do, so gates with the same split can have their matrices computed together.
+    """
     wires = piece.wires
     order = tuple(sorted(range(len(wires)), key=wires.__getitem__))
     if isinstance(piece, Gate):
         return _split_named(piece.name, piece.inverse, order)
     if isinstance(piece, DenseGate):
         return _split_dense(piece.n_controls, piece.inverse, piece.checked, order)
+    if piece.letters:
+        return _split_letters("".join(piece.letters[place] for place in order), piece.gate.inverse)
     return _split_wide(piece.gate.name, len(wires), order.index(len(wires) - 1))
 
 
@@ -132,6 +160,11 @@ def _split_dense(n_controls: int, _inverse: bool, _checked: bool, order: tuple[i
 @functools.lru_cache(maxsize=1024)
 def _split_wide(name: str, n_wires: int, pivot: int) -> Split:
     return _ByControls(n_wires, pivot, is_real=name == "ry")
+
+
+@functools.lru_cache(maxsize=1024)
+def _split_letters(letters: str, _inverse: bool) -> Split:
+    return _ByLetters(letters)
 
 
 def _best_split(probes: Array, order: tuple[int, ...]) -> Split:

@@ -9,14 +9,13 @@ import torch
 from torch import Tensor
 
 from qtorch.engine.simulators.mps.building import padded
+from qtorch.engine.simulators.mps.splitting import LETTERS, PAULIS
 from qtorch.engine.simulators.mps.sweeps import closed, from_both_ends, opened
 from qtorch.support.constants import Constant
 from qtorch.support.paulis import PauliString
 from qtorch.support.torch_private import under_transform
 
 WIDEST_IN_LANES = 64
-LETTERS = "IXYZ"
-PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 _PAULIS = Constant(PAULIS)
 # The same with -iY for Y, which keeps a real state's work real.
 _REAL_PAULIS = Constant((PAULIS * np.array([1, 1, -1j, 1])[:, None, None]).real)
