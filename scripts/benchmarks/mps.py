@@ -5,8 +5,8 @@ times are scaled up from a part of each case**, since the whole would take them 
 
 - quimb's `CircuitMPS` on torch arrays runs one sample on 100 wires, in complex128, as torch refuses
   the gradient of its decompositions in complex64.
-- TensorCircuit's `MPSCircuit` under `jax.jit` and `jax.vmap` runs 16 wires, and at depth 6 only four
-  samples. Compiling even that takes it a minute, which is not counted.
+- TensorCircuit's `MPSCircuit` under `jax.jit` and `jax.vmap` runs 16 wires, and at depth 6 only
+  four samples. Compiling even that takes it a minute, which is not counted.
 
 A time is scaled by the samples, and by the sum of the squared bonds at all CNOTs, though a
 decomposition costs the cube of its bond. At 1,000 wires and depth 6, qtorch works in chunks of few

@@ -149,7 +149,7 @@ class _Ladder(nn.Module):
 @torch.no_grad()
 def wide_forward(device: str) -> Iterator[str]:
     n_wires = 30 if device == "cuda" else 6
-    layer = QuantumLayer(_Ladder(), n_wires).to(device)
+    layer = QuantumLayer(_Ladder(), n_wires, simulator="statevector").to(device)
     x = torch.linspace(0.1, 0.4, n_wires, device=device)
     with gpu_kernels(device):
         layer(x).cpu()  # compiles

@@ -29,7 +29,7 @@ def test_step_holds_at_most_four_state_batches(measure, depth, batch, monkeypatc
     """Each thread also has tables for the gates, which rival a state of 16 wires or fewer."""
     n_threads = min(threads.available(), 2)
     monkeypatch.setattr(threads, "available", lambda: n_threads)
-    layer = QuantumLayer(circuits.Reuploading(17, depth), 17, measure)
+    layer = QuantumLayer(circuits.Reuploading(17, depth), 17, measure, simulator="statevector")
     state_batch = batch * 8 * 2**17
     assert state_batch <= peak_of_step(layer, torch.randn(batch, 17)) <= 4 * state_batch
 
@@ -67,7 +67,7 @@ def test_chunks_give_the_same_values_and_gradients(measure):
 @pytest.mark.parametrize("n_wires", [40, 100])
 def test_too_many_entangled_wires_are_refused(n_wires, backend):
     with pytest.raises(MemoryError, match=f"{n_wires} wires.*fewer entangled wires"):
-        QuantumLayer(HardwareEfficient(n_wires), n_wires, backend=backend)()
+        QuantumLayer(HardwareEfficient(n_wires), backend=backend, simulator="statevector")()
 
 
 def test_wide_amplitude_encoding_is_refused():
