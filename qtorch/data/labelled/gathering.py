@@ -22,7 +22,9 @@ def gather(
     """The steps, and each sequence's first row and class. It refuses a file with problems."""
     channels = channel_columns(columns, schema)
     needed = [name for own in channels.values() for name in own]
-    needed += filter(None, [schema["id"], schema["time"], labelled and columns.options.target])
+    needed += filter(
+        None, [schema["id"], schema["time"], columns.options.target if labelled else None]
+    )
     columns.require(needed)
     stop_at_problems(columns, path)
     _describe_columns(columns, schema, channels)

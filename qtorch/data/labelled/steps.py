@@ -91,7 +91,8 @@ def read_steps(columns: Columns, schema: dict[str, Any]) -> Steps:
     cells.bad_cells = columns.bad_cells
     if schema["tokens"] != "numbers":
         symbols = frame.iloc[:, 0]
-        is_known = _is_filled(cells, symbols.name) | (schema["layout"] == "cells")
+        is_known = _is_filled(cells, symbols.name)
+        is_known |= schema["layout"] == "cells"  # in a text, "null" and "?" are no gaps
         is_kept = _within_ends(is_known, owners)
         places, spellings = pd.factorize(symbols.astype(TEXT).where(is_known, ""))
         usual = [text if schema["keep_case"] else text.casefold() for text in spellings]
@@ -115,13 +116,8 @@ def read_steps(columns: Columns, schema: dict[str, Any]) -> Steps:
 
 def _is_filled(cells: Columns, name: Any) -> np.ndarray:
     """By place, since all steps of a row share its number."""
-    column, filled = cells.frame[name], cells.filled(name)
-    if len(filled) == len(column):
-        return np.ones(len(column), bool)
-    gaps = Columns(
-        column.drop_duplicates().reset_index(drop=True).to_frame(), None, cells.options, []
-    )
-    return ~column.isin(gaps.frame[name].drop(gaps.filled(name).index)).to_numpy(bool)
+    by_place = Columns(cells.frame[[name]].reset_index(drop=True), None, cells.options, [])
+    return by_place.frame.index.isin(by_place.filled(name).index)
 
 
 def _long_order(columns: Columns, schema: dict[str, Any]) -> tuple[pd.Index, np.ndarray]:
