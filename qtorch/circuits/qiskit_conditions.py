@@ -18,7 +18,7 @@ _OPPOSITES = {"NOT_EQUAL": "EQUAL", "GREATER_EQUAL": "LESS", "LESS_EQUAL": "GREA
 def condition(given: Any, bits: Bits) -> Formula:
     """Of an expression, or of a pair of a bit or register and the value that it must have."""
     if isinstance(given, tuple):
-        return equals(*given, bits)
+        return equals(given[0], given[1], bits)
     return "or", False, *digits(given, bits)
 
 

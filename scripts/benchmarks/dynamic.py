@@ -74,8 +74,8 @@ def _step(model: Callable[[Tensor], Tensor], x: Tensor, weight: Tensor) -> Step:
 
 
 def _qtorch(size: tuple[int, int, int], device: str) -> Step:
-    circuit, x = (one.to(device) for one in _problem(*size))
-    return _step(QuantumLayer(circuit), x, circuit.weight)
+    circuit, x = _problem(*size)
+    return _step(QuantumLayer(circuit.to(device)), x.to(device), circuit.weight)
 
 
 def _pennylane(size: tuple[int, int, int], name: str, rows: int) -> Step:
