@@ -212,6 +212,23 @@ def test_gradients_at_multiples_of_a_quarter_turn(max_weight):
         assert_close(found.double(), expected.detach(), atol=tolerance, rtol=0)
 
 
+def test_gradients_through_so_many_quarter_turns_that_values_underflow():
+    def star(qdev, x):
+        qdev.ry(0, x[:, 0])
+        for wire in range(1, 12):
+            qdev.rzz([0, wire], x[:, wire])
+        qdev.ry(0, x[:, 12])
+
+    x = torch.randn(24, 13)
+    for count in range(12):  # of the couplings that are a quarter turn, from either end
+        x[count, 1 : 1 + count] = x[12 + count, 12 - count : 12] = pi / 2
+    output = QuantumLayer(star, 12, ["Z" + "I" * 11], max_weight=1)(x.requires_grad_())[:, 0]
+    first, couplings, last = x.double().split([1, 11, 1], dim=1)
+    plane = first.sin() * couplings.cos().prod(1, keepdim=True)
+    expected = (first.cos() * last.cos() - plane * last.sin())[:, 0].float()
+    assert_close(*((y, *torch.autograd.grad(y.sum(), x)) for y in (output, expected)))
+
+
 def test_the_plain_twin_agrees_whole_and_in_chunks():
     circuit, x = circuits.Reuploading(5, 2), torch.randn(40, 5)
     options = {"max_weight": 3, "noise": Noise(0.1, 0.05)}

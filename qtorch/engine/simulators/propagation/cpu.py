@@ -30,8 +30,9 @@ def forward(plan: Plan, angles: Tensor, budget: int) -> Tensor:
 def backward(plan: Plan, angles: Tensor, cotangent: Tensor, budget: int) -> Tensor:
     cos, sin = _cos_and_sin(angles)
     gradients = angles.new_zeros(cos.shape)
-    spaces = _workspaces(plan, angles, budget, 2 * plan.n_slots, plan.n_scalings)
-    arguments = plan.steps, cos, sin, _in_lanes(cotangent).numpy(), gradients.numpy(), *spaces
+    spaces = _workspaces(plan, angles, budget, 2 * plan.n_slots, plan.n_taped)
+    tables = cos, sin, 1 / cos, _in_lanes(cotangent).numpy(), gradients.numpy()
+    arguments = plan.steps, *tables, *spaces
     sweeps.backward.launch(arguments, angles.dtype, len(spaces[0]))
     return _from_lanes(gradients, len(angles))
 

@@ -8,6 +8,7 @@ from qtorch.engine.compile.operations import Angle
 from qtorch.engine.simulators.propagation.kernels import pruning
 from qtorch.engine.simulators.propagation.kernels.sweeps import (
     DAMP,
+    INNER,
     KIND,
     SHRINK,
     START,
@@ -15,7 +16,7 @@ from qtorch.engine.simulators.propagation.kernels.sweeps import (
     TURN,
     Steps,
 )
-from qtorch.engine.simulators.propagation.walk import Run, Walk
+from qtorch.engine.simulators.propagation.walk import Run, Shelf, Walk
 from qtorch.support.numba.compiling import Array
 
 
@@ -42,6 +43,7 @@ class Plan:
         lengths = table[:, STOP] - table[:, START]
         self.n_turns = int(lengths[table[:, KIND] == TURN].sum()) // 2
         self.n_scalings = len(slots) - 2 * self.n_turns
+        self.n_taped = self.n_scalings - int(lengths[table[:, KIND] == INNER].sum())
         self.angles = [angle or Angle() for angle in columns]
 
     @property
@@ -57,19 +59,44 @@ def pruned(walk: Walk, n_outputs: int) -> Plan:
     slot_of[filled] = filled
     n_slots = n_outputs + len(others)
     slot_of[others] = np.arange(n_outputs, n_slots)
-    runs = []
+    runs, shelf = [], Shelf()
     for kind, angle, strings, numbers, first_new in walk.runs:
         if kind == TURN:
             turned, shrunk, n_slots = pruning.keep_turns(
                 strings, first_new, slot_of, n_slots, n_outputs
             )
-            runs += [Run(TURN, angle, turned), Run(SHRINK, angle, shrunk)]
+            runs += [Run(TURN, angle, shelf.keep(turned)), Run(SHRINK, angle, shelf.keep(shrunk))]
         elif kind == SHRINK:
-            runs.append(Run(SHRINK, angle, pruning.keep_scalings(strings, slot_of)))
+            runs.append(Run(SHRINK, angle, shelf.keep(pruning.keep_scalings(strings, slot_of))))
         elif kind == DAMP:
             assert numbers is not None
             slots = slot_of[strings]
-            runs.append(Run(DAMP, None, slots[slots >= 0], numbers[slots >= 0]))
+            runs.append(Run(DAMP, None, shelf.keep(slots[slots >= 0]), numbers[slots >= 0]))
     first_values = np.zeros(n_slots)
     first_values[slot_of[filled]] = walk.first_values[filled]
+    runs = _with_inner_shrinks([run for run in runs if len(run.strings)], n_slots)
     return Plan([run for run in runs if len(run.strings)], first_values, n_outputs)
+
+
+def _with_inner_shrinks(runs: list[Run], n_slots: int) -> list[Run]:
+    """Split each SHRINK run, in place, into the steps that need the tape and those that do not."""
+
+    def follow_a_shrink(ordered: list[Run]) -> list[Array | None]:
+        was_shrunk = np.zeros(n_slots, bool)
+        found = []
+        for run in ordered:
+            found.append(was_shrunk.take(run.strings) if run.kind == SHRINK else None)
+            was_shrunk[run.strings] = run.kind == SHRINK
+        return found
+
+    split = []
+    neighbours = follow_a_shrink(runs), reversed(follow_a_shrink(runs[::-1]))
+    for run, before, after in zip(runs, *neighbours, strict=True):
+        if before is None or after is None or not (is_inner := before & after).any():
+            split.append(run)
+            continue
+        slots, outer = run.strings, run.strings[~is_inner]
+        slots[:] = np.concatenate([outer, slots[is_inner]])
+        split.append(Run(SHRINK, run.angle, slots[: len(outer)]))
+        split.append(Run(INNER, run.angle, slots[len(outer) :]))
+    return split

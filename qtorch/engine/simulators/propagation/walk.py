@@ -32,6 +32,22 @@ class Run(NamedTuple):
     first_new: int = 0  # no later step reads the strings from this one on
 
 
+class Shelf:
+    """Many small arrays as views of a few large ones, whose memory the system gets back."""
+
+    LENGTH = 9 << 20  # above the 32 MiB up to which a C library may keep what is freed
+
+    def __init__(self) -> None:
+        self._free = np.empty(0, np.int32)
+
+    def keep(self, values: Array) -> Array:
+        if len(values) > len(self._free):
+            self._free = np.empty(max(len(values), self.LENGTH), np.int32)
+        kept, self._free = self._free[: len(values)], self._free[len(values) :]
+        kept[:] = values
+        return kept
+
+
 class Limits(NamedTuple):
     n_bytes: int
     n_visits: float = inf  # of a string by a gate. With this limit there is no progress bar.
@@ -53,6 +69,7 @@ class Walk:
         limits: Limits,
     ) -> None:
         self.runs: list[Run] = []
+        self._shelf = Shelf()
         self._n_wires = n_wires
         self._max_weight = n_wires if max_weight is None else min(max_weight, n_wires)
         self._noise_after = noise_after
@@ -134,7 +151,7 @@ class Walk:
 
     def _note(self, run: Run) -> None:
         if len(run.strings):
-            self.runs.append(run)
+            self.runs.append(run._replace(strings=self._shelf.keep(run.strings)))
             self._n_steps += len(run.strings) >> (run.kind == TURN)
             self._run_bytes += run.strings.nbytes + getattr(run.numbers, "nbytes", 0)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from qtorch.engine.simulators.propagation.kernels.sweeps import DAMP, SHRINK, TURN
+from qtorch.engine.simulators.propagation.kernels.sweeps import DAMP, INNER, SHRINK, TURN
 from qtorch.engine.simulators.propagation.plan import Plan
 from qtorch.support.constants import Constant
 from qtorch.support.numba.compiling import Array
@@ -50,7 +50,9 @@ class Waves:
             wave = ready[touched].max(0)
             ready[touched] = wave + 1
             reads = first + np.arange(len(wave)) if kind == DAMP else np.full(len(wave), column)
-            found[kind].append(np.vstack([wave, reads, touched], dtype=np.int32))
+            found[SHRINK if kind == INNER else kind].append(
+                np.vstack([wave, reads, touched], dtype=np.int32)
+            )
         self.n_waves = int(ready.max())
         self.tables = [Table(kind, pieces, self.n_waves) for kind, pieces in found.items()]
         self.first_values, self.numbers = Constant(first_values), Constant(numbers)

@@ -5,6 +5,7 @@ A run is a row (kind, column, start, stop, first number) of a table. Its steps t
 
 - TURN, on pairs of slots: a <- cos a + sin b, and b <- cos b - sin a.
 - SHRINK: a <- cos a. The partner is zero, or was dropped.
+- INNER: a SHRINK whose slot meets another just before and just after it.
 - DAMP: a <- number * a.
 - DROP: the string was dropped. Only `dropped_weight` reads these, and the numbers of a SHRINK: they
   are the strings' scales, if there is noise, and otherwise the first number is -1.
@@ -19,7 +20,7 @@ from qtorch.support.numba.compiling import Array, inline
 from qtorch.support.numba.lanes import load, peek, store, zeros
 from qtorch.support.numba.launching import WorkerKernel
 
-TURN, SHRINK, DAMP, DROP = range(4)
+TURN, SHRINK, INNER, DAMP, DROP = range(5)
 KIND, COLUMN, START, STOP, FIRST_NUMBER = range(5)
 
 
@@ -32,7 +33,7 @@ class Steps(NamedTuple):
 
 @inline
 def _advance(steps: Steps, cos: Array, sin: Array, values: Array, stride: int, tape: Array) -> None:
-    """Slot k is vector `stride * k`. At stride 2, the tape gets each value before it is scaled."""
+    """Slot k is vector `stride * k`. At stride 2, the tape gets what SHRINK and DAMP overwrite."""
     runs, slots, numbers, first_values = steps
     for slot in range(len(first_values)):
         store(values, stride * slot, peek(first_values, slot))
@@ -49,6 +50,11 @@ def _advance(steps: Steps, cos: Array, sin: Array, values: Array, stride: int, t
                 store(values, a, c * p + s * q)
                 store(values, b, c * q - s * p)
             continue
+        if kind == INNER:
+            for place in range(start, stop):
+                a = stride * peek(slots, place)
+                store(values, a, load(values, a) * c)
+            continue
         shift = runs[run, FIRST_NUMBER] - start
         for place in range(start, stop):
             a = stride * peek(slots, place)
@@ -60,11 +66,15 @@ def _advance(steps: Steps, cos: Array, sin: Array, values: Array, stride: int, t
 
 
 @inline
-def _unwind(steps: Steps, cos: Array, sin: Array, both: Array, tape: Array, totals: Array) -> None:
+def _unwind(
+    steps: Steps, cos: Array, sin: Array, secants: Array, both: Array, tape: Array, totals: Array
+) -> None:
     """`both` has each slot's value v and adjoint u, side by side. Angles' gradients go to `totals`.
 
-    A TURN is undone on both, and adds u_a v_b - u_b v_a. Dividing would not undo a SHRINK at a
-    quarter turn, so its old value comes from the tape, and it adds -sin u v.
+    A TURN is undone on both, and adds u_a v_b - u_b v_a. A SHRINK adds -sin u v. Near a quarter
+    turn, dividing by cos would blow up the rounding errors of the turns, so its v is on the tape.
+    An INNER may divide: it starts from a taped value, and the SHRINK before it uses the tape again.
+    No float has a cosine of 0, and where v has underflowed, u holds the same tiny factors.
     """
     runs, slots, numbers, _ = steps
     taped = len(tape)
@@ -82,6 +92,16 @@ def _unwind(steps: Steps, cos: Array, sin: Array, both: Array, tape: Array, tota
                 store(both, a + 1, c * u - s * w)
                 store(both, b + 1, c * w + s * u)
             store(totals, column, load(totals, column) + total)
+            continue
+        if kind == INNER:
+            secant = load(secants, column)
+            for place in range(start, stop):
+                a = 2 * peek(slots, place)
+                p, u = load(both, a) * secant, load(both, a + 1)
+                total = total + u * p
+                store(both, a, p)
+                store(both, a + 1, u * c)
+            store(totals, column, load(totals, column) - s * total)
             continue
         taped -= stop - start
         shift = runs[run, FIRST_NUMBER] - start
@@ -112,6 +132,7 @@ def backward(
     steps: Steps,
     cos: Array,
     sin: Array,
+    secants: Array,
     cotangents: Array,
     gradients: Array,
     both: Array,
@@ -125,7 +146,7 @@ def backward(
         _advance(steps, cos[group], sin[group], own, 2, tape)
         for output in range(cotangents.shape[1]):
             store(own, 2 * output + 1, load(cotangents[group], output))
-        _unwind(steps, cos[group], sin[group], own, tape, gradients[group])
+        _unwind(steps, cos[group], sin[group], secants[group], own, tape, gradients[group])
 
 
 @WorkerKernel
