@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from qtorch import engine
 from qtorch.layer import QuantumLayer
 from qtorch.shadows import bounds, fingerprints, tapes
 from qtorch.shadows.flipped import FlippedLayer
@@ -181,13 +182,15 @@ def export(model: nn.Module, example: Tensor, path: str | Path) -> None:
     """Save a classical model by `torch.export`, for any batch size.
 
     `torch.export.load(path).module()` runs it without qtorch. Of the batch `example`, only the
-    shape, dtype and device are used, so none of its values end up in the file.
+    shape, dtype and device are used, so none of its values end up in the file. A layer that runs
+    by Pauli propagation counts as classical: the file holds its steps as tensor operations.
     """
     refusal = (
         "the model still runs a circuit; deploy its flipped layers, and replace each QuantumLayer "
-        "by a FourierSurrogate"
+        "by a FourierSurrogate or give it simulator='pauli'"
     )
-    if any(isinstance(part, QuantumLayer) for part in model.modules()):
+    layers = [part for part in model.modules() if isinstance(part, QuantumLayer)]
+    if any(layer.simulator != "pauli" and layer.max_weight is None for layer in layers):
         raise ValueError(refusal)
     if not isinstance(example, Tensor) or example.dim() < 2:
         got = tuple(example.shape) if isinstance(example, Tensor) else type(example).__name__
@@ -197,6 +200,9 @@ def export(model: nn.Module, example: Tensor, path: str | Path) -> None:
     shapes[blank] = {0: torch.export.Dim.DYNAMIC}
     with tapes.frozen(model):
         program = torch.export.export(model, (blank,), dynamic_shapes=shapes)
+        if layers:
+            plain = engine.without_circuits(program)
+            program = torch.export.export(plain, (blank,), dynamic_shapes=shapes)
     if any(getattr(node.target, "namespace", "") == "qtorch" for node in program.graph.nodes):
         raise ValueError(refusal)
     torch.export.save(program, file := io.BytesIO())
