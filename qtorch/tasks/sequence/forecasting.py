@@ -159,7 +159,8 @@ class RidgeForecast(_WithoutSteps):
             return self.head(self.encoder(batch.x)).view_as(batch.y)
 
     @torch.no_grad()
-    def on_train_start(self) -> None:
+    def on_train_epoch_start(self) -> None:
+        """Within the epoch, so that the fit counts as training time."""
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         if not isinstance(data, Series):
             raise TypeError("a RidgeForecast reads two splits itself; pass fit() the Series whole")
