@@ -16,10 +16,17 @@ def rotations(qdev, x):
     qdev.cnot([0, 1])
 
 
+def resetting(qdev, x):
+    rotations(qdev, x)
+    qdev.reset(0)
+
+
 @pytest.mark.parametrize(
     ("circuit", "options", "message"),
     [
         (rotations, {"measure": "probs"}, "probs"),
+        (rotations, {"measure": "samples", "shots": 5}, "simulator='pauli'"),
+        (resetting, {"noise": Noise(0.1)}, "measures or resets"),
         (rotations, {"measure": ["ZZ"], "max_weight": 1}, "raise max_weight"),
         (rotations, {"noise": Noise(amplitude_damping=0.1)}, "amplitude_damping"),
         (rotations, {"noise": Noise(nn.Parameter(torch.tensor(0.5)))}, "cannot train"),
