@@ -24,7 +24,8 @@ def flat_sites(layer: QuantumLayer, x: Tensor) -> Tensor:
         call = layer.tape(rows if len(rows) else rows.new_ones(1, rows.shape[1])).prepare("state")
         if call.program.is_dynamic:
             raise ValueError(
-                "after a reset, a measurement or a channel the state is mixed, so it has no fidelity kernel; use ProjectedKernel"
+                "after a reset, a measurement or a channel the state is mixed, so it has no "
+                "fidelity kernel; use ProjectedKernel"
             )
         sites = simulator.state(call.program, call.simulator_inputs(), call.settings).sites
         if sites.requires_grad and simulator.plan(call.program).truncates:
