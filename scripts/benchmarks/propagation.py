@@ -61,7 +61,7 @@ class Problem(NamedTuple):
         wires = range(self.n_wires)
         rotations = [(word, (wire,)) for wire in wires for word in "XY"]
         couplings = [(word, edge) for edge in self.edges() for word in self.couplings]
-        return (rotations + couplings) * self.depth + [("Y", (wire,)) for wire in wires]
+        return [*(rotations + couplings) * self.depth, *(("Y", (wire,)) for wire in wires)]
 
 
 PROBLEMS = [

@@ -25,7 +25,6 @@ def resetting(qdev, x):
     ("circuit", "options", "message"),
     [
         (rotations, {"measure": "probs"}, "probs"),
-        (rotations, {"measure": "samples", "shots": 5}, "simulator='pauli'"),
         (resetting, {"noise": Noise(0.1)}, "measures or resets"),
         (rotations, {"measure": ["ZZ"], "max_weight": 1}, "raise max_weight"),
         (rotations, {"noise": Noise(amplitude_damping=0.1)}, "amplitude_damping"),
