@@ -115,7 +115,9 @@ def test_shots(simulator):
 def test_samples_of_a_hundred_wires():
     x = torch.zeros(2, 100)
     x[:, 0] = torch.tensor([torch.pi / 2, torch.pi / 3])
-    bits = QuantumLayer(ladder(100), measure="samples", shots=2000)(x)
+    layer = QuantumLayer(ladder(100), measure="samples", shots=2000)
+    assert circuits.summary(layer, x).simulator == "mps"
+    bits = layer(x)
     assert bits.shape == (2, 2000, 100)
     assert (bits == bits[..., :1]).all()
     assert bits.mean((1, 2)).tolist() == pytest.approx([0.5, 0.25], abs=0.04)

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from qtorch.circuits.export import to_qiskit
-from qtorch.engine import Choice, Gate, Settings, cost_of
+from qtorch.circuits.export import circuit_of
+from qtorch.engine import Choice, Event, Program, Settings, cost_of, preview
 from qtorch.layer import QuantumLayer
 from qtorch.support.memory import in_words, state_bytes
 
@@ -19,7 +19,7 @@ def draw(layer: QuantumLayer, x: Tensor | None = None, output: str = "text", **s
     """
     if output not in ("text", "figure"):
         raise ValueError(f"output must be 'text' or 'figure', got {output!r}")
-    circuit = to_qiskit(layer, None if x is None else x.reshape(-1, x.shape[-1])[:1]).circuit
+    circuit = circuit_of(layer, None if x is None else x.reshape(-1, x.shape[-1])[:1])[1]
     circuit.global_phase = 0
     return str(circuit.draw("text", **style)) if output == "text" else circuit.draw("mpl", **style)
 
@@ -32,7 +32,7 @@ class Summary:
     parameters: int
     simulated_wires: list[int]  # the widths of the parts that run apart
     bytes_per_sample: int  # the states of a noiseless training step
-    simulator: str  # "statevector", "mps" or "pauli"
+    simulator: str  # "statevector", "mps", "pauli", or "branches" for a dynamic circuit
     size: str  # what its cost grows with, such as "bond 8"
     seconds_per_sample: float  # a rough estimate, for that step on one core
 
@@ -58,14 +58,20 @@ def summary(layer: QuantumLayer, x: Tensor | None = None) -> Summary:
     """
     program, inputs = layer.resolve(x)
     depths = [0] * program.n_wires
-    for step in program.steps:
+    steps = [step for step in program.steps if step.wires or not isinstance(step, Event)]
+    for step in steps:
         depth = 1 + max((depths[wire] for wire in step.wires), default=0)
         for wire in step.wires:
             depths[wire] = depth
-    names = Counter(step.name if isinstance(step, Gate) else "matrix" for step in program.steps)
+    names = Counter(getattr(step, "name", "matrix") for step in steps)
     choice = Choice.of(layer.simulator, layer.max_bond, layer.max_weight)
     settings = Settings(inputs.shared.dtype, inputs.shared.device, True, layer.memory_budget)
-    cost = cost_of(program, settings._replace(choice=choice and choice.checked()))
+    settings = settings._replace(choice=choice and choice.checked())
+    if layer.measure == "samples" and not program.is_dynamic:
+        program = program.with_steps(program.steps, "samples")
+    cost = preview(program, inputs, settings)
+    if isinstance(cost, Program):  # it runs as an ordinary program, which has yet to be priced
+        program, cost = cost, cost_of(cost, settings)
     widths, n_bytes = [program.n_wires], cost.n_bytes
     if cost.simulator == "statevector":
         widths = program.widths

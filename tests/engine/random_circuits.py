@@ -49,7 +49,8 @@ def check_against_qiskit(
     measure = measure or random_measure(rng, n_wires)
     with engine(name) as (backend, device):
         circuit = oracle.GateList(gates, N_WEIGHTS)
-        layer = QuantumLayer(circuit, n_wires, measure, backend).to(device, dtype)
+        layer = QuantumLayer(circuit, n_wires, measure, backend, simulator="statevector")
+        layer = layer.to(device, dtype)
         x = torch.randn(batch, N_INPUTS, dtype=dtype).to(device).requires_grad_()
         if name != "triton":  # its interpreter is slow
             layer(torch.rand_like(x).requires_grad_())  # the call under test replays a trace

@@ -60,9 +60,10 @@ class Wide(NamedTuple):
         simulator = PauliPropagation(self.cutoff, self.noise)
         output = simulator.run(program, inputs, settings)
         if settings.choice is not None and self.cutoff is not None:
-            angles = (tensor.detach().clone() for tensor in (inputs.per_sample, inputs.shared))
-            kept = program, Inputs(*angles, [], None), settings._replace(choice=None)  # type: ignore[call-arg]
-            settings.choice.report(functools.partial(simulator.truncation_error, *kept))
+            per_sample, shared = inputs.per_sample.detach(), inputs.shared.detach()
+            kept = Inputs(per_sample.clone(), shared.clone(), [], None)
+            later = program, kept, settings._replace(simulator=None, choice=None)
+            settings.choice.report(functools.partial(simulator.truncation_error, *later))
         return output
 
     def probabilities(
@@ -157,6 +158,9 @@ def exact_propagation(program: Program, noise: Channels) -> Wide | None:
 
 def cost_of(program: Program, settings: Settings) -> Cost:
     """Of the simulator that would run the program. If none can, that of the state vector."""
+    is_auto = settings.choice is None
+    if is_auto and program.readout == "samples" and draws_samples(program.n_wires, settings):
+        return _mps_cost(program, None, settings.dtype)
     try:
         simulator = simulator_for(program, settings)
     except MemoryError:
