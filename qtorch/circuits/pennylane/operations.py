@@ -57,6 +57,8 @@ class Translator:
 
     def apply(self, op: Any) -> None:
         name = _own_name(op)
+        if name in _WITHOUT_EFFECT:  # first, as Identity is also a continuous-variable operation
+            return
         if name in SAME_GATES:
             self.qdev.apply_gate(SAME_GATES[name], self.wires(op.wires), *op.data)
         elif name in _RULES:
@@ -71,7 +73,7 @@ class Translator:
             self.qdev.kraus(self.wires(op.wires), list(op.kraus_matrices()))
         elif isinstance(op, qml.operation.CV):
             refuse(f"the continuous-variable operation {op.name}")
-        elif name not in _WITHOUT_EFFECT:
+        else:
             self._decompose(op)
 
     def _decompose(self, op: Any) -> None:
