@@ -12,9 +12,9 @@ from qiskit.providers import BackendV2
 from qiskit.quantum_info import PTM, Kraus, Operator, Pauli
 
 from qtorch.engine.compile.channels import MEASURE, RESET
+from qtorch.engine.compile.kinds import UNITARY
 from qtorch.engine.simulators.calibration import ALL_WIRES, ROUNDING, UNLISTED, wires_key
 from qtorch.engine.simulators.faults import DIRECTIONS
-from qtorch.engine.simulators.kinds import UNITARY
 from qtorch.engine.simulators.qiskit.names import FROM_QISKIT
 from qtorch.engine.simulators.rates import DEFAULT
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from qtorch.engine.compile.channels import MEASURE
+from qtorch.engine.compile.kinds import names_of
 from qtorch.engine.compile.operations import Wires
-from qtorch.engine.simulators.kinds import names_of
 from qtorch.support.constants import Constant
 
 UNLISTED = ("refuse", "warn", "ideal")

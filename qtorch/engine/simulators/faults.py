@@ -18,10 +18,10 @@ from qtorch.engine.compile.channels import (
     NoiseSite,
 )
 from qtorch.engine.compile.gates import DenseGate, Gate
+from qtorch.engine.compile.kinds import kind_of, names_of
 from qtorch.engine.compile.operations import Wires
 from qtorch.engine.compile.program import Program
 from qtorch.engine.simulators import calibration, rates
-from qtorch.engine.simulators.kinds import kind_of, names_of
 from qtorch.engine.simulators.rates import Probability, Rate
 from qtorch.support.constants import on_device
 

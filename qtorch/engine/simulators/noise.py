@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from qtorch.engine.simulators import kinds, rates
+from qtorch.engine.compile import kinds
+from qtorch.engine.simulators import rates
 from qtorch.engine.simulators.faults import DIRECTIONS, GATE_CHANNELS, Channels
-from qtorch.engine.simulators.kinds import kind_of
 from qtorch.support.torch_private import under_transform
 
-__all__ = ["Channels", "Noise", "kind_of"]
+__all__ = ["Channels", "Noise"]
 
 CHANNELS = (*GATE_CHANNELS, "readout")
 Probabilities = float | nn.Parameter | Sequence[float] | Mapping[Any, Any]
