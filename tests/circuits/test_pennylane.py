@@ -91,6 +91,8 @@ BODIES = {
         lambda x, w: qml.ctrl(qml.adjoint(block), [3, 0], control_values=[0, 1])(w, [2, 1]),
         (2,),
     ),
+    "identity": (lambda x, w: (qml.I(1), qml.ctrl(qml.I(2), 0), qml.RX(w[0], 1)), (2,)),
+    "qaoa_layers": (lambda x, w: qml.qaoa.mixer_layer(w[0], H), (2,)),
     "subclass": (lambda x, w: Twice(w[0], wires=1), (2,)),
 }
 

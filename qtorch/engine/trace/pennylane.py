@@ -26,7 +26,7 @@ from qtorch.engine.trace.watching import WatchedTape
 from qtorch.support.observables import is_instance
 
 _PARTS = """ops templates measurements operation wires pauli math control_flow queuing
-    qchem.structure"""
+    qaoa.layers qchem.structure"""
 _PURE_MODULES = tuple(f"pennylane.{part}." for part in _PARTS.split())
 _IMPURE_NAMES = ("random", "select_random", "read_structure", "QueuingManager", "QuantumTape")
 _OWN_MODULES = ("pennylane.", "qtorch.circuits.pennylane.")
