@@ -29,6 +29,8 @@ from qtorch import (
     circuits,
 )
 from qtorch.engine.outputs import measurement
+from qtorch.engine.simulators.hardware import sampling
+from qtorch.engine.simulators.statevector import bases
 
 N = 5
 X = torch.linspace(-1, 2, 2 * N, dtype=torch.float64).reshape(2, N)
@@ -158,6 +160,35 @@ def test_marginals_from_shots_are_frequencies():
     counts = 7 * QuantumLayer(Ring(), measure=measure, shots=7)(X[0].expand(50, -1))[:, 1:]
     assert_close(counts, counts.round().abs())
     assert_close(counts.sum(1), torch.full_like(counts[:, 0], 7))
+
+
+@pytest.mark.parametrize("options", [{}, {"simulator": "mps"}, {"gradient": "shift"}])
+def test_marginals_of_a_wide_circuit_are_frequencies(options):
+    def pairs(qdev, x):
+        for wire in range(0, 40, 2):
+            qdev.ry(wire, x[:, 0])
+            qdev.cnot([wire, wire + 1])
+
+    measure = Probabilities([1, 0, 10, 20, 30, 39])
+    x = torch.ones(500, 1, dtype=torch.float64, requires_grad=True)
+    found = QuantumLayer(pairs, 40, measure, shots=7, **options)(x)
+    counts = 7 * found.detach()
+    assert_close(counts, counts.round().abs())
+    one = torch.tensor(0.5, dtype=x.dtype).sin() ** 2
+    assert_close(found[:, 0].mean(), (1 - one) ** 5, atol=0.04, rtol=0)
+    assert_close(found[:, 48].mean(), one * (1 - one) ** 4, atol=0.03, rtol=0)
+    (slopes,) = torch.autograd.grad(found[:, 0].sum(), x)
+    assert_close(slopes.mean(), -2.5 * (1 - one) ** 4 * x[0, 0].sin(), atol=0.08, rtol=0)
+
+
+@pytest.mark.parametrize("noise", [None, {"readout": {"1_to_0": 0.2}}])
+def test_shots_in_many_bases(noise, monkeypatch):
+    monkeypatch.setattr(bases, "CHUNK_AMPLITUDES", 5 * len(X) << 5)
+    monkeypatch.setattr(sampling, "OUTCOMES_DRAWN_TOGETHER", 7 * len(X) << 5)
+    measure = ReducedDensity([4, 0, 2])  # 27 bases
+    exact = QuantumLayer(Ring(), measure=measure, noise=noise)(X)
+    found = QuantumLayer(Ring(), measure=measure, noise=noise, shots=10**12)(X)
+    assert_close(found, exact, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("wires", [[3, 1], [0, 1, 2, 3, 4]])

@@ -1,18 +1,24 @@
 """Estimates from a finite number of shots."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from qtorch.engine.compile.program import Program, order_of
 from qtorch.support import memory
+from qtorch.support.constants import Constant, take_columns
 from qtorch.support.drawing import draw_seed
 from qtorch.support.paulis import PauliString, as_masks
 
 MAX_FLOAT32_SHOTS = 1 << 20  # beyond this, rounding distorts a binomial draw in float32
 CHUNK_OUTCOMES = 1 << 22
+OUTCOMES_DRAWN_TOGETHER = 1 << 18  # over several bases
 WORKING_BYTES_PER_OUTCOME = 48
+BITS_PER_PRODUCT = 5  # of the Hadamard transform
 
 
 def frequencies(probabilities: Tensor, shots: int, generator: torch.Generator | None) -> Tensor:
@@ -61,6 +67,79 @@ def _needs_the_host(probabilities: Tensor, shots: int) -> bool:
     if probabilities.device.type == "mps":  # older versions of torch have no binomial there
         return True
     return probabilities.dtype != torch.float64 and shots > MAX_FLOAT32_SHOTS
+
+
+def parities(table: Tensor) -> Tensor:
+    """The Hadamard transform of (rows, 2**n): column m is the mean parity of the bits in m."""
+    n_bits = table.shape[1].bit_length() - 1
+    for done in range(0, n_bits, BITS_PER_PRODUCT):
+        signs = _hadamard(min(BITS_PER_PRODUCT, n_bits - done)).like(table)
+        table = (table.unflatten(1, (len(signs), -1)).mT @ signs).flatten(1)
+    return table
+
+
+@functools.cache
+def _hadamard(n_bits: int) -> Constant:
+    return Constant(functools.reduce(np.kron, [np.array([[1, 1], [1, -1]])] * n_bits))
+
+
+def _address(string: PauliString, wires: Sequence[int]) -> int:
+    """The column of `parities` that is the string's mean, for a table over these wires."""
+    return sum(1 << len(wires) - 1 - wires.index(wire) for wire, _ in string)
+
+
+class Groups:
+    """The strings of a program's readout, in groups that share their shots."""
+
+    def __init__(self, program: Program) -> None:
+        strings, wires = program.readout, range(program.n_wires)
+        assert not isinstance(strings, str)
+        groups = measured_together(strings)
+        self.bases = list(groups)
+        self.are_single = len(groups) == len(strings)
+        self._size = 1 << len(wires)
+        self._addresses = [[_address(strings[k], wires) for k in own] for own in groups.values()]
+        self._order = order_of([place for own in groups.values() for place in own])
+
+    def estimate(
+        self, tables: Iterable[Tensor], rows: int, shots: int, generator: torch.Generator | None
+    ) -> Tensor:
+        """(rows, strings) from the probabilities (rows, 2**n) in each of `bases`."""
+        count = max(1, OUTCOMES_DRAWN_TOGETHER // (rows * self._size))
+        remaining, estimates = iter(tables), []
+        for start in range(0, len(self.bases), count):
+            chosen = list(islice(remaining, count))
+            joined = torch.cat(chosen, dim=1).reshape(-1, self._size) if chosen[1:] else chosen[0]
+            means = parities(frequencies(joined, shots, generator))
+            columns = [
+                place * self._size + address
+                for place, own in enumerate(self._addresses[start : start + count])
+                for address in own
+            ]
+            estimates.append(take_columns(means.reshape(-1, len(chosen) * self._size), columns))
+        return take_columns(torch.cat(estimates, dim=1), self._order)
+
+
+groups_of = functools.lru_cache(maxsize=128)(Groups)
+
+
+@functools.lru_cache(maxsize=128)
+def marginal_addresses(program: Program) -> tuple[int, ...] | None:
+    """If the readout is all strings of Z on some wires, the column of `parities` for each."""
+    strings = program.readout
+    if isinstance(strings, str) or any(letter != "Z" for own in strings for _, letter in own):
+        return None
+    wires = sorted({wire for string in strings for wire, _ in string})
+    is_complete = wires and len(strings) == len(set(strings)) == 1 << len(wires)
+    return tuple(_address(string, wires) for string in strings) if is_complete else None
+
+
+def from_marginal(
+    means: Tensor, addresses: tuple[int, ...], shots: int, generator: torch.Generator | None
+) -> Tensor:
+    """The exact means of such strings fix the chances of their wires' outcomes."""
+    chances = parities(take_columns(means, order_of(addresses))) / len(addresses)
+    return take_columns(parities(frequencies(chances, shots, generator)), addresses)
 
 
 def measured_together(strings: Sequence[PauliString]) -> dict[PauliString, list[int]]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from qtorch.engine.compile.program import Program, compile_program, order_of
+from qtorch.engine.compile.program import Program
 from qtorch.engine.simulators import density, faults, trajectories, wide
 from qtorch.engine.simulators.faults import Channels
 from qtorch.engine.simulators.hardware import sampling, shift
@@ -22,7 +22,6 @@ from qtorch.engine.simulators.interface import Inputs, Samplable, Settings
 from qtorch.engine.simulators.statevector.simulator import STATE_VECTOR
 from qtorch.engine.simulators.trajectories import Trajectories
 from qtorch.support.constants import take_columns
-from qtorch.support.paulis import PauliString
 from qtorch.support.torch_private import in_backward_pass, under_transform
 
 MAX_WIRES_WHERE_EXACT_IS_CHEAPER = 10  # than trajectories
@@ -125,6 +124,12 @@ class Hardware(NamedTuple):
         if self.shots is None and self.noise is None and self.base is None:
             whole = whole_part(program)
             return self._simulator_for(whole).run(whole.program, inputs, settings)
+        if self.shots is not None and (addresses := sampling.marginal_addresses(program)):
+            # Drawn part by part, these would not add up to frequencies.
+            mean = self._replace(shots=None)._evaluate(program, inputs, settings)
+            exact = mean.detach()
+            drawn = sampling.from_marginal(exact, addresses, self.shots, self.resources.generator)
+            return drawn + (mean - exact)
         parts, order = self._parts(program)
         outputs = [self._simulate(part, inputs, settings) for part in parts]
         return outputs[0] if len(parts) == 1 else take_columns(torch.cat(outputs, dim=1), order)
@@ -175,36 +180,21 @@ class Hardware(NamedTuple):
         return Misreading(noise.confusion(part.labels, inputs.shared), noise.has_symmetric_readout)
 
     def _sample(self, part: Part, inputs: Inputs, settings: Settings, shots: int) -> Tensor:
-        program, readout = part.program, part.program.readout
-        groups = {(): []} if isinstance(readout, str) else sampling.measured_together(readout)
+        program, generator = part.program, self.resources.generator
+        groups = None if isinstance(program.readout, str) else sampling.groups_of(program)
         is_wide = program.n_wires > MAX_WIRES_SAMPLED_TOGETHER
-        are_apart = is_wide and all(len(members) == 1 for members in groups.values())
-        if are_apart or isinstance(self.base, wide.Wide):
+        if isinstance(self.base, wide.Wide) or (is_wide and groups and groups.are_single):
             return self._sample_each(self._mean(part, inputs, settings), shots)
-        tables = self._simulator_for(part).probabilities(program, inputs, settings, list(groups))
+        bases = groups.bases if groups else [()]
+        tables = self._simulator_for(part).probabilities(program, inputs, settings, bases)
         if (misreading := self._misreading(part, inputs)) is not None:
             tables = map(misreading.probabilities, tables)
-        estimates = []
-        for members, table in zip(groups.values(), tables, strict=True):
-            seen = sampling.frequencies(table, shots, self.resources.generator)
-            if isinstance(readout, str):
-                return seen
-            estimates.append(_parities(seen, [readout[k] for k in members], program, settings))
-        places = [place for members in groups.values() for place in members]
-        return take_columns(torch.cat(estimates, dim=1), order_of(places))
+        if groups is None:
+            return sampling.frequencies(next(tables), shots, generator)
+        return groups.estimate(tables, inputs.rows, shots, generator)
 
     def _sample_each(self, means: Tensor, shots: int) -> Tensor:
         """A string with shots of its own is a coin, so its mean is all that is needed."""
         chances = torch.stack([1 + means, 1 - means], dim=-1).flatten(0, 1) / 2
         plus, minus = sampling.frequencies(chances, shots, self.resources.generator).unbind(1)
         return (plus - minus).view_as(means)
-
-
-def _parities(
-    frequencies: Tensor, strings: list[PauliString], program: Program, settings: Settings
-) -> Tensor:
-    """Mean parities of outcomes are Z expectations in the state sqrt(frequencies)."""
-    readout = tuple(tuple((wire, "Z") for wire, _ in string) for string in strings)
-    state = frequencies.sqrt().to(frequencies.dtype.to_complex())
-    inputs = Inputs(frequencies.new_empty(1, 0), frequencies.new_empty(0), [], state)
-    return STATE_VECTOR.run(compile_program(program.n_wires, (), readout, False), inputs, settings)
