@@ -9,8 +9,8 @@ times are scaled up from a part of each case**, since the whole would take them 
   four samples. Compiling even that takes it a minute, which is not counted.
 
 A time is scaled by the samples, and by the sum of the squared bonds at all CNOTs, though a
-decomposition costs the cube of its bond. At 1,000 wires and depth 6, qtorch works in chunks of few
-samples, and its time too is scaled, from 8 samples.
+decomposition costs the cube of its bond. At 1,000 wires and depth 6, qtorch works in chunks of 8
+samples, and its time too is scaled, from two of them.
 
 Both peers are given each wire's rotations as one matrix. They read all outputs in one sweep from
 each end, which is faster than their own expectation of each wire. The first outputs must agree.
@@ -148,7 +148,7 @@ def _work(n_wires: int, depth: int) -> int:
 def cases(device: str) -> list[Case]:
     def case(n_wires: int, depth: int) -> Case:
         jax_batch = BATCH if depth < 6 else 4
-        batch = BATCH if n_wires * depth < 6000 else 8
+        batch = BATCH if n_wires * depth < 6000 else 16
         work = BATCH * _work(n_wires, depth)
         contenders = {
             OURS: functools.partial(_qtorch, n_wires, depth, batch, device),

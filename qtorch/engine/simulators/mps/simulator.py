@@ -18,12 +18,14 @@ from qtorch.engine.simulators.mps.compression import Cuts
 from qtorch.engine.simulators.mps.plan import Plan
 from qtorch.engine.simulators.mps.splitting import MAX_MATRIX_WIRES
 from qtorch.engine.simulators.mps.state import MatrixProductState
-from qtorch.engine.simulators.mps.strings import reader_of
+from qtorch.engine.simulators.mps.strings import WIDEST_IN_LANES, reader_of
 from qtorch.support import memory
 from qtorch.support.host import widest_dtype
 from qtorch.support.torch_private import under_transform
 
 COPIES_IN_A_STEP = 12  # tensors the size of all sites that a training step holds
+COPIES_IN_LANES = 4  # or only these, where the kernels read chunks of at least `FULL_LANES` rows
+FULL_LANES = 8
 COPIES_IN_A_STAGE = 6  # and those that each stage adds, at its own wider bond
 DRAWS_AT_ONCE = 1 << 22
 
@@ -130,6 +132,13 @@ class MatrixProduct(NamedTuple):
         )
         return builder_of(plan)
 
+    def _reads_in_lanes(self, program: Program, settings: Settings) -> bool:
+        plan = self.plan(program)
+        has_kernels = settings.fused and settings.device.type == "cpu" and not under_transform()
+        is_local = not (isinstance(program.readout, str) or n_further_nodes(program))
+        is_plain = plan.is_one_stage and not plan.is_real and plan.bond <= WIDEST_IN_LANES
+        return has_kernels and is_local and is_plain
+
     def _chunks(self, program: Program, inputs: Inputs, settings: Settings) -> Iterator[Inputs]:
         if not _differ(inputs):
             yield inputs._replace(per_sample=inputs.per_sample[:1])
@@ -138,6 +147,10 @@ class MatrixProduct(NamedTuple):
         size, n_bytes = rows, self.bytes_per_sample(program, settings.dtype)
         if budget is not None or rows * n_bytes > memory.SMALL:
             size = memory.chunk_size(rows, n_bytes, settings.device, budget)
+            if self._reads_in_lanes(program, settings):
+                fewer_bytes = n_bytes * COPIES_IN_LANES // COPIES_IN_A_STEP
+                larger = memory.chunk_size(rows, fewer_bytes, settings.device, budget)
+                size = larger if larger >= FULL_LANES else size
         if size >= rows:
             yield inputs
             return

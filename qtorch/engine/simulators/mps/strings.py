@@ -92,7 +92,7 @@ def _letters(paulis: Tensor, left: Tensor, right: Tensor) -> Tensor:
 def _suits_lanes(sites: Tensor) -> bool:
     """Wide bonds and few samples are better served by BLAS."""
     rows, bond = sites.shape[1:3]
-    return sites.is_cpu and bond <= min(WIDEST_IN_LANES, 8 * rows) and not under_transform()
+    return sites.is_cpu and bond <= min(WIDEST_IN_LANES, 16 * rows) and not under_transform()
 
 
 def _in_lanes(sites: Tensor) -> Tensor:
