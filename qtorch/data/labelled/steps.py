@@ -106,7 +106,7 @@ def read_steps(columns: Columns, schema: dict[str, Any]) -> Steps:
         numbers = cells.numbers(name)
         if len(numbers) == len(cells.filled(name)):  # or else the file is refused
             values[_is_filled(cells, name), place] = numbers
-    is_kept = _within_ends(~np.isnan(values).all(1), owners)
+    is_kept = _within_ends(np.isfinite(values).sum(1) > 0, owners)
     values, owners = values[is_kept], owners[is_kept]
     if n_gaps := np.isnan(values).sum():
         columns.note("(steps)", f"{n_gaps} gap(s) within sequences interpolated")

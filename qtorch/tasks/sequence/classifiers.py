@@ -39,7 +39,7 @@ class SequenceClassifier(nn.Module):
             table = nn.functional.pad(vectors, (0, 0, FIRST_SYMBOL, 0))
             self.embed = nn.Embedding.from_pretrained(table, freeze=False)
         self.encoder: Any = encoder
-        self.head: nn.Module = nn.Linear(self.encoder.n_outputs, n_outputs)
+        self.head: nn.Module = nn.Linear(encoder.n_outputs, n_outputs)  # type: ignore[arg-type]
 
     def features(self, x: Tensor) -> Tensor:
         return self.encoder(self.embed(x), lengths_of(x))
