@@ -31,8 +31,8 @@ def _problem(n_wires: int, n_gates: int, order: int, batch: int) -> tuple[IQPBor
 
 
 def _ours(shape: tuple[int, int, int, int], device: str) -> Step:
-    machine, data = (part.to(device) for part in _problem(*shape))
-    batch = shape[-1]
+    machine, data = _problem(*shape)
+    machine, data, batch = machine.to(device), data.to(device), shape[-1]
 
     def step() -> list[Tensor]:
         generator = torch.Generator(device).manual_seed(0)

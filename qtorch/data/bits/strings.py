@@ -45,6 +45,8 @@ class BitStrings(Splits):
             repeats a small one.
     """
 
+    name: str
+
     def __init__(
         self,
         path: str | Path | None = None,
@@ -133,6 +135,8 @@ class BitStrings(Splits):
         return {name: (bits[own], conditions[own]) for name, own in rows.items()}
 
     def _load_public(self) -> dict[str, Tensors]:
+        if self.options.drop or self.options.categorical or self.options.missing:
+            raise ValueError("drop, categorical and missing describe a file; give data.path=FILE")
         is_real = self.name in sources.REAL
         source = sources.REAL[self.name]() if is_real else sources.bars_and_stripes(self.side)
         bits, *labels = source.splits["train"]

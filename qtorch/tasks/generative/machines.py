@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from itertools import combinations, islice
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,7 +31,7 @@ class _OfSpins(BitModel):
         super().__init__(n_wires)
         check_choice("loss", loss, ("nll", "mmd"))
         self.judged_by = loss
-        self._mmd_options = {"sigma": sigma, **estimator}
+        self._mmd_options: dict[str, Any] = {"sigma": sigma, **estimator}
 
     def loss(self, bits: Tensor) -> Tensor:
         if self.judged_by == "nll":

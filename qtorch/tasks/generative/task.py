@@ -193,10 +193,8 @@ class Generative(Task):
 
     def _iqp_covariance(self, wires: range) -> Tensor:
         """Of the bits, over all conditions."""
-        mean, pairs = (
-            sum(share * moment for share, moment in zip(self.shares, moments, strict=True))
-            for moments in zip(*(net.machine.moments(wires) for net in self.nets), strict=True)
-        )
+        moments = zip(*(net.machine.moments(wires) for net in self.nets), strict=True)
+        mean, pairs = (torch.stack(each, -1) @ self.shares for each in moments)
         return ((pairs - mean.outer(mean)) / 4).cpu()
 
     def _notes(self) -> list[str]:
