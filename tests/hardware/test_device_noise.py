@@ -336,3 +336,13 @@ def test_what_cannot_be_read_from_qiskit_is_named():
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             Noise.from_qiskit(source)
+
+
+def test_a_conditional_inverse_has_the_noise_of_its_own_name():
+    def circuit(qdev):
+        qdev.x(0)
+        with qdev.when(qdev.measure(0)):
+            qdev.s(1, inverse=True)
+
+    noise = Noise(depolarizing={"sdg": 0.5, "s": 0.1})
+    assert QuantumLayer(circuit, 2, "Z1", noise=noise)().item() == pytest.approx(0.5)

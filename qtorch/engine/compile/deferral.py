@@ -21,6 +21,7 @@ from qtorch.engine.compile.channels import (
 )
 from qtorch.engine.compile.events import Action, Event
 from qtorch.engine.compile.gates import DenseGate, Gate, controlled
+from qtorch.engine.compile.kinds import kind_of
 from qtorch.engine.compile.segment import Readout
 
 Literals = tuple[tuple[int, int], ...]  # wires, each with the value that it must have
@@ -121,9 +122,7 @@ class Deferral:
             self._flip_zeros(condition)
             self._add_exact(gate._replace(wires=wires, n_controls=gate.n_controls + len(condition)))
             self._flip_zeros(condition)
-        return self._add_noise(
-            gate.name if isinstance(gate, Gate) else "unitary", gate.wires, condition
-        )
+        return self._add_noise(kind_of(gate), gate.wires, condition)
 
     def _add_measurement(self, event: Event, condition: Literals, is_read: bool) -> None:
         (wire,) = event.wires
