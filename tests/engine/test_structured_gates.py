@@ -181,9 +181,10 @@ def test_torchquantums_simulator_says_what_it_lacks():
 def test_a_changed_clifford_leaves_no_stale_trace():
     clifford = random_clifford(2, seed=0)
     layer = QuantumLayer(lambda qdev: qdev.clifford([1, 0], clifford), 2, "state").double()
-    for seed in range(3):
+    for seed in (0, 0, 0, 1, 1, 1, 2):
         clifford.tableau[:] = random_clifford(2, seed=seed).tableau
         np.testing.assert_allclose(layer(), clifford.to_matrix()[:, 0], atol=1e-12)
+    assert layer.untraced_because is None
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ So a name and a number of wires fix a gate's matrix, and are all that caches and
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from qtorch.engine.compile import lowerings as low
 from qtorch.engine.compile.lowerings import Lowering, Operations
@@ -180,11 +180,14 @@ def permutation_name(pattern: Sequence[int]) -> str:
     return "permutation:" + ",".join([str(place) for place in places])
 
 
-def clifford_name(clifford: Any) -> str:
-    """The name of a `qiskit.quantum_info.Clifford`, whose qubit k is the gate's wire k."""
-    if not hasattr(clifford, "tableau"):
-        raise TypeError(f"clifford takes Qiskit's Clifford, got {type(clifford).__name__}")
-    return "clifford:" + ",".join(clifford.to_labels(mode="B"))
+def clifford_name(tableau: Sequence[Sequence[bool]]) -> str:
+    """Each of the tableau's 2 n rows has n bits for X, n for Z, and a sign."""
+    n = len(tableau) // 2
+    labels = [
+        "+-"[row[-1]] + "".join(["IXZY"[row[k] + 2 * row[n + k]] for k in reversed(range(n))])
+        for row in tableau
+    ]
+    return "clifford:" + ",".join(labels)
 
 
 def _lower_clifford(labels: str, wires: Wires) -> Operations:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from qtorch.engine.compile.gates import GATES, clifford_name, permutation_name
-from qtorch.engine.record import views
+from qtorch.engine.record import understood, views
 from qtorch.engine.record.dynamic import DynamicMethods
 from qtorch.engine.record.tape import Tape
 from qtorch.engine.simulators import initial
@@ -109,7 +109,7 @@ class Recorder(DynamicMethods):
         control_values: Any = None,
     ) -> None:
         """A `qiskit.quantum_info.Clifford`, whose qubit k is `wires[k]`."""
-        self._apply_where(clifford_name(clifford), wires, None, inverse, controls, control_values)
+        self._apply_where(_name_of(clifford), wires, None, inverse, controls, control_values)
 
     def _apply_where(
         self, name: str, wires: Any, params: Any, inverse: bool, controls: Any, values: Any
@@ -189,6 +189,13 @@ class Recorder(DynamicMethods):
             raise ValueError(f"{name} takes a matrix; pass it as params=")
         dtype = self.tape.settings.dtype.to_complex()
         return torch.as_tensor(params, dtype=dtype, device=self.device)
+
+
+@understood.reads("clifford", "tableau")
+def _name_of(clifford: Any) -> str:
+    if not hasattr(clifford, "tableau"):
+        raise TypeError(f"clifford takes Qiskit's Clifford, got {type(clifford).__name__}")
+    return clifford_name(clifford.tableau.tolist())
 
 
 def _gate_method(name: str) -> Callable[..., None]:
