@@ -51,7 +51,8 @@ def accelerate(
     If there is nothing to speed up, a warning says so, at the latest after the first call.
 
     Args:
-        model: a module, or a function that makes or is given TorchQuantum devices.
+        model: a module, or a function that makes or is given TorchQuantum devices. A module that
+            is accelerated already keeps the options that are not given again.
         shots: as for `QuantumLayer`. Each measurement in the model gets shots of its own.
         noise: as for `QuantumLayer`. To train it, make it an attribute of the model too.
         generator: the source of shots and trajectories; by default torch's.
@@ -121,14 +122,18 @@ def _check_model(model: Any) -> None:
 
 
 def _accelerate_module(model: nn.Module, options: Options) -> nn.Module:
-    if isinstance(model, Accelerated) and not options.given():
-        return model
+    if isinstance(model, Accelerated):
+        if not options.given():
+            return model
+        options = Options(**(model.accelerate_options.given() | options.given()))
     _check_reach(model, options)
     swapped = _with_layers_swapped(model, options, {})
     if swapped is not model:
         options.needs_a_circuit = False
         return swapped
-    if isinstance(model, LAYERS) or all(map(_is_torchs_own, model.modules())):
+    if any(isinstance(module, Accelerated) for module in model.modules()):
+        options.needs_a_circuit = False  # that module looks for its own
+    elif isinstance(model, LAYERS) or all(map(_is_torchs_own, model.modules())):
         options.warn_of_nothing_found()
     fast = _blank(_plain_class(model), options, getattr(model, "_copied_from", None))
     fast.__dict__ = model.__dict__
@@ -140,6 +145,11 @@ def _check_reach(model: nn.Module, options: Options) -> None:
     if not options.models_a_device:
         return
     for name, module in model.named_modules():
+        if name and isinstance(module, Accelerated) and module.accelerate_options.models_a_device:
+            raise ValueError(
+                f"{name} was accelerated with shots or noise of its own, which these would not "
+                "replace; give them to one of the two calls of accelerate"
+            )
         if isinstance(module, LAYERS):
             raise ValueError(
                 f"{name or 'the model'} is a {type(module).__name__}, which accelerate's shots and "

@@ -165,3 +165,12 @@ def test_it_says_once_that_there_was_nothing_to_speed_up():
         with pytest.warns(UserWarning, match="nothing to speed up.*shots and noise have no effect"):
             fast(X)
         assert_close(fast(X), 2 * X)
+
+
+def test_accelerating_again_drops_no_option():
+    noisy = accelerate(KeptDevice(), noise={"readout": 0.25})
+    expected = torch.cat([X.cos(), (X + 0.4).cos()], dim=1) / 2
+    assert_close(accelerate(noisy, shots=10**12)(X), expected, atol=1e-4, rtol=0)
+    assert_close(accelerate(nn.Sequential(noisy))(X), expected)
+    with pytest.raises(ValueError, match="0 was accelerated with shots or noise"):
+        accelerate(nn.Sequential(noisy), shots=10)
