@@ -293,3 +293,13 @@ def test_a_bit_beside_other_outputs():
 
     found = QuantumLayer(Copy(), 2, ["bit:ok", {"bit:ok": 2.0, "Z1": 1.0}, Variance("Z1")])()
     assert found.tolist() == pytest.approx([np.sin(0.5) ** 2, 1, np.sin(1) ** 2], abs=1e-6)
+
+
+def test_shots_of_a_string_over_wires_that_never_interact():
+    def tilts(qdev):
+        for wire in range(60):
+            qdev.ry(wire, 0.1)
+
+    layer = QuantumLayer(tilts, 60, ["Z" * 60, "Z0"], shots=10**10).double()
+    cosine = torch.tensor(0.1, dtype=torch.float64).cos()
+    assert_close(layer(), torch.stack([cosine**60, cosine]), atol=1e-4, rtol=0)

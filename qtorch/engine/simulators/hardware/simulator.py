@@ -182,8 +182,7 @@ class Hardware(NamedTuple):
     def _sample(self, part: Part, inputs: Inputs, settings: Settings, shots: int) -> Tensor:
         program, generator = part.program, self.resources.generator
         groups = None if isinstance(program.readout, str) else sampling.groups_of(program)
-        is_wide = program.n_wires > MAX_WIRES_SAMPLED_TOGETHER
-        if isinstance(self.base, wide.Wide) or (is_wide and groups and groups.are_single):
+        if isinstance(self.base, wide.Wide) or (groups and _is_sampled_apart(part, groups)):
             return self._sample_each(self._mean(part, inputs, settings), shots)
         bases = groups.bases if groups else [()]
         tables = self._simulator_for(part).probabilities(program, inputs, settings, bases)
@@ -198,3 +197,12 @@ class Hardware(NamedTuple):
         chances = torch.stack([1 + means, 1 - means], dim=-1).flatten(0, 1) / 2
         plus, minus = sampling.frequencies(chances, shots, self.resources.generator).unbind(1)
         return (plus - minus).view_as(means)
+
+
+def _is_sampled_apart(part: Part, groups: sampling.Groups) -> bool:
+    """A table of all outcomes is not worth it if no strings share it, or only they join wires."""
+    if part.program.n_wires <= MAX_WIRES_SAMPLED_TOGETHER:
+        return False
+    return groups.are_single or (
+        not part.is_mixed and max(part.program.widths) <= MAX_WIRES_SAMPLED_TOGETHER
+    )
