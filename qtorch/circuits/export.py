@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from qtorch.circuits.pennylane.layer import PennyLaneLayer, as_quantum_layer
 from qtorch.engine import Event, Program
 from qtorch.layer import QuantumLayer
 
@@ -20,7 +21,7 @@ class Exported(NamedTuple):
     parameter_values: np.ndarray  # (batch, 1, parameters), for the given x
 
 
-def to_qiskit(layer: QuantumLayer, x: Tensor | None = None) -> Exported:
+def to_qiskit(layer: QuantumLayer | PennyLaneLayer, x: Tensor | None = None) -> Exported:
     """Export the layer, without its noise and shots, for inputs like x (..., d).
 
     If every angle that depends on x is `a * x[:, k] + b` with plain numbers a and b, the parameter
@@ -29,6 +30,7 @@ def to_qiskit(layer: QuantumLayer, x: Tensor | None = None) -> Exported:
     """
     from qtorch.engine import to_observables
 
+    layer = as_quantum_layer(layer, x)
     program, circuit, values = circuit_of(layer, x)
     if any(isinstance(step, Event) and step.name == "postselect" for step in program.steps):
         raise ValueError(
@@ -73,7 +75,7 @@ def circuit_of(layer: QuantumLayer, x: Tensor | None) -> tuple[Program, Any, np.
     return program, circuit, values.numpy(force=True).astype(float)[:, None, columns]
 
 
-def to_qasm(layer: QuantumLayer, x: Tensor | None = None) -> str:
+def to_qasm(layer: QuantumLayer | PennyLaneLayer, x: Tensor | None = None) -> str:
     """`to_qiskit` as OpenQASM 3 on standard gates, up to a global phase.
 
     Its parameters are `input` variables, and closing comments list the observables.

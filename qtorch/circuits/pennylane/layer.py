@@ -129,7 +129,7 @@ class PennyLaneLayer(nn.Module):
     def quantum_layer(self, inputs: Tensor | None = None) -> QuantumLayer:
         """A `QuantumLayer` with the same weights, for inputs shaped like these.
 
-        It is what `draw`, `to_qiskit` and `metric_tensor` take. Its outputs lie side by side.
+        Its outputs lie side by side.
         """
         x, shape = self._given(inputs)
         return self._layer(shape, self._source.script(x, _weights_for(self, x)).layout)
@@ -167,6 +167,10 @@ class PennyLaneLayer(nn.Module):
 
     def extra_repr(self) -> str:
         return getattr(self._source.function, "__name__", "")
+
+
+def as_quantum_layer(layer: QuantumLayer | PennyLaneLayer, x: Tensor | None) -> QuantumLayer:
+    return layer.quantum_layer(x) if isinstance(layer, PennyLaneLayer) else layer
 
 
 class _InputsPrecision(QuantumLayer):
@@ -224,7 +228,9 @@ class QNodeCircuit(nn.Module):
         script.apply(qdev)
 
     def _only_sample(self, rows: Tensor) -> Tensor:
-        if len(rows) != (self.layout.broadcast or 1):
+        """An export repeats the sample, to tell inputs from weights."""
+        is_one = len(rows) == (self.layout.broadcast or 1)
+        if not is_one and (torch.is_grad_enabled() or not (rows == rows[0]).all()):
             raise ValueError("this layer was made for one sample; make one with a batch as inputs")
         return rows[0]
 
