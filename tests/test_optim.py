@@ -236,3 +236,16 @@ def test_the_optimiser_is_chosen_by_config(tmp_path):
     train(tmp_path / "run", *quick, "optimizer=natural_gradient", "optimizer.damping=0.5")
     saved = torch.load(next((tmp_path / "run").rglob("last.ckpt")), weights_only=True)
     assert saved["optimizer_states"][0]["param_groups"][0]["damping"] == 0.5
+
+
+def test_natural_gradient_is_copied_with_its_model():
+    layer, x = QuantumLayer(circuits.Reuploading(2, 2)), torch.rand(3, 2)
+    before = nn.utils.parameters_to_vector(layer.parameters()).detach()
+    original = layer, NaturalGradient(layer)
+    moved = []
+    for model, optimizer in (copy.deepcopy(original), original):
+        model(x).sum().backward()
+        optimizer.step()
+        moved.append(nn.utils.parameters_to_vector(model.parameters()))
+    assert_close(*moved)
+    assert not torch.allclose(moved[0], before)

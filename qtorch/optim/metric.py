@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from qtorch.circuits import PennyLaneLayer
+from qtorch.circuits.pennylane.layer import PennyLaneLayer, as_quantum_layer
 from qtorch.engine import mean_metric
 from qtorch.layer import QuantumLayer
 from qtorch.support.jacobians import depends_on
@@ -30,8 +30,7 @@ def metric_tensor(layer: Layer, x: Tensor | None = None) -> Tensor:
         (P, P) over the trainable weights, flattened in the order of `layer.parameters()`. A complex
         weight counts as its real and imaginary part.
     """
-    if isinstance(layer, PennyLaneLayer):
-        layer = layer.quantum_layer(x)
+    layer = as_quantum_layer(layer, x)
     if not isinstance(layer, QuantumLayer):
         raise TypeError(f"metric_tensor takes a QuantumLayer, got {type(layer).__name__}")
     weights = trainable(layer)

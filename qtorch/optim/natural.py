@@ -49,8 +49,23 @@ class NaturalGradient(torch.optim.Optimizer):
             raise ValueError(f"damping must be positive, got {damping}")
         layers = [m for m in model.modules() if isinstance(m, Layer) and trainable(m)]
         if not layers:
-            raise ValueError(f"{type(model).__name__} has no QuantumLayer with trainable weights")
+            raise ValueError(
+                f"{type(model).__name__} has no QuantumLayer with trainable weights; convert "
+                "PennyLane's layers with qtorch.accelerate first"
+            )
         super().__init__(model.parameters(), defaults | {"damping": damping})
+        self._watch(layers)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_layers": list(self._watchers)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """`load_state_dict` comes here too, without layers."""
+        super().__setstate__({name: state[name] for name in state if name != "_layers"})
+        if "_layers" in state:
+            self._watch(state["_layers"])
+
+    def _watch(self, layers: list[Layer]) -> None:
         self._watchers = {layer: _InputWatcher() for layer in layers}
         for layer, watcher in self._watchers.items():
             weakref.finalize(self, layer.register_forward_hook(watcher, with_kwargs=True).remove)

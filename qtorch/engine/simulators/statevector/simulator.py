@@ -10,6 +10,7 @@ from qtorch.engine.compile.program import Program, compile_program
 from qtorch.engine.compile.segment import Segment
 from qtorch.engine.simulators.interface import Inputs, Settings
 from qtorch.engine.simulators.statevector import adjoint, dense
+from qtorch.engine.simulators.statevector import bases as many_bases
 from qtorch.support import memory
 from qtorch.support.constants import take_columns
 from qtorch.support.paulis import PauliString
@@ -35,6 +36,9 @@ class StateVector:
     ) -> Iterator[Tensor]:
         if len(bases) > 1:  # they share the final state
             state = self.run(program.with_steps(program.steps, "state"), inputs, settings)
+            if len(bases) > many_bases.FEW_BASES:
+                yield from many_bases.probabilities(state, bases, settings)
+                return
             program = compile_program(program.n_wires, (), "probs", False)
             inputs = inputs._replace(matrices=[], initial=state)
         for basis in bases:
