@@ -8,6 +8,7 @@ under `jax.jit`, whose compilation is not timed. The metrics must agree.
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from qtorch import QuantumLayer, circuits, metric_tensor
@@ -20,7 +21,8 @@ def _problem(n_wires: int, depth: int, batch: int) -> tuple[QuantumLayer, torch.
 
 
 def _qtorch(n_wires: int, depth: int, batch: int, device: str) -> Step:
-    layer, x = (one.to(device) for one in _problem(n_wires, depth, batch))
+    layer, x = _problem(n_wires, depth, batch)
+    layer, x = layer.to(device), x.to(device)
     return torch.no_grad()(lambda: [metric_tensor(layer, x)])
 
 
@@ -44,9 +46,8 @@ def _transform(simulator: str, n_wires: int, depth: int, batch: int) -> Step:
         return qml.expval(qml.Z(0))
 
     metric = qml.adjoint_metric_tensor(node) if is_adjoint else qml.metric_tensor(node)
-    return lambda: [
-        sum(metric(weight, row=row) for row in x.tolist()).reshape(weight.size, -1) / batch
-    ]
+    rows = x.tolist()
+    return lambda: [np.mean([metric(weight, row=row) for row in rows], 0).reshape(weight.size, -1)]
 
 
 def _jitted(n_wires: int, depth: int, batch: int) -> Step:

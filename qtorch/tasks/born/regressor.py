@@ -50,4 +50,4 @@ class BayesianRegressor(Supervised):
             kl = born.model_kl(self.net)
         self.tally("train", **self._errors(squares))
         nll = (squares / self.log_variance.exp() + self.log_variance).mean(0).sum() / 2
-        return nll + self.kl_weight * kl / self.n_train
+        return nll + self.kl_weight * kl / (self.n_train or 1)

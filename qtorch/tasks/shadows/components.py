@@ -74,7 +74,7 @@ class ComponentTask(Supervised):
 
     def headline(self, output: Tensor, y: Tensor) -> tuple[str, float]:
         """Accuracy or RMSE, from outputs of `net`."""
-        predictions = self.target_mean + self.target_scale * output.cpu().double()
+        predictions = self._in_target_units(output.cpu().double())
         scores = self.scores(predictions, y.cpu())
         means = self.summarise({name: float(s.double().mean()) for name, s in scores.items()})
         name = "acc" if "acc" in means else "rmse"
