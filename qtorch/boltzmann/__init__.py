@@ -4,6 +4,7 @@ from qtorch.boltzmann import presets
 from qtorch.boltzmann.bounds import SGDBound, sgd_bound
 from qtorch.boltzmann.fitting import Fit, NotConvergedWarning
 from qtorch.boltzmann.machine import QuantumBoltzmannMachine
+from qtorch.boltzmann.solvers.circuit import CircuitSolver
 from qtorch.boltzmann.solvers.exact import ExactSolver
 from qtorch.boltzmann.solvers.interface import GibbsEstimate, GibbsSolver
 from qtorch.boltzmann.solvers.lanczos import LanczosSolver
@@ -19,6 +20,7 @@ from qtorch.boltzmann.terms import PauliTerms
 
 __all__ = [
     "BinaryData",
+    "CircuitSolver",
     "DensityMatrix",
     "ExactSolver",
     "Fit",

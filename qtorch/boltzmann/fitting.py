@@ -18,7 +18,13 @@ from qtorch.boltzmann.terms import PauliTerms
 from qtorch.shadows import ClassicalShadow
 from qtorch.support.checks import check_choice
 
-DEFAULTS = {"lbfgs": (1e-7, 2000), "natural": (1e-7, 200), "sgd": (0.1, 100_000)}
+DEFAULTS = {  # the tolerance and the most steps
+    "lbfgs": (1e-7, 2000),
+    "natural": (1e-7, 200),
+    "sgd": (0.1, 100_000),
+    "halving": (0.05, 100),
+}
+LINE_SEARCHES = ("lbfgs", "natural")
 STANDARD_ERRORS = 3  # of a stochastic solver, added to every moment error
 
 
@@ -57,7 +63,7 @@ def minimise(
     solver: GibbsSolver,
     theta: Tensor,
     target: Target | ClassicalShadow,
-    method: str = "lbfgs",
+    method: str | None = None,
     *,
     tolerance: float | None = None,
     max_steps: int | None = None,
@@ -66,7 +72,7 @@ def minimise(
     **options: Any,
 ) -> Fit:
     """See `QuantumBoltzmannMachine.fit`."""
-    check_choice("method", method, DEFAULTS)
+    method = _choose_method(method, solver)
     goal = DEFAULTS[method][0] if tolerance is None else tolerance
     max_steps = DEFAULTS[method][1] if max_steps is None else max_steps
     if not (0 < goal < np.inf and max_steps >= 0 and 0 <= (l2 or 0) < np.inf):
@@ -77,7 +83,7 @@ def minimise(
     moments, noise = (tensor.numpy() for tensor in moments_of(target, terms))
     penalty = noise**2 if l2 is None else np.full(len(terms), float(l2))
     solver, theta = solver.in_double(theta.detach())
-    solver = solver if method == "sgd" else solver.pinned()
+    solver = solver.pinned() if method in LINE_SEARCHES else solver
     objective = Objective(terms, solver, moments, penalty, theta.device)
     start = objective(theta.numpy(force=True).copy())
     if method == "sgd":
@@ -88,14 +94,15 @@ def minimise(
         iterates = getattr(optimisers, method)(objective, start, **options)
     fit = Fit(theta)
     for point in chain([start], islice(iterates, max_steps)):
-        _refuse_impossible(point, goal)
+        if solver.is_smooth:  # a rough solver's log Z may be too low, and then proves nothing
+            _refuse_impossible(point, goal)
         margins = STANDARD_ERRORS * point.errors
         fit.theta = torch.tensor(point.theta, device=theta.device)
         fit.cross_entropies.append(float(point.cross_entropy))
         fit.moment_errors.append(float((np.abs(point.residuals) + margins).max()))
         fit.solves.append(objective.solves)
         # Going on below the sampling error would only fit the pinned random vectors.
-        at_noise = method != "sgd" and np.abs(point.gradient).max() < point.errors.max() / 4
+        at_noise = method in LINE_SEARCHES and np.abs(point.gradient).max() < point.errors.max() / 4
         reached = (np.abs(point.gradient) + margins).max() <= goal
         fit.converged = bool(reached or (at_noise and tolerance is None))
         if callback is not None:
@@ -104,6 +111,8 @@ def minimise(
             break
     if not fit.converged:
         advice = "use more n_vectors" if margins.max() > goal / 2 else "raise max_steps or l2"
+        if not solver.is_smooth:
+            advice = "make the solver more accurate"
         warnings.warn(
             f"after {fit.steps} steps the moment error is {fit.moment_error:.2g}, not {goal:g}; "
             f"{advice}, or raise the tolerance",
@@ -111,6 +120,18 @@ def minimise(
             stacklevel=3,
         )
     return fit
+
+
+def _choose_method(method: str | None, solver: GibbsSolver) -> str:
+    if method is None:
+        return "lbfgs" if solver.is_smooth else "halving"
+    check_choice("method", method, DEFAULTS)
+    if method in LINE_SEARCHES and not solver.is_smooth:
+        raise ValueError(
+            f"the losses of {type(solver).__name__} are too rough for the line search of "
+            f"{method!r}; use method='halving' or 'sgd'"
+        )
+    return method
 
 
 def _refuse_impossible(point: Point, tolerance: float) -> None:

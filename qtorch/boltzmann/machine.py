@@ -44,7 +44,8 @@ class QuantumBoltzmannMachine(StoresStructure):
             observables, and presets: "mean_field", "chain", "grid", "fully_connected",
             "fermionic" or "classical".
         n_wires: needed with presets. By default the fewest wires that hold the terms.
-        solver: "exact", "lanczos", a `GibbsSolver`, or "auto", which is exact up to 12 wires.
+        solver: "exact", "lanczos", "circuit", a `GibbsSolver`, or "auto", which is exact up to
+            12 wires and Lanczos above.
         real: leave out the terms with an odd number of Ys, which no real target needs.
     """
 
@@ -100,7 +101,7 @@ class QuantumBoltzmannMachine(StoresStructure):
         """One of `quantities.QUANTITIES`, whose result has this shape."""
         tensors = [self.theta, *inputs]
         if self._problem is None and torch.compiler.is_exporting():
-            raise ValueError("an exported file cannot hold a solver of your own; use a built-in")
+            raise ValueError("an exported file cannot hold this solver; use 'exact' or 'lanczos'")
         if torch.compiler.is_compiling() and self._problem is not None:
             return portable.whole_or_eager(self._in_graph, quantity, shape, tensors, options)
         portable.refuse_jit_trace()
@@ -196,7 +197,7 @@ class QuantumBoltzmannMachine(StoresStructure):
     def fit(
         self,
         target: AnyTarget,
-        method: str = "lbfgs",
+        method: str | None = None,
         *,
         tolerance: float | None = None,
         max_steps: int | None = None,
@@ -209,12 +210,13 @@ class QuantumBoltzmannMachine(StoresStructure):
         An interrupt keeps the last iterate. An error leaves theta as it was.
 
         Args:
-            method: "lbfgs" (option `history`); "natural", the natural gradient (`damping`); or
+            method: "lbfgs" (option `history`); "natural", the natural gradient (`damping`);
                 "sgd" (`shots` and `target_shots` per string and step, `generator`, and
-                `step_size`, by default that of `sgd_bound`).
+                `step_size`, by default that of `sgd_bound`); or "halving" (the first
+                `step_size`). By default "lbfgs", or "halving" with the circuit solver.
             tolerance: the largest entry of the gradient at which to stop; without `l2` that is
-                the largest moment error. By default 0.1 for "sgd", and otherwise 1e-7 or the
-                sampling error of a stochastic solver.
+                the largest moment error. By default 0.1 for "sgd", 0.05 for "halving", and
+                otherwise 1e-7 or the sampling error of a stochastic solver.
             l2: adds l2 |theta|**2 / 2 to the loss. By default each term's is the variance of the
                 target's expectation: zero for exact targets, and a unit prior for measured ones.
             callback: called at the start and after every step.

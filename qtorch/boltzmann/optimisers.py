@@ -15,6 +15,7 @@ from qtorch.boltzmann.terms import Array, PauliTerms
 from qtorch.support.checks import check_positive
 
 MAX_BACKTRACKS = 20
+MAX_HALVINGS = 6
 
 
 class Point(NamedTuple):
@@ -112,6 +113,23 @@ def natural(objective: Objective, point: Point, *, damping: float = 0.01) -> Ite
         if (found := _search(objective, point, direction)) is None:
             return
         yield (point := found)
+
+
+def halving(objective: Objective, point: Point, *, step_size: float = 1.0) -> Iterator[Point]:
+    """Gradient descent whose step halves whenever the gradient turns back. It reads no loss.
+
+    That happens if the step is too long, or if noise dominates. So it also ends by itself. Each
+    term's step is divided by its largest possible curvature.
+    """
+    if not 0 < step_size < np.inf:
+        raise ValueError(f"step_size must be positive, got {step_size}")
+    mixing = objective.terms.mixing
+    curvatures = objective.l2 + (1.0 if mixing is None else np.abs(mixing).sum(0) ** 2)
+    n_halvings = 0
+    while n_halvings < MAX_HALVINGS:
+        direction = point.gradient / curvatures
+        yield (point := objective(point.theta - step_size / 2**n_halvings * direction))
+        n_halvings += int(point.gradient @ direction < 0)
 
 
 def sgd(

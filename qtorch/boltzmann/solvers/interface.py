@@ -35,6 +35,7 @@ class GibbsSolver(ABC):
     """
 
     difference_step = 1e-4  # of the central differences that differentiate expectations
+    is_smooth = True  # in theta, once pinned; differences and line searches need that
 
     @abstractmethod
     def estimate(self, terms: PauliTerms, theta: Tensor, observables: PauliTerms) -> GibbsEstimate:
@@ -68,6 +69,7 @@ class GibbsSolver(ABC):
 
     def metric(self, terms: PauliTerms, theta: Tensor) -> Tensor:
         """The Hessian of log Z (the Kubo-Mori metric), (terms, terms)."""
+        _require_smooth(self)
         with torch.inference_mode(False):
             moments = partial(self.expectations, terms, observables=terms)
             jacobian = torch.autograd.functional.jacobian(moments, theta.detach().clone())
@@ -80,6 +82,14 @@ class GibbsSolver(ABC):
     def probabilities(self, terms: PauliTerms, theta: Tensor) -> Tensor:
         """The diagonal of rho, (2**n,), from which samples are drawn."""
         raise NotImplementedError(f"{type(self).__name__} does not implement probabilities")
+
+
+def _require_smooth(solver: GibbsSolver) -> None:
+    if not solver.is_smooth:
+        raise RuntimeError(
+            f"{type(solver).__name__} differentiates only log Z, and only once; for the metric "
+            "or gradients of expectations, use solver='exact' or 'lanczos'"
+        )
 
 
 def last_derivative(quantity: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -129,6 +139,7 @@ class _LogPartition(torch.autograd.Function):
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None, None]:
         theta, expectations = ctx.saved_tensors
         if torch.is_grad_enabled():
+            _require_smooth(ctx.solver)
             expectations = ctx.solver.expectations(ctx.terms, theta, ctx.terms)
         return cotangent * expectations, None, None
 
@@ -148,6 +159,7 @@ class _Expectations(torch.autograd.Function):
     @last_derivative("expectations")
     def backward(ctx: Any, cotangent: Tensor, theta: Tensor) -> Tensor:
         solver, terms, observables = ctx.problem
+        _require_smooth(solver)
         size = observables.spread(cotangent).abs().max()
         if size == 0:
             return torch.zeros_like(theta)
