@@ -115,3 +115,10 @@ def test_a_long_pauli_rotation_under_noise():
     x = torch.tensor([[0.3], [1.1]])
     layer = QuantumLayer(circuit, 7, ["ZIIIIII", "YXXXXXX"], noise=Noise(0.1))
     assert_close(layer(x), torch.cat([0.9 * x.cos(), -(0.9**7) * x.sin()], dim=1))
+
+
+def test_a_rate_for_resets_reaches_a_wire_that_is_still_zero():
+    layer = QuantumLayer(lambda qdev: qdev.reset(0), 1)
+    for noise, expected in [(None, 1.0), (Noise({"reset": 0.25}), 0.75), (Noise(0.25), 1.0)]:
+        layer.noise = noise
+        assert [layer().item() for _ in range(3)] == pytest.approx([expected] * 3)

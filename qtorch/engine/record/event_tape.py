@@ -121,6 +121,6 @@ class EventTape(BaseTape):
 
 
 def has_noisy_resets(settings: Settings) -> bool:
-    """Whether even the reset of a wire in |0> matters, as it does under a device's noise model."""
+    """Whether even the reset of a wire in |0> matters, since the noise lists resets."""
     noise = getattr(settings.simulator, "noise", None)
-    return noise is not None and noise.calibration is not None
+    return noise is not None and noise.knows_resets

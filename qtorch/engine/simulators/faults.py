@@ -92,8 +92,12 @@ class Channels(NamedTuple):
     @property
     def has_symmetric_readout(self) -> bool:
         """Whether each wire is known to misread 0 and 1 equally often."""
-        readouts = self.readout, self.before_readout
-        return not any(_names_a_direction(rate) for rate in readouts)
+        return not _has_key((self.readout, self.before_readout), DIRECTIONS)
+
+    @property
+    def knows_resets(self) -> bool:
+        """Whether a reset has errors of its own, and not just those of any gate."""
+        return self.calibration is not None or _has_key(self.on_gates, (RESET,))
 
     def has(self, *names: str) -> bool:
         """Whether any of these rates can be above zero on some gate and wire."""
@@ -214,9 +218,11 @@ class Channels(NamedTuple):
         return [(fault.wires, matrices[fault.source].diagonal()) for fault in faults]
 
 
-def _names_a_direction(rate: Rate) -> bool:
-    return isinstance(rate, rates.Named) and (
-        any(name in DIRECTIONS for name in rate.names) or any(map(_names_a_direction, rate.rates))
+def _has_key(values: Sequence[Rate], keys: Sequence[str]) -> bool:
+    return any(
+        any(name in keys for name in rate.names) or _has_key(rate.rates, keys)
+        for rate in values
+        if isinstance(rate, rates.Named)
     )
 
 
