@@ -152,6 +152,7 @@ class PennyLaneLayer(nn.Module):
         options = {name: getattr(self, name) for name in OPTIONS}
         options["trace"] = options["trace"] and script is None
         circuit = QNodeCircuit(self._source, self._weight_names, shape, layout, script)
+        circuit.is_noisy = options["noise"] is not None
         circuit._parameters = self._parameters  # so it follows whatever replaces a weight
         layer = _InputsPrecision(circuit, layout.n_wires, layout.measure, **options)
         layer._buffers = self._buffers
@@ -196,6 +197,7 @@ class QNodeCircuit(nn.Module):
     """A quantum function as a circuit. With `script`, it applies that and runs no function."""
 
     watched_tape = PennyLaneTape
+    is_noisy = False
 
     def __init__(
         self,
@@ -225,7 +227,7 @@ class QNodeCircuit(nn.Module):
             script = self._source.script(x, _weights_for(self, x))
             if script.layout != self.layout:
                 raise _OtherLayout(script)
-        script.apply(qdev)
+        script.apply(qdev, self.is_noisy)
 
     def _only_sample(self, rows: Tensor) -> Tensor:
         """An export repeats the sample, to tell inputs from weights."""

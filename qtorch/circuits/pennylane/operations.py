@@ -25,6 +25,7 @@ _PAIRS = """PauliX:x PauliY:y PauliZ:z Hadamard:h S:s T:t SX:sx RX:rx RY:ry RZ:r
     ControlledPhaseShift:cp CCZ:ccz CSWAP:cswap IsingXX:rxx IsingYY:ryy IsingZZ:rzz QFT:qft
     MultiRZ:multirz SingleExcitation:singleexcitation DoubleExcitation:doubleexcitation"""
 SAME_GATES = dict(pair.split(":") for pair in _PAIRS.split())
+_WITH_SEVERAL_ANGLES = ("Rot", "CRot", "U2", "U3")
 _WITHOUT_EFFECT = ("Identity", "Barrier", "WireCut", "Snapshot")
 # Their decompositions read the matrix's values.
 _BY_MATRIX = ("QubitUnitary", "DiagonalQubitUnitary", "SpecialUnitary", "BlockEncode")
@@ -35,9 +36,13 @@ def refuse(what: str, advice: str = "") -> NoReturn:
 
 
 class Translator:
-    """Applies the operations of one call. `places` gives the wire that each label stands for."""
+    """Applies the operations of one call. `places` gives the wire that each label stands for.
 
-    def __init__(self, qdev: Device, places: Mapping[Hashable, int]) -> None:
+    A layer's noise follows each gate, so with `is_noisy` no gate is split up or left out for speed.
+    """
+
+    def __init__(self, qdev: Device, places: Mapping[Hashable, int], is_noisy: bool) -> None:
+        self.is_noisy = is_noisy
         self.qdev = qdev
         self.places = places
         self.outcomes = Outcomes(qdev)
@@ -57,10 +62,10 @@ class Translator:
 
     def apply(self, op: Any) -> None:
         name = _own_name(op)
-        if name in _WITHOUT_EFFECT:  # first, as Identity is also a continuous-variable operation
-            return
         if name in SAME_GATES:
             self.qdev.apply_gate(SAME_GATES[name], self.wires(op.wires), *op.data)
+        elif name in _WITH_SEVERAL_ANGLES and self.is_noisy:
+            self.qdev.apply_gate(name.lower(), self.wires(op.wires), self._stacked(op.data))
         elif name in _RULES:
             _RULES[name](self, op)
         elif isinstance(op, qml.ops.Controlled):
@@ -73,8 +78,13 @@ class Translator:
             self.qdev.kraus(self.wires(op.wires), list(op.kraus_matrices()))
         elif isinstance(op, qml.operation.CV):
             refuse(f"the continuous-variable operation {op.name}")
-        else:
+        elif name not in _WITHOUT_EFFECT:
             self._decompose(op)
+
+    def _stacked(self, angles: Iterable[Any]) -> Tensor:
+        dtype, device = self.qdev.tape.settings.dtype, self.qdev.device
+        columns = [torch.as_tensor(angle, dtype=dtype, device=device) for angle in angles]
+        return torch.stack(torch.broadcast_tensors(*columns), dim=-1)
 
     def _decompose(self, op: Any) -> None:
         if _own_name(op) in _BY_MATRIX or not op.has_decomposition:
@@ -144,6 +154,11 @@ def _rotations(*names: str) -> Callable[[Translator, Any], None]:
             translator.qdev.apply_gate(name, translator.wires(op.wires), angle)
 
     return rule
+
+
+def _identity(translator: Translator, op: Any) -> None:
+    for wire in translator.wires(op.wires) if translator.is_noisy else ():
+        translator.qdev.i(wire)
 
 
 def _basis_state(translator: Translator, op: Any) -> None:
@@ -229,6 +244,7 @@ _RULES: dict[str, Callable[[Translator, Any], None]] = {
     "U2": _rotations("p", "ry", "p"),
     "U3": _rotations("p", "ry", "p"),
     "GlobalPhase": lambda translator, op: translator.qdev.globalphase([], -op.data[0]),
+    "Identity": _identity,
     "BasisState": _basis_state,
     "BasisEmbedding": _basis_state,
     "PauliRot": _pauli_rotation,

@@ -41,8 +41,8 @@ class Script(NamedTuple):
     readings: Readings
     layout: Layout
 
-    def apply(self, qdev: Device, x: Tensor | None = None) -> None:
-        translator = Translator(qdev, self.places)
+    def apply(self, qdev: Device, is_noisy: bool) -> None:
+        translator = Translator(qdev, self.places, is_noisy)
         with _without_queuing():
             translator.run([*self.operations, *self.readings.rotations])
         for name, (value, result) in self.readings.bits.items():
