@@ -249,3 +249,11 @@ def test_natural_gradient_is_copied_with_its_model():
         moved.append(nn.utils.parameters_to_vector(model.parameters()))
     assert_close(*moved)
     assert not torch.allclose(moved[0], before)
+
+
+def test_a_task_without_weight_decay_gives_its_optimiser_none():
+    task = tasks.Supervised(nn.Linear(1, 1), weight_decay=0.0)
+    task.optimizer = torch.optim.AdamW
+    trainer = Trainer(max_steps=1, logger=False, enable_checkpointing=False, barebones=True)
+    trainer.fit(task, DataLoader(TensorDataset(torch.rand(2, 1), torch.rand(2, 1))))
+    assert trainer.optimizers[0].param_groups[0]["weight_decay"] == 0
