@@ -142,17 +142,14 @@ class Task(LightningModule):
     def _chosen(self, weights: list[Any]) -> Optimizer:
         assert self.optimizer is not None
         arguments = inspect.signature(self.optimizer).parameters
-        options = {"lr": self.lr} | (
-            {"weight_decay": self.weight_decay} if self.weight_decay else {}
-        )
-        given = getattr(self.optimizer, "keywords", {})
-        if set_twice := options.keys() & given.keys():
+        options = {"lr": self.lr}
+        if "weight_decay" in arguments:
+            options["weight_decay"] = self.weight_decay
+        elif self.weight_decay:
+            raise ValueError("this optimiser has no weight_decay; set model.weight_decay=0")
+        if set_twice := options.keys() & getattr(self.optimizer, "keywords", {}).keys():
             name = min(set_twice)
             raise ValueError(f"{name} belongs to the task (model.{name}), not to the optimiser")
-        if self.weight_decay and "weight_decay" not in arguments:
-            raise ValueError("this optimiser has no weight_decay; set model.weight_decay=0")
-        if "weight_decay" in arguments and "weight_decay" not in given:  # AdamW's default is not 0
-            options["weight_decay"] = self.weight_decay
         return self.optimizer(self if next(iter(arguments)) == "model" else weights, **options)
 
     def _adamw(self, weights: list[Any]) -> Optimizer:
