@@ -194,6 +194,8 @@ def _differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, 
     if key == "trainer.callbacks" and isinstance(old, list) and isinstance(new, list):
         old = _without_capture(old)
         new = _without_capture(new)
+    if key == "comparison.pairs" and old and isinstance(old, list) and isinstance(new, list):
+        new = new[: len(old)]  # further pairs add verdicts, and change no result
     if key in _HARMLESS_KEYS or old == new or (old is ... and new is None):
         return
     if not (isinstance(old, dict) and isinstance(new, dict)):
