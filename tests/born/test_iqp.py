@@ -68,8 +68,8 @@ def test_sparse_phases_and_their_gradient_are_the_dense_ones():
     gates = [torch.randperm(40)[: 1 + k % 5].tolist() for k in range(3000)]
     machine = IQPBornMachine(40, gates, jitter=0.1).double()
     masks = torch.rand(30, 40) < torch.linspace(0, 1, 30)[:, None]
-    inputs = machine.theta, machine.circuit.gates, masks, machine.draw_signs(77, None)
-    cotangent = torch.randn(30, 77, dtype=torch.float64)
+    inputs = machine.theta, machine.circuit.gates, masks, machine.draw_signs(131, None)
+    cotangent = torch.randn(30, 131, dtype=torch.float64)
     found, expected = phases(*inputs), plain_phases(*inputs)
     assert_close(found, expected)
     assert_close(*(torch.autograd.grad(own, machine.theta, cotangent) for own in (found, expected)))

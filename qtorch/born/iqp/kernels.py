@@ -82,13 +82,17 @@ def lay_out(gates: Array, masks: Array) -> tuple[Array, Array, Array]:
 @inline
 def _two_factors(gates: Array, gate: int, signs: Array, scratch: Array) -> tuple[Array, Array]:
     """Two rows of signs whose product is the gate's character."""
-    first = signs[gates[gate, 0]]
-    for place in range(2, gates.shape[1]):
-        if gates[gate, place] < len(signs) - 1:
-            other = signs[gates[gate, place]]
-            for draw in range(len(scratch)):
-                scratch[draw] = first[draw] * other[draw]
-            first = scratch
+    first, padding = signs[gates[gate, 0]], len(signs) - 1
+    if gates.shape[1] > 2 and gates[gate, 2] != padding:
+        third = signs[gates[gate, 2]]
+        for draw in range(len(scratch)):
+            scratch[draw] = first[draw] * third[draw]
+        for wire in gates[gate, 3:]:
+            if wire != padding:
+                other = signs[wire]
+                for draw in range(len(scratch)):
+                    scratch[draw] *= other[draw]
+        first = scratch
     return first, signs[gates[gate, 1]]
 
 
