@@ -80,6 +80,7 @@ def mmd(
             else:
                 model = exact.outcomes(model.theta.to(dtype), model.circuit.gates, n_wires)
         if masks is None:
+            assert not isinstance(model, IQPBornMachine)
             found = _by_kernel(model, data.to(dtype), decays, draws, unbiased, generator)
         elif isinstance(model, Spins) or data.dim() > 2:
             raise ValueError("masks= needs data (rows, n), and an IQPBornMachine or samples")
