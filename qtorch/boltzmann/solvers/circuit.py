@@ -139,8 +139,9 @@ class CircuitSolver(GibbsSolver):
     def _layer(
         self, circuit: FromBits, strings: list[str], generator: torch.Generator | None
     ) -> QuantumLayer:
-        options = self.options | {"shots": self.shots, "generator": generator}
-        return QuantumLayer(circuit, measure=strings, **options)
+        return QuantumLayer(
+            circuit, measure=strings, shots=self.shots, generator=generator, **self.options
+        )
 
     def _train(
         self, layer: QuantumLayer, states: BasisStates, weights: Tensor, generator: torch.Generator

@@ -58,7 +58,8 @@ class CircuitBias(Study):
         machine.solver = CircuitSolver(**options)
         runs = [machine.estimate() for _ in range(self.repeats)]
         log_z, moments, _, errors = map(torch.stack, zip(*runs, strict=True))
-        machine.solver = CircuitSolver(**options | {"circuit": MeanField(n_wires), "depth": None})
+        shared = {key: options[key] for key in options if key not in ("circuit", "depth")}
+        machine.solver = CircuitSolver(MeanField(n_wires), **shared)
         unentangled = machine.estimate().expectations
         gaps = (moments - exact.expectations).abs()
         return {
