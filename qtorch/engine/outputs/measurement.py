@@ -115,6 +115,24 @@ class Outputs:
                 f"probabilities of over {FEW_WIRES} wires; got measure={self.measure!r}"
             )
 
+    def readout_of_a_call(self, settings: Settings) -> Readout:
+        """What `read` asks of the engine for a pure state, which is what the call costs."""
+        if self._named is not None:
+            return self._named.readout
+        if self._draws_whole_outcomes(settings):
+            return "samples"
+        if self._states is not None and not (self._samples or _names_wide_simulator(settings)):
+            return "state"
+        return "probs" if self._reads_table(settings) else self._from_strings().readout
+
+    def _reads_table(self, settings: Settings) -> bool:
+        """Whether "probs" gives the marginal. A simulator that has none reads a few by strings."""
+        return len(self._marginal) > (SOME_WIRES if _names_wide_simulator(settings) else 0)
+
+    def _draws_whole_outcomes(self, settings: Settings) -> bool:
+        may_pay = bool(self._samples and (self._marginal or settings.choice))
+        return may_pay and wide.draws_samples(self._n_wires, settings)
+
     def read(self, record: Record, settings: Settings) -> Tensor:
         """Record the circuit and run it: (batch, *shape)."""
         if self._named is not None:
@@ -130,8 +148,7 @@ class Outputs:
     def _read_states(self, record: Record, settings: Settings) -> Tensor | None:
         """None unless the circuit has exact amplitudes."""
         assert self._states is not None
-        is_wide = settings.choice is not None and settings.choice.simulator != "statevector"
-        if settings.simulator is not None or is_wide:
+        if settings.simulator is not None or _names_wide_simulator(settings):
             return None
         try:
             states = record("state", settings).run("state")
@@ -141,7 +158,7 @@ class Outputs:
         return self._states.finish(states, settings)
 
     def _read_expectations(self, record: Record, settings: Settings) -> Tensor:
-        if self._marginal:
+        if self._reads_table(settings):
             return self._linear(record("probs", settings).run("probs"))
         strings = self._from_strings()
         recording = record(strings.readout, settings)
@@ -170,23 +187,25 @@ class Outputs:
         device = settings.simulator
         shots = self._required(device.shots if isinstance(device, Hardware) else None)
         assert isinstance(device, Hardware)
-        if (self._marginal or settings.choice) and wide.draws_samples(self._n_wires, settings):
+        if self._draws_whole_outcomes(settings):
             with torch.no_grad():
                 bits = record("samples", settings).run("samples").unflatten(1, (shots, -1))
             return bits.index_select(2, on_device(self._samples, torch.int64, bits.device))
         generator = device.resources.generator
         exact = None if device.noise is None else device._replace(shots=None, shifts=False)
         settings = settings._replace(simulator=exact)
-        readout: Readout = "probs" if self._marginal else self._from_strings().readout
         with torch.no_grad():
-            recording = record(readout, settings)
-            chances = self._linear(recording.run(readout))
+            chances = self._read_expectations(record, settings)
             return samples.from_probabilities(chances, shots, generator)
 
     def _required(self, shots: int | None) -> int:
         if shots is None:
             raise ValueError("samples need their number; give the layer shots=")
         return shots
+
+
+def _names_wide_simulator(settings: Settings) -> bool:
+    return settings.choice is not None and settings.choice.simulator != "statevector"
 
 
 def _is_random(settings: Settings) -> bool:
