@@ -29,7 +29,7 @@ from scripts.benchmarks.harness import OURS, Case, Step
 
 BATCH = 32
 WIDTHS = (100, 1000)
-DEPTHS = (2, 4, 6)
+DEPTHS = (2, 6)  # each costs JAX up to a minute of compiling
 QUIMB_WIRES = 100
 JAX_WIRES = 16
 COMPARED_WIRES = 8  # these outputs depend on no wire beyond a peer's last

@@ -64,7 +64,8 @@ class _Corrected(torch.autograd.Function):
         with torch.enable_grad():
             leaves = [tensor.detach().requires_grad_() for tensor in tensors]
             inputs = Inputs(leaves[0], leaves[1], leaves[2:], None).select(rows)
-            overlaps, is_exact = _overlaps(*ctx.job, inputs, cotangent[rows])
+            builder, strings, fused = ctx.job
+            overlaps, is_exact = _overlaps(builder, strings, fused, inputs, cotangent[rows])
             total = overlaps.where(is_exact, 0).sum()
         found = torch.autograd.grad(total, leaves, allow_unused=True)
         # Where λ is too wide as well, the run's own derivative is the best there is.
@@ -128,7 +129,8 @@ def _weighted_sum(n_wires: int, strings: tuple[PauliString, ...], weights: Tenso
     for wire, own in enumerate(entries):
         *places, columns = torch.tensor(sorted(own), device=weights.device).unbind(1)
         shape = 2 + len(begun[wire - 1]), 4, 2 + len(begun[wire]), len(weights)
-        by_letter = weights.new_zeros(shape).index_put_(places, table[columns], accumulate=True)
+        by_letter = weights.new_zeros(shape)
+        by_letter.index_put_(tuple(places), table[columns], accumulate=True)
         sites.append(torch.einsum("lprb,pst->blstr", by_letter, paulis))
     sites[0] = sites[0][:, :1]
     sites[-1] = sites[-1][..., 1:]

@@ -70,7 +70,7 @@ class Builder:
         The first stage includes |0>, so its sites are those of a state, with `in` of size 1.
         """
         for groups, built in zip(self._stages, self._build(inputs, fused), strict=True):
-            sites = {}
+            sites: dict[int, Tensor] = {}
             for group, tensor in zip(groups, built, strict=True):
                 each = tensor.expand(len(group.wires), *tensor.shape[1:]).unbind()
                 sites.update(zip(group.wires, each, strict=True))

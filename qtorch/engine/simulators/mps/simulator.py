@@ -62,7 +62,10 @@ class MatrixProduct(NamedTuple):
         else:
             found = [read(part) for part in parts]
         _report([log_kept for _, log_kept in found], settings)
-        return _joined([values for values, _ in found]).expand(inputs.rows, -1)
+        output = _joined([values for values, _ in found])
+        if trains and not output.requires_grad:  # no angle matters, so all gradients are zero
+            output = output + (inputs.per_sample[:0].sum() + inputs.shared[:0].sum())
+        return output.expand(inputs.rows, -1)
 
     def draw(
         self,
@@ -98,7 +101,7 @@ class MatrixProduct(NamedTuple):
         plan, inputs = self.plan(program), _widened(inputs)
         n_bytes = inputs.rows * self.bytes_per_sample(program, inputs.shared.dtype) // 2
         what = f"{inputs.rows} matrix product state(s) of bond {in_words(plan.bond)}"
-        memory.require_bytes(n_bytes, settings.device, what, "use a smaller batch")
+        memory.require_bytes(n_bytes, settings.device, what, "use a smaller batch, or max_bond=")
         state, cuts = final_state(builder_of(plan), inputs, settings.fused)
         _report([cuts.log_kept], settings)
         return MatrixProductState(state.sites.expand(-1, inputs.rows, -1, -1, -1), settings.fused)

@@ -31,6 +31,7 @@ LETTERS = "IXYZ"
 PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 
 Array = NDArray[np.complex128]
+Indices = NDArray[np.intp]
 
 
 class WideRotation(NamedTuple):
@@ -83,7 +84,7 @@ class Split:
 
 
 class _ByEntries(Split):
-    def __init__(self, sites: list[Array], pivot: int, is_real: bool, entries: Array) -> None:
+    def __init__(self, sites: list[Array], pivot: int, is_real: bool, entries: Indices) -> None:
         super().__init__(sites, pivot, is_real)
         self._entries = Constant(entries.ravel())
 
@@ -180,7 +181,7 @@ def _best_split(probes: Array, order: tuple[int, ...]) -> Split:
     return min(splits, key=lambda split: sum(split.bonds))
 
 
-def _split_at(pivot: int, entries: Array, values: Array, is_real: bool) -> Split:
+def _split_at(pivot: int, entries: Indices, values: Array, is_real: bool) -> Split:
     """Peel off the wires before the pivot, then those after it. `entries` index `values`."""
     width = entries.ndim // 2
     before, after = [], []
