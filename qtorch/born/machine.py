@@ -46,6 +46,9 @@ class BornMachine(Posterior):
         n_wires = wires_of(circuit, n_wires)
         super().__init__(n_wires, blocks)
         check_choice("simulator", simulator, ("auto", "statevector", "mps"))
+        for cutoff in ("max_bond", "max_weight"):
+            if layer_options.get(cutoff) is not None:
+                raise ValueError(f"a BornMachine takes no {cutoff}, as its probabilities are exact")
         if simulator == "auto":
             simulator = "mps" if n_wires > MAX_AUTO_STATE_VECTOR and blocks == 1 else "statevector"
         self.simulator = simulator

@@ -9,12 +9,20 @@ from torch import Tensor, nn
 from qtorch.kernels.features import ProjectedFeatures
 from qtorch.kernels.gaussian import squared_distances, unit_gamma_of_expectations
 from qtorch.kernels.overlaps import flat_sites, overlaps
-from qtorch.kernels.streaming import Rows, rows_for, rows_per_step, simulator_of, stream
+from qtorch.kernels.streaming import (
+    Rows,
+    as_one_call,
+    rows_for,
+    rows_per_step,
+    simulator_of,
+    stream,
+)
 from qtorch.layer import QuantumLayer
 from qtorch.support import memory, portable
 from qtorch.support.precision import full_precision
 
 GRAM_COPIES = 4  # matrices alive while a Gram matrix is computed
+WIDEST_STATES = 32  # beyond so many wires, "auto" takes fidelities from matrix product states
 
 
 class QuantumKernel(nn.Module):
@@ -22,6 +30,14 @@ class QuantumKernel(nn.Module):
 
     For whole data sets, `kernel.gram(kernel.transform(x))` streams and keeps no gradients.
     """
+
+    @property
+    def truncation_error(self) -> float | None:
+        """What `max_bond` or `max_weight` dropped in the last call; see `QuantumLayer`."""
+        return self._layer().truncation_error
+
+    def _layer(self) -> QuantumLayer:
+        raise NotImplementedError
 
     def embed(self, x: Tensor) -> Tensor:
         raise NotImplementedError
@@ -47,7 +63,9 @@ class QuantumKernel(nn.Module):
                 raise ValueError(
                     f"a kernel takes points of shape (rows, features), got {tuple(points.shape)}"
                 )
-        return self.gram(self.embed(x), None if other is None else self.embed(other))
+        if other is None:
+            return self.gram(self.embed(x))
+        return self.gram(*[self.embed(own) for own in as_one_call(self._layer(), (x, other))])
 
 
 class ProjectedKernel(QuantumKernel):
@@ -65,10 +83,8 @@ class ProjectedKernel(QuantumKernel):
         require_positive(gamma=gamma)
         self.log_gamma = nn.Parameter(torch.tensor(log(gamma)))
 
-    @property
-    def truncation_error(self) -> float | None:
-        """What `max_bond` or `max_weight` dropped in the last call; see `QuantumLayer`."""
-        return self.features.truncation_error
+    def _layer(self) -> QuantumLayer:
+        return self.features.layer
 
     def embed(self, x: Tensor) -> Tensor:
         return self.features(x)
@@ -95,8 +111,9 @@ class FidelityKernel(QuantumKernel):
     """k(x, x') = |<x|x'>|**2. It holds all states, and raises `MemoryError` if they do not fit.
 
     Beyond the simulation, m x n entries cost O(m n 2**n_wires). Options go to `QuantumLayer`.
-    With `simulator="mps"` or `max_bond` it holds matrix product states instead, and the entries
-    cost O(m n n_wires bond**3). States that `max_bond` cuts have no gradient.
+    With `simulator="mps"` or `max_bond`, and by default above 32 wires, it holds matrix product
+    states instead, and the entries cost O(m n n_wires bond**3). States that `max_bond` cuts have no
+    gradient.
     """
 
     def __init__(self, circuit: nn.Module, n_wires: int | None = None, **options: Any) -> None:
@@ -108,14 +125,13 @@ class FidelityKernel(QuantumKernel):
                 "use the projected kernel, or simulator='mps'"
             )
 
-    @property
-    def truncation_error(self) -> float | None:
-        """What `max_bond` dropped in the last call; see `QuantumLayer`."""
-        return self.layer.truncation_error
+    def _layer(self) -> QuantumLayer:
+        return self.layer
 
     @property
     def _holds_sites(self) -> bool:
-        return simulator_of(self.layer) == "mps"
+        simulator = simulator_of(self.layer)
+        return simulator == "mps" or (simulator == "auto" and self.layer.n_wires > WIDEST_STATES)
 
     def embed(self, x: Tensor) -> Tensor:
         if self._holds_sites:
@@ -132,7 +148,8 @@ class FidelityKernel(QuantumKernel):
             held * n_bytes,
             device,
             f"the fidelity kernel holds the states of all {len(x)} points, which",
-            "the projected kernel holds none",
+            "the projected kernel holds none"
+            + ("" if self._holds_sites else ", and simulator='mps' suits shallow circuits"),
         )
         return stream(self.embed, self.layer, x, progress)
 

@@ -1,7 +1,7 @@
 """Run a layer over a whole data set, a few rows at a time and without gradients."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from qtorch.layer import QuantumLayer
 from qtorch.support import memory
 
 Rows = Any  # a tensor or an array of shape (rows, features), possibly memory-mapped
+T = TypeVar("T")
 MIN_ROWS, MAX_ROWS = 32, 4096  # per step; within one, the layer keeps to its own memory budget
 WIDE_SIMULATORS = ("mps", "pauli")  # they hold no state vector
 WIDE_ROWS = 256  # per step on those
@@ -20,7 +21,14 @@ PROGRESS_DELAY = 2.0  # seconds
 
 def simulator_of(layer: QuantumLayer) -> str:
     """The simulator that the layer's options name, by itself or through its cutoff."""
-    return "pauli" if layer.max_weight else "mps" if layer.max_bond else layer.simulator
+    return "auto" if layer._choice is None else layer._choice.simulator
+
+
+def as_one_call(layer: QuantumLayer, steps: Iterable[T]) -> Iterable[T]:
+    """For a loop that calls the layer in each step: its `truncation_error` will cover them all."""
+    if layer._choice is None or torch.compiler.is_compiling():
+        return steps
+    return layer._choice.as_one_call(steps)
 
 
 def rows_per_step(layer: QuantumLayer) -> int:
@@ -43,7 +51,10 @@ def rows_for(layer: QuantumLayer, x: Rows) -> Tensor:
 def stream(
     function: Callable[[Tensor], Tensor], layer: QuantumLayer, x: Rows, progress: bool
 ) -> Tensor:
-    """`function(x)` on the layer's device. Only the result and one step's rows are held."""
+    """`function(x)` on the layer's device. Only the result and one step's rows are held.
+
+    The layer's `truncation_error` then covers all rows, for which propagation keeps their angles.
+    """
     if x.ndim != 2:
         raise ValueError(f"x must have shape (rows, features), got {tuple(x.shape)}")
     step = rows_per_step(layer)
@@ -55,7 +66,7 @@ def stream(
     if len(x) <= step:
         return run(0)
     with tqdm(total=len(x), unit="row", delay=PROGRESS_DELAY, disable=not progress) as bar:
-        for start in range(0, len(x), step):
+        for start in as_one_call(layer, range(0, len(x), step)):
             part = run(start)
             if not start:
                 output = part.new_empty(len(x), *part.shape[1:])

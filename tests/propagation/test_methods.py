@@ -64,9 +64,19 @@ def test_fidelities_of_matrix_product_states():
 
 def test_fidelities_on_a_hundred_wires_have_a_closed_form():
     x = 0.3 * torch.randn(4, 100)
-    kernel = kernels.FidelityKernel(kernels.RotationEmbedding(100), simulator="mps")
+    kernel = kernels.FidelityKernel(kernels.RotationEmbedding(100))
     expected = (0.3 * (x[:, None] - x)).cos().square().prod(-1)
     assert_close(kernel.gram(kernel.transform(x)), expected, atol=1e-4, rtol=0)
+
+
+def test_a_kernels_error_covers_both_sets_of_points():
+    kernel = kernels.ProjectedKernel(circuits.Reuploading(4, 2), max_bond=2)
+    x = torch.randn(2, 1, 4)
+    kernel(x.flatten(0, 1))
+    expected = kernel.truncation_error
+    for first, second in (x, x.flip(0)):
+        kernel(first, second)
+        assert kernel.truncation_error == pytest.approx(expected, rel=1e-4)
 
 
 def test_what_needs_amplitudes_refuses_propagation():

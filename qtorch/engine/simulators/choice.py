@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 import uuid
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ SIMULATORS = ("auto", "statevector", "mps", "pauli")
 CUTOFFS = {"max_bond": "mps", "max_weight": "pauli"}  # and the simulator that each belongs to
 
 Dropped = Tensor | Callable[[], Tensor]
+T = TypeVar("T")
 
 
 class Choice:
@@ -79,6 +80,16 @@ class Choice:
         if not in_backward_pass():
             self._dropped = None if under_transform() else dropped
 
+    def as_one_call(self, steps: Iterable[T]) -> Iterator[T]:
+        """Yield the steps of a loop that calls the layer in each, and then report all its calls."""
+        reports = []
+        for step in steps:
+            yield step
+            if self._dropped is not None:
+                reports.append(self._dropped)
+        if reports:
+            self._dropped = lambda: torch.cat([_errors(dropped) for dropped in reports])
+
     @property
     def truncation_error(self) -> float | None:
         """That of the worst sample of the last call, or None if no call has reported one."""
@@ -88,7 +99,7 @@ class Choice:
         if dropped is None:
             return None
         with torch.no_grad():
-            errors = dropped if isinstance(dropped, Tensor) else dropped()
+            errors = _errors(dropped)
         if self._dropped is dropped:  # and no other thread has called the layer meanwhile
             self._dropped = errors
         return errors.max().item() if errors.numel() else 0.0
@@ -108,6 +119,10 @@ class Choice:
             return None
         live = _choices.get(data["key"] or "")
         return live or Choice(data["simulator"], data["max_bond"], data["max_weight"]).checked()
+
+
+def _errors(dropped: Dropped) -> Tensor:
+    return dropped if isinstance(dropped, Tensor) else dropped()
 
 
 _choices: weakref.WeakValueDictionary[str, Choice] = weakref.WeakValueDictionary()
