@@ -9,7 +9,16 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from qtorch import Noise, QuantumLayer, Samples, circuits
+from qtorch import (
+    BornMachine,
+    Noise,
+    Probabilities,
+    ProjectedFeatures,
+    QuantumLayer,
+    ReducedDensity,
+    Samples,
+    circuits,
+)
 
 
 class Bricks(nn.Module):
@@ -168,3 +177,59 @@ def test_convergence(option, cutoffs):
     assert (getattr(layer, option), layer.truncation_error) == (1, None)
     with pytest.raises(ValueError, match="it is exact"):
         circuits.convergence(small(), x)
+
+
+def test_propagation_refuses_samples_by_their_name():
+    with pytest.raises(ValueError, match=r"'pauli'.*'samples'"):
+        QuantumLayer(ladder(12), measure="samples", shots=5, simulator="pauli")(torch.zeros(12))
+
+
+def test_a_born_machine_refuses_cutoffs():
+    with pytest.raises(ValueError, match="BornMachine takes no max_bond"):
+        BornMachine(circuits.HardwareEfficient(3), max_bond=2)
+
+
+def test_a_lone_sample_of_sixteen_wires_stays_on_the_state_vector():
+    layer = QuantumLayer(circuits.HardwareEfficient(16, 2, topology="chain"))
+    assert circuits.summary(layer).simulator == "statevector"
+
+
+def test_the_search_for_a_propagation_keeps_to_the_budget():
+    star = Bricks(59, [[0, wire] for wire in range(1, 59)])
+    with pytest.raises(MemoryError, match="no exact simulator"):
+        QuantumLayer(star, memory_budget=1000)(torch.zeros(2, 59))
+
+
+@pytest.mark.parametrize("simulator", ["mps", "pauli"])
+def test_an_output_that_no_angle_reaches_has_a_gradient_of_zero(simulator):
+    layer = small(measure=["IIIII"], simulator=simulator)
+    layer(torch.randn(2, 5)).sum().backward()
+    assert not layer.circuit.weight.grad.any()
+
+
+@pytest.mark.parametrize("cutoff", [{"max_bond": 2}, {"max_weight": 2}], ids=str)
+def test_the_error_of_a_transform_covers_all_rows(cutoff):
+    features = ProjectedFeatures(circuits.Reuploading(4, 2, topology="chain"), **cutoff)
+    x = torch.randn(600, 4)
+    x[256:] = x[0]
+    features(x[256:])
+    of_the_last_steps = features.truncation_error
+    features(x)
+    expected = features.truncation_error
+    features.transform(x)
+    assert features.truncation_error == pytest.approx(expected)
+    assert expected > of_the_last_steps
+
+
+@pytest.mark.parametrize("simulator", ["mps", "pauli"])
+def test_a_narrow_circuit_gives_the_marginals_that_a_wide_one_does(simulator):
+    layer, x = small(measure=Probabilities([4, 0, 1, 2, 3])), torch.randn(2, 5)
+    expected = layer(x)
+    layer.simulator = simulator
+    assert_close(layer(x), expected)
+
+
+@pytest.mark.parametrize("measure", [Samples(range(20)), Samples([98, 99]), ReducedDensity([99])])
+def test_the_summary_prices_what_a_call_reads(measure):
+    layer = QuantumLayer(ladder(100), measure=measure, shots=5)
+    assert circuits.summary(layer, torch.zeros(2, 100)).simulator != "statevector"

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from qtorch.circuits.export import circuit_of
-from qtorch.engine import Choice, Event, Program, Settings, cost_of, preview
+from qtorch.engine import Choice, Event, Outputs, Program, Settings, cost_of, preview
 from qtorch.layer import QuantumLayer
 from qtorch.support.memory import in_words, state_bytes
 
@@ -67,8 +67,10 @@ def summary(layer: QuantumLayer, x: Tensor | None = None) -> Summary:
     choice = Choice.of(layer.simulator, layer.max_bond, layer.max_weight)
     settings = Settings(inputs.shared.dtype, inputs.shared.device, True, layer.memory_budget)
     settings = settings._replace(choice=choice and choice.checked())
-    if layer.measure == "samples" and not program.is_dynamic:
-        program = program.with_steps(program.steps, "samples")
+    if not program.is_dynamic:
+        readout = Outputs(layer.measure, layer.n_wires).readout_of_a_call(settings)
+        if readout != program.readout:
+            program = program.with_steps(program.steps, readout)
     cost = preview(program, inputs, settings)
     if isinstance(cost, Program):  # it runs as an ordinary program, which has yet to be priced
         program, cost = cost, cost_of(cost, settings)

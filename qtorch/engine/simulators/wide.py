@@ -25,12 +25,13 @@ NARROW = 14  # up to so many wires nothing beats the state vector, so nothing el
 WIDEST_FOR_SHOTS = 30  # up to here shots come from the state vector, which draws outputs together
 MIN_GAIN = 2  # by which another simulator must beat the state vector
 
-SECONDS_PER_AMPLITUDE = 0.25e-9  # and gate
+SECONDS_PER_AMPLITUDE = 0.1e-9  # and gate, of which many are fused
 GPU_SPEEDUP = 50  # of the state vector; the others are bound by the host
 SECONDS_PER_PRODUCT = 3e-9  # of a site's χ³ complex products, for all that a step does with it
 SECONDS_PER_ENTRY = 25e-9  # of a site
 SECONDS_PER_PAULI_STEP = 1.5e-9
-SECONDS_PER_CALL = 4e-6  # of a few tensor operations, shared by a usual batch
+SECONDS_PER_CALL = 64e-6  # of a few tensor operations
+USUAL_BATCH = 16  # its samples share those calls
 WORTH_PROPAGATING = 2e-3  # a cheaper program is not worth the search for a plan
 MAX_PAULI_STEPS = 20_000_000  # which a search gives up on within seconds
 LIGHT_STRING = 12  # wires, beyond which a string's length sets the time of that search
@@ -80,7 +81,7 @@ class Wide(NamedTuple):
         from qtorch.engine.simulators.propagation.simulator import PauliPropagation
 
         n_steps = PauliPropagation(self.cutoff, self.noise).n_steps(program, settings)
-        return _pauli_cost(n_steps, settings.dtype)
+        return _pauli_cost(program, n_steps, settings.dtype)
 
 
 def simulator_for(program: Program, settings: Settings) -> Wide | None:
@@ -89,7 +90,7 @@ def simulator_for(program: Program, settings: Settings) -> Wide | None:
     if choice is None:
         if program.n_wires <= NARROW:
             return None
-        return _cheapest(program, settings.dtype, settings.device)
+        return _cheapest(program, settings.dtype, settings.device, settings.memory_budget)
     if choice.simulator == "statevector":
         return None
     return Wide(choice.simulator, choice.max_bond or choice.max_weight)
@@ -151,15 +152,14 @@ def simulator_for_device(
 
 
 @functools.lru_cache(maxsize=32)
-def exact_propagation(program: Program, noise: Channels) -> Wide | None:
+def exact_propagation(program: Program, noise: Channels, budget: int | None = None) -> Wide | None:
     """For a noisy program that is too wide for a density matrix: propagation, if that fits."""
-    return None if _pauli_steps(program, noise) is None else Wide("pauli", None, noise)
+    return None if _pauli_steps(program, noise, inf, budget) is None else Wide("pauli", None, noise)
 
 
 def cost_of(program: Program, settings: Settings) -> Cost:
     """Of the simulator that would run the program. If none can, that of the state vector."""
-    is_auto = settings.choice is None
-    if is_auto and program.readout == "samples" and draws_samples(program.n_wires, settings):
+    if program.readout == "samples" and settings.choice is None:
         return _mps_cost(program, None, settings.dtype)
     try:
         simulator = simulator_for(program, settings)
@@ -171,7 +171,9 @@ def cost_of(program: Program, settings: Settings) -> Cost:
 
 
 @functools.lru_cache(maxsize=128)
-def _cheapest(program: Program, dtype: torch.dtype, device: torch.device) -> Wide | None:
+def _cheapest(
+    program: Program, dtype: torch.dtype, device: torch.device, budget: int | None
+) -> Wide | None:
     if isinstance(program.readout, str) or mps.obstacle(program):
         return None
     costs = [_state_vector_cost(program, dtype, device), _mps_cost(program, None, dtype)]
@@ -184,8 +186,8 @@ def _cheapest(program: Program, dtype: torch.dtype, device: torch.device) -> Wid
     best = min(map(price, costs))
     if best > WORTH_PROPAGATING:
         limit = best / MIN_GAIN / SECONDS_PER_PAULI_STEP
-        if (n_steps := _pauli_steps(program, None, limit)) is not None:
-            costs.append(_pauli_cost(n_steps, dtype))
+        if (n_steps := _pauli_steps(program, None, limit, budget)) is not None:
+            costs.append(_pauli_cost(program, n_steps, dtype))
     cheapest = min(costs, key=price)
     if price(cheapest) == inf and costs[0].n_bytes // 2 > memory.available(device):
         _refuse(costs, device)  # half of those states are enough without gradients
@@ -217,6 +219,12 @@ def _parts_of(program: Program) -> list[tuple[int, int]]:
     return [(width, len(kept) * width // sum(widths)) for width in widths]
 
 
+def _call_share(program: Program) -> float:
+    """A sample's share of a few tensor operations. A lone one, as without an input, bears all."""
+    angles = (angle for step in program.steps if isinstance(step, Gate) for angle in step.angles)
+    return SECONDS_PER_CALL / (USUAL_BATCH if any(angle.per_sample for angle in angles) else 1)
+
+
 def _state_vector_cost(program: Program, dtype: torch.dtype, device: torch.device) -> Cost:
     parts = _parts_of(program)
     widest = max(parts)[0]
@@ -226,29 +234,31 @@ def _state_vector_cost(program: Program, dtype: torch.dtype, device: torch.devic
     if len(parts) > 1:
         size = f"{len(parts)} state vectors of up to {widest} wires"
     n_bytes = 2 * memory.state_bytes(widest, dtype)
-    return Cost("statevector", size, seconds + len(parts) * SECONDS_PER_CALL, n_bytes)
+    return Cost("statevector", size, seconds + len(parts) * _call_share(program), n_bytes)
 
 
 def _mps_cost(program: Program, max_bond: int | None, dtype: torch.dtype) -> Cost:
     simulator = mps.MatrixProduct(max_bond)
     plan, n_bytes = simulator.plan(program), simulator.bytes_per_sample(program, dtype)
-    bond = float(min(plan.bond, 1 << 100))
+    bond, per_call = float(min(plan.bond, 1 << 100)), _call_share(program)
     per_site = bond**3 * SECONDS_PER_PRODUCT + 2 * bond**2 * SECONDS_PER_ENTRY
-    per_site += SECONDS_PER_CALL / 4 if plan.is_one_stage else SECONDS_PER_CALL
+    per_site += SECONDS_PER_CALL / USUAL_BATCH / 4 if plan.is_one_stage else per_call
     passes = 1 + (0 if plan.is_one_stage else 4 * plan.n_stages)
     n_sites = passes * plan.n_wires + mps.n_further_nodes(program)
-    seconds = n_sites * per_site + 50 * SECONDS_PER_CALL
+    seconds = n_sites * per_site + 50 * per_call
     return Cost("mps", f"bond {mps.in_words(plan.bond)}", seconds, n_bytes)
 
 
-def _pauli_steps(program: Program, noise: Channels | None, limit: float = inf) -> int | None:
+def _pauli_steps(
+    program: Program, noise: Channels | None, limit: float = inf, budget: int | None = None
+) -> int | None:
     """None if a short search finds no plan. A step of it takes longer where the cones are wide."""
     from qtorch.engine.simulators.propagation.simulator import exact_steps
 
     slowdown = max(1, max(_parts_of(program))[0] / LIGHT_STRING)
-    return exact_steps(program, int(min(limit, MAX_PAULI_STEPS) / slowdown), noise)
+    return exact_steps(program, int(min(limit, MAX_PAULI_STEPS) / slowdown), noise, budget)
 
 
-def _pauli_cost(n_steps: int, dtype: torch.dtype) -> Cost:
-    seconds = n_steps * SECONDS_PER_PAULI_STEP + 10 * SECONDS_PER_CALL
+def _pauli_cost(program: Program, n_steps: int, dtype: torch.dtype) -> Cost:
+    seconds = n_steps * SECONDS_PER_PAULI_STEP + 10 * _call_share(program)
     return Cost("pauli", f"{n_steps:,} steps", seconds, 2 * n_steps * dtype.itemsize)

@@ -97,8 +97,10 @@ class PauliPropagation(NamedTuple):
 
     def _checked_outputs(self, program: Program) -> tuple[PauliString, ...]:
         if isinstance(program.readout, str):
+            is_state = program.readout == "state"
+            asked = "a 'state'" if is_state else "'probs' or 'samples' of many wires"
             raise ValueError(
-                f"simulator='pauli' gives expectations of Pauli strings, not {program.readout!r}; "
+                f"simulator='pauli' gives expectations of Pauli strings, not {asked}; "
                 "measure 'z', 'bloch' or a list of strings, or use another simulator"
             )
         heaviest = max(map(len, program.readout))
@@ -114,13 +116,16 @@ _by_program: MutableMapping[Program, dict[Hashable, tuple[Plan, AngleTable]]] = 
 _by_pattern: MutableMapping[Hashable, Plan] = WeakValueDictionary()
 
 
-def exact_steps(program: Program, limit: int, noise: Channels | None = None) -> int | None:
-    """The steps without a cutoff, or None if there is no such plan within `limit` visits.
+def exact_steps(
+    program: Program, limit: int, noise: Channels | None = None, budget: int | None = None
+) -> int | None:
+    """The steps without a cutoff, or None if there is no such plan within `limit` visits
+    and `budget` bytes.
 
     A visit of a string by a gate takes some tens of nanoseconds. The plan is kept for `run`.
     """
     with suppress(ValueError, MemoryError):
-        return PauliPropagation(None, noise).plan(program, None, n_visits=limit)[0].n_steps
+        return PauliPropagation(None, noise).plan(program, budget, n_visits=limit)[0].n_steps
     return None
 
 

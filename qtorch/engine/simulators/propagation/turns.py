@@ -110,12 +110,11 @@ def _before(cliffords: list[Turn], word: Word) -> tuple[Word, int]:
 
 def _append(turns: list[Turn], new: Turn) -> None:
     """Join it to an earlier turn about the same word if it can get there."""
-    for place in reversed(range(len(turns))):
-        word, old = turns[place]
-        if word == new.word and old.column == new.angle.column:
-            joined = Angle(old.column, old.scale + new.angle.scale, old.offset + new.angle.offset)
-            turns[place : place + 1] = [Turn(word, joined)] if joined.scale or joined.offset else []
-            return
-        if _partner_sign(word, new.word):
-            break
-    turns.append(new)
+    word, angle = new
+    alike = [k for k, (own, old) in enumerate(turns) if own == word and old.column == angle.column]
+    if not alike or any(_partner_sign(turn.word, word) for turn in turns[alike[-1] :]):
+        turns.append(new)
+        return
+    place, old = alike[-1], turns[alike[-1]].angle
+    joined = Angle(old.column, old.scale + angle.scale, old.offset + angle.offset)
+    turns[place : place + 1] = [Turn(word, joined)] if joined.scale or joined.offset else []
