@@ -7,18 +7,25 @@ from typing import Any
 from torch import Tensor
 
 from qtorch.circuits.export import circuit_of
+from qtorch.circuits.pennylane.layer import PennyLaneLayer, as_quantum_layer
 from qtorch.engine import Choice, Event, Outputs, Program, Settings, cost_of, preview
 from qtorch.layer import QuantumLayer
 from qtorch.support.memory import in_words, state_bytes
 
 
-def draw(layer: QuantumLayer, x: Tensor | None = None, output: str = "text", **style: Any) -> Any:
+def draw(
+    layer: QuantumLayer | PennyLaneLayer,
+    x: Tensor | None = None,
+    output: str = "text",
+    **style: Any,
+) -> Any:
     """The circuit for an input like x, as a string ("text") or a matplotlib figure ("figure").
 
     Qiskit draws it, and `style` goes to `QuantumCircuit.draw`.
     """
     if output not in ("text", "figure"):
         raise ValueError(f"output must be 'text' or 'figure', got {output!r}")
+    layer = as_quantum_layer(layer, x)
     circuit = circuit_of(layer, None if x is None else x.reshape(-1, x.shape[-1])[:1])[1]
     circuit.global_phase = 0
     return str(circuit.draw("text", **style)) if output == "text" else circuit.draw("mpl", **style)
@@ -51,11 +58,12 @@ class Summary:
         )
 
 
-def summary(layer: QuantumLayer, x: Tensor | None = None) -> Summary:
+def summary(layer: QuantumLayer | PennyLaneLayer, x: Tensor | None = None) -> Summary:
     """Count without simulating, so it also serves circuits that are too wide to run.
 
     The simulator and its cost are those of a call without shots and noise.
     """
+    layer = as_quantum_layer(layer, x)
     program, inputs = layer.resolve(x)
     depths = [0] * program.n_wires
     steps = [step for step in program.steps if step.wires or not isinstance(step, Event)]
