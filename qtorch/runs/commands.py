@@ -23,6 +23,8 @@ DESCRIBED_CHANGES = ("gap", " read as ", "not in training")  # what a note on a 
 
 
 def evaluate(options: argparse.Namespace) -> None:
+    import torch
+
     from qtorch.runs import fitting
 
     task, data = _load(options)
@@ -30,7 +32,11 @@ def evaluate(options: argparse.Namespace) -> None:
         _require_reader(data, "use_as_test")
         data.use_as_test(options.table)
         _report_changes(data)
-    print(json.dumps(fitting.evaluate(task, data), indent=2))
+    metrics = fitting.evaluate(task, data)
+    if len(getattr(data, "targets", ())) > 1 and hasattr(task, "findings"):
+        with torch.no_grad():  # the findings hold each target's own score
+            metrics = task.eval().findings(data).metrics | metrics
+    print(json.dumps(metrics, indent=2))
 
 
 def predict(options: argparse.Namespace) -> None:
