@@ -3,6 +3,7 @@ path: null # bit strings or a table of labels: CSV, TSV, Parquet or NPZ
 name: digits # without a path; or retina, fashion, bars_and_stripes
 side: 3 # of the images of bars and stripes
 given: null # columns to condition on
+counts: null # a column that says how often each row occurs
 drop: null # columns to leave out
 categorical: null # columns whose cells are labels as written, however many there are
 missing: null # further values that mark a gap

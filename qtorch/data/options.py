@@ -26,6 +26,7 @@ class Options:
     for_new_rows: bool = False  # predict and evaluate take flags in place of Hydra's overrides
     time_format: str | None = None
     ragged: bool = False  # rows may end early, as sequences of unequal length do
+    whole_lists: bool = False  # a Parquet list is written out with all its items and digits
 
     def __post_init__(self) -> None:
         if self.task not in ("auto", "classification", "regression"):

@@ -7,6 +7,7 @@ import unicodedata
 import zipfile
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -77,7 +78,7 @@ def read_table(
     if suffix in (".xlsx", ".xls", ".ods"):
         raise ValueError(f"{path} is a spreadsheet; save the sheet as CSV (UTF-8)")
     if suffix in (".parquet", ".pq", ".npz"):
-        frame, separator = _read_binary(path), None
+        frame, separator = _read_binary(path, options), None
     else:
         frame, separator = _read_text(path, wanted, options, problems)
     release_memory()
@@ -97,7 +98,7 @@ def _with_names(frame: pd.DataFrame, wanted: Sequence[str]) -> pd.DataFrame:
     return frame
 
 
-def _read_binary(path: Path) -> pd.DataFrame:
+def _read_binary(path: Path, options: Options) -> pd.DataFrame:
     """Whatever is not stored as a number, such as a date, becomes text."""
     try:
         frame = _read_npz(path) if path.suffix.lower() == ".npz" else pd.read_parquet(path)
@@ -106,13 +107,16 @@ def _read_binary(path: Path) -> pd.DataFrame:
     is_default_index = frame.index.name is None and frame.index.equals(pd.RangeIndex(len(frame)))
     frame = frame.reset_index(drop=is_default_index or any(frame.columns.isin(frame.index.names)))
     frame.index += 1
-    return frame.apply(lambda own: in_chunks(_as_text, own) if is_text(own) else own)
+    as_text = partial(_as_text, whole_lists=options.whole_lists)
+    return frame.apply(lambda own: in_chunks(as_text, own) if is_text(own) else own)
 
 
-def _as_text(column: pd.Series) -> pd.Series:
-    cells = column.astype(object).to_numpy(na_value="")
-    whole = (cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells)  # no "..."
-    return pd.Series([str(cell).strip() for cell in whole], column.index, TEXT)
+def _as_text(column: pd.Series, whole_lists: bool) -> pd.Series:
+    """NumPy rounds and shortens a list, but stored tables have their labels in that spelling."""
+    cells: Iterable[object] = column.astype(object).to_numpy(na_value="")
+    if whole_lists:
+        cells = (cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells)
+    return pd.Series([str(cell).strip() for cell in cells], column.index, TEXT)
 
 
 def _read_npz(path: Path) -> pd.DataFrame:
@@ -138,7 +142,7 @@ def _read_text(
         first_lines = list(islice(_lines(path, options), MAX_TITLE_LINES))
         separator, n_titles = _find_layout(first_lines, wanted, options)
     except csv.Error as error:
-        raise ValueError(f"{path}, row 1: {error}; check its quotes") from error
+        raise _unreadable(f"{path}, within its first {MAX_TITLE_LINES} rows", error) from error
     rows = _rows(path, options, separator, n_titles)
     if (first := next(rows, None)) is None:
         raise ValueError(f"{path} is empty")
@@ -184,7 +188,16 @@ def _rows(path: Path, options: Options, separator: str, n_titles: int) -> Iterat
             if any(row):
                 yield number, row
     except csv.Error as error:
-        raise ValueError(f"{path}, row {number + 1}: {error}; check its quotes") from error
+        raise _unreadable(f"{path}, row {number + 1}", error) from error
+
+
+def _unreadable(place: str, error: csv.Error) -> ValueError:
+    if "field limit" in str(error):
+        return ValueError(
+            f"{place}: a cell exceeds the field limit of {csv.field_size_limit()} characters; "
+            "if it is that long, save the file as Parquet, and else check its quotes"
+        )
+    return ValueError(f"{place}: {error}; check its quotes")
 
 
 def _collect(
@@ -204,6 +217,8 @@ def _collect(
         cells = [row if len(row) == width else (row + padding)[:width] for row in chunk.values()]
         frames.append(pd.DataFrame(cells, list(chunk), dtype=TEXT))
     frame = pd.concat(frames) if frames else pd.DataFrame(columns=range(width), dtype=TEXT)
+    if len(frame) and frame.index[-1] - frame.index[0] == len(frame) - 1:
+        frame.index = pd.RangeIndex(frame.index[0], frame.index[-1] + 1)  # takes no memory
     return frame, np.asarray(lengths), np.array(overflows, bool)
 
 
@@ -220,11 +235,20 @@ def _without_empty_end(row: list[str]) -> list[str]:
     return row[:width]
 
 
+def _is_even_with_prose(rows: list[list[str]]) -> bool:
+    """Whether the rows have equally many cells, and the commas that are left stand in sentences."""
+    rows = [_without_empty_end(row) for row in rows if any(row)]
+    is_padding = any(cell.endswith((",", ";", "|")) for row in rows for cell in row[:-1])
+    has_prose = any(re.search(r"[^\W\d], ", cell) for row in rows for cell in row)
+    return len(set(map(len, rows))) == 1 and len(rows[0]) > 1 and has_prose and not is_padding
+
+
 def _find_layout(lines: list[str], wanted: Sequence[str], options: Options) -> tuple[str, int]:
     """The separator, and the number of title lines above the table.
 
     The best separator uncovers most of the `wanted` names. Among equals, it splits most lines,
-    and leaves the fewest other separators, and then the fewest texts, outside of numbers.
+    and leaves the fewest other separators, and then the fewest texts, outside of numbers. Tabs
+    that split all lines alike win over the commas of a text.
     """
     has_header = options.header is not False
     names = set(map(normalised, wanted))
@@ -243,7 +267,8 @@ def _find_layout(lines: list[str], wanted: Sequence[str], options: Options) -> t
         splits_most = width > 1 and statistics.median(widths) > 1
         texts = [cell for row in splits[mark] for cell in row if not re.fullmatch(ANY_NUMBER, cell)]
         n_left = len(re.findall(r"[,;|\t]", "".join(texts)))
-        return n_names, splits_most, is_usual, -n_left, -len(texts)
+        is_tabbed = mark == "\t" and _is_even_with_prose(splits[mark])
+        return n_names, splits_most, is_usual, is_tabbed, -n_left, -len(texts)
 
     separator = max(separators, key=separator_merit)
     merits = list(map(first_row_merit, splits[separator]))

@@ -1,11 +1,13 @@
 """Every layout of the same sequences gives the same batches, and unclear files are refused."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
-from qtorch.data import LabelledSequences
+from qtorch.data import LabelledSequences, Table
 from qtorch.data.splits import split_rows
 
 RNG = np.random.default_rng(0)
@@ -103,6 +105,22 @@ NUMBER_FILES = {
         2,
     ),
     "long": (LONG, {}, 2),
+    "long, decimal commas": (
+        re.sub(r"(?m)^(s[0-9]+);([0-9])", r"\1;0,\2", LONG.replace(",", ";").replace(".", ",")),
+        {},
+        2,
+    ),
+    "long, time with a unit": (LONG.replace("step", "timestamp_ms"), {}, 2),
+    "long, with a counter": (
+        "".join(f"{row},{k / 2 or 'n'}\n" for k, row in enumerate(LONG.splitlines())),
+        {},
+        2,
+    ),
+    "clock times": (
+        f"label,{joined(f'{9 + t // 4}:{t % 4 * 15:02}' for t in range(8))}\n{UCR}",
+        {},
+        1,
+    ),
     "long, one channel": (LONG, {"sequence": "x"}, 1),
     "ts": (TS, {"name": "a.ts", "target": None}, 2),
 }
@@ -139,6 +157,35 @@ def test_parquet_lists_and_arrays(tmp_path):
     np.savez(tmp_path / "b.npz", x=x.reshape(20, 3, 4), label=LABELS)
     with pytest.raises(ValueError, match="either axis of 'x' could be time"):
         LabelledSequences(tmp_path / "b.npz", "label").setup()
+
+
+def test_a_long_parquet_list_is_whole_here_but_keeps_its_stored_spelling_in_a_table(tmp_path):
+    lists = [np.arange(1500) + k % 2 for k in range(20)]
+    pd.DataFrame({"v": lists, "label": LABELS}).to_parquet(tmp_path / "a.parquet")
+    assert LabelledSequences(tmp_path / "a.parquet", "label").facts()["max_length"] == 1500
+    pd.DataFrame({"v": [["a", "b"], ["c"]] * 10, "y": LABELS}).to_parquet(tmp_path / "b.parquet")
+    table = Table(tmp_path / "b.parquet", "y")
+    table.setup()
+    assert table.schema["features"] == {"v": ["['a' 'b']", "['c']"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.fasta", ">one\nacgt\n", "FASTA format"),
+        ("a.ARFF", "@relation r\n@data\n1,2,up\n", "ARFF format"),
+        ("a.csv", f"dna,label\n{'a' * 140_000},up\n", "of 131072 characters.*Parquet"),
+    ],
+    ids=["fasta", "arff", "long cell"],
+)
+def test_what_cannot_be_read_is_named(tmp_path, name, text, message):
+    with pytest.raises(ValueError, match=message):
+        loaded(tmp_path, text, name)
+
+
+def test_a_text_after_a_tab_keeps_its_commas_and_may_repeat(tmp_path):
+    text = lines("", lambda k, s, y: f"{y}\twell, yes, word{k % 4}")
+    assert loaded(tmp_path, text, target=0).facts()["max_length"] == 3
 
 
 SYMBOL_FILES = {

@@ -16,6 +16,7 @@ from qtorch.data.series.windows import Batch
 N = 100
 WALK = np.random.default_rng(0).normal(size=N).cumsum().round(2)
 DAYS = pd.date_range("2021-01-01", periods=N)
+HOURS = pd.date_range(end="2024-01-14 23:00", periods=N, freq="h")
 
 
 def loaded(folder, frame, **options):
@@ -121,6 +122,15 @@ def test_a_stray_early_time_costs_no_memory(tmp_path):
             ["2024-01-01 00:00:00+01:00", "2024-02-01 00:00:00+01:00"],
             12,
         ),
+        (
+            pd.date_range("2020-06-01", periods=N, freq="7D").strftime("%G%V"),
+            ["202218", "202219"],
+            52,
+        ),
+        (HOURS.strftime("%Y%m%dT%H%M%S"), ["2024-01-15T00:00:00", "2024-01-15T01:00:00"], 24),
+        (HOURS.strftime("%d.%m.%Y, %H:%M"), ["15.01.2024, 00:00", "15.01.2024, 01:00"], 24),
+        (HOURS.strftime("%F %T UTC"), ["2024-01-15 00:00:00 UTC", "2024-01-15 01:00:00 UTC"], 24),
+        (DAYS.strftime("%d-%m-%y"), ["11-04-21", "12-04-21"], 7),
         (range(1900, 2000), [2000, 2001], 1),
         (np.arange(N) / 10, [10, pytest.approx(10.1)], 1),
     ],
@@ -133,8 +143,7 @@ def test_times_are_continued_as_they_are_written(tmp_path, times, following, sea
 
 
 def test_date_and_hour_may_be_two_columns(tmp_path):
-    hours = pd.date_range(end="2024-01-14 23:00", periods=N, freq="h")
-    frame = daily(date=hours.strftime("%d/%m/%Y"), time=hours.strftime("%H.%M.%S"))
+    frame = daily(date=HOURS.strftime("%d/%m/%Y"), time=HOURS.strftime("%H.%M.%S"))
     with pytest.raises(ValueError, match=r"time could be in any of \['date', 'time'\]"):
         loaded(tmp_path, frame)
     data = loaded(tmp_path, frame, time=["date", "time"])
@@ -147,6 +156,19 @@ def test_year_and_quarter_may_be_two_columns(tmp_path):
     )
     data = loaded(tmp_path, frame, time=["year", "quarter"])
     assert last_values(data)[0]["year quarter"] == "2025Q1"
+
+
+@pytest.mark.parametrize("name", ["Time (s)", "t_ms", "timestamp_ns"])
+def test_a_time_with_a_unit_is_found(tmp_path, name):
+    data = loaded(tmp_path, pd.DataFrame({name: range(N), "y": WALK})[::-1])
+    assert last_values(data)[0] == {name: N, "y": WALK[-1]}
+
+
+def test_year_and_week_may_be_two_columns(tmp_path):
+    weeks = pd.date_range("2020-06-01", periods=N, freq="7D").isocalendar()
+    data = loaded(tmp_path, weeks.assign(y=WALK), time=["year", "week"])
+    assert last_values(data)[0]["year week"] == "2022 W18"
+    assert "gap" not in notes(data)
 
 
 def test_ambiguous_day_and_month_are_asked_for_once(tmp_path):
@@ -173,6 +195,12 @@ def test_ambiguous_day_and_month_are_asked_for_once(tmp_path):
         (daily()[:5], {}, r"5 step\(s\), and is shorter than its window of 6"),
         (daily()[:10], {}, "too short: its training part"),
         (daily(), {"horizon": 16}, "too short: its validation part"),
+        (daily(date=DAYS.strftime("%y-%m-%d")), {}, "day and year are ambiguous.*%y-%m-%d"),
+        (
+            daily(date=pd.date_range("2024-01-01", periods=N, freq="bh")),
+            {"window": 24},
+            "too many gaps.*data.regular=false",
+        ),
         (daily(), {"covariates": "z"}, "there is no column 'z'"),
         (daily(), {"covariates": "y"}, "'y' is named twice"),
         (daily(), {"target": None}, "data.target=COLUMN"),

@@ -23,12 +23,14 @@ LONG_BIT_STRING = 6  # shorter ones without a leading zero, such as 10 or 100, c
 PLAIN_NUMBER = r"(?!-?[0-9]{1,3}[.,][0-9]{3}$)-?(0|[1-9][0-9]*)([.,][0-9]+)?([eE][-+]?[0-9]{1,3})?"
 
 
-def choose_fields(columns: Columns, given: list[str]) -> Fields:
+def choose_fields(columns: Columns, given: list[str], counts: str | None) -> Fields:
     """What each column is, in the file's order. Those that are left out get a note."""
     options = columns.options
     fields: Fields = {}
-    for name in columns.frame:
+    for name in columns.frame.columns.drop(counts or []):
         filled = columns.filled(name)
+        n_labels = filled.nunique()
+        is_varied = n_labels > roles.MAX_LEVELS if counts else roles.has_too_many_labels(filled)
         are_labels = name in (*given, *options.categorical)
         if name in options.drop and name not in given:
             columns.note(name, "listed in data.drop")
@@ -36,11 +38,9 @@ def choose_fields(columns: Columns, given: list[str]) -> Fields:
             columns.note(name, "empty")
         elif not are_labels and (length := _length_of_bit_strings(filled)):
             fields[name] = length
-        elif not are_labels and filled.nunique() > 2 and roles.has_too_many_labels(filled):
+        elif not are_labels and n_labels > 2 and is_varied:
             way_out = options.adding("categorical", [name])
-            columns.note(
-                name, f"{filled.nunique()} different values; {way_out} uses them as labels"
-            )
+            columns.note(name, f"{n_labels} different values; {way_out} uses them as labels")
         else:
             fields[name] = _labels(columns, name) + [GAP] * (len(filled) < len(columns.frame))
     if not any(width(field) for name, field in fields.items() if name not in given):

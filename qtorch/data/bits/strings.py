@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from qtorch.data.bits import coding, sources
+from qtorch.data.bits.counts import ask_about_counts, read_counts
 from qtorch.data.bits.files import read_columns
 from qtorch.data.columns import Columns
 from qtorch.data.options import Names, Options, as_list
-from qtorch.data.splits import Batches, Splits, Tensors, split_rows
+from qtorch.data.splits import Batches, Tensors, split_rows
+from qtorch.data.user_file import UserFile, check_unchanged
 from qtorch.support.checks import check_choice, check_positive
 
 MAX_WIRES = 4096
@@ -25,7 +27,7 @@ WIDTHS = {"tiny": 10, "narrow": 16, "wide": MAX_WIRES}  # the most wires of each
 LABEL = "label"  # the column that holds a public data set's classes
 
 
-class BitStrings(Splits):
+class BitStrings(UserFile):
     """A file of bit strings or of labels, or a public data set, as (bits, conditions).
 
     Bits are (rows, n_wires) in uint8. Conditions are (rows,) numbers of the combinations of labels
@@ -43,6 +45,7 @@ class BitStrings(Splits):
         keep_case: whether labels such as CO and Co differ; asked for if both are common.
         epoch_batches: the length of an epoch. It takes a part of a large training split, and
             repeats a small one.
+        counts: a column that says how often each row occurs, as in a sampler's histogram.
     """
 
     name: str
@@ -65,6 +68,7 @@ class BitStrings(Splits):
         batch_size: int = 256,
         epoch_batches: int = 50,
         seed: int = 0,
+        counts: str | None = None,
     ) -> None:
         super().__init__(batch_size, seed)
         check_choice("name", name, sources.NAMES)
@@ -72,6 +76,7 @@ class BitStrings(Splits):
         self.path = None if path is None else Path(path).expanduser()
         self.name, self.side = name, side
         self.given = list(dict.fromkeys(as_list(given)))
+        self.counts = None if counts is None else str(counts)
         self.options = Options(
             target="",
             task="auto",
@@ -87,14 +92,6 @@ class BitStrings(Splits):
         self.fractions = (val_fraction, test_fraction)
         self.split_seed, self.epoch_batches = split_seed, epoch_batches
         self.schema: dict[str, Any] = {}  # all that is needed to read and write rows
-        self._notes: dict[str, dict[str, str]] = {}
-
-    def input_files(self) -> list[Path]:
-        return [self.path] if self.path else []
-
-    def column_notes(self) -> list[dict[str, str]]:
-        """What became of each column of the file read last, as "column", "used as" and "note"."""
-        return [{"column": name} | entry for name, entry in self._notes.items()]
 
     @property
     def image_shape(self) -> list[int] | None:
@@ -116,16 +113,13 @@ class BitStrings(Splits):
             return self._load_public()
         options = self.options
         named = [*self.given, *options.drop, *options.categorical, *self.schema.get("fields", ())]
-        columns, has_header = read_columns(self.path, named, options)
+        columns, has_header = read_columns(self.path, named + as_list(self.counts), options)
         self._notes = columns.notes
         schema = self.schema or self._choose_schema(columns, has_header)
         bits, conditions = self._encode(columns, schema, self.path)
         digest = hashlib.sha256(bits.numpy().tobytes() + conditions.numpy().tobytes()).hexdigest()
-        if schema.setdefault("digest", digest) != digest:
-            raise ValueError(
-                f"{self.path} has changed since training, so its split is void; "
-                "restore it, start a new run, or evaluate with --table"
-            )
+        check_unchanged(self.path, schema, digest)
+        schema["digest"] = digest
         self.schema = schema
         rows = split_rows(len(bits), *self.fractions, self.split_seed, conditions)
         for name in ("val", "test"):
@@ -135,8 +129,10 @@ class BitStrings(Splits):
         return {name: (bits[own], conditions[own]) for name, own in rows.items()}
 
     def _load_public(self) -> dict[str, Tensors]:
-        if self.options.drop or self.options.categorical or self.options.missing:
-            raise ValueError("drop, categorical and missing describe a file; give data.path=FILE")
+        if self.options.drop or self.options.categorical or self.options.missing or self.counts:
+            raise ValueError(
+                "counts, drop, categorical and missing describe a file; give data.path=FILE"
+            )
         is_real = self.name in sources.REAL
         source = sources.REAL[self.name]() if is_real else sources.bars_and_stripes(self.side)
         bits, *labels = source.splits["train"]
@@ -157,12 +153,17 @@ class BitStrings(Splits):
         return source.splits
 
     def _choose_schema(self, columns: Columns, has_header: bool) -> dict[str, Any]:
-        fields = coding.choose_fields(columns, self.given)
+        if self.counts is None:
+            ask_about_counts(columns, self.given)
+        n_rows = (
+            len(columns.frame) if self.counts is None else read_counts(columns, self.counts).sum()
+        )
+        fields = coding.choose_fields(columns, self.given, self.counts)
         n_wires = sum(coding.width(fields[name]) for name in fields if name not in self.given)
         if n_wires > MAX_WIRES:
             columns.problems.append(f"its rows take {n_wires} bits, and the limit is {MAX_WIRES}")
         conditions = np.unique(self._given_places(columns, fields), axis=0).tolist()
-        most = max(1, min(MAX_CONDITIONS, len(columns.frame) // ROWS_PER_CONDITION))
+        most = max(1, min(MAX_CONDITIONS, n_rows // ROWS_PER_CONDITION))
         if len(conditions) > most:
             columns.problems.append(
                 f"data.given has {len(conditions)} combinations of labels, and these rows allow "
@@ -195,8 +196,10 @@ class BitStrings(Splits):
     def _encode(self, columns: Columns, schema: dict[str, Any], path: Path) -> Tensors:
         fields = schema["fields"]
         parts = [coding.encode(columns, n, fields[n]) for n in fields if n not in self.given]
+        counts = read_counts(columns, self.counts) if self.counts else 1
         conditions = self._conditions(columns, schema, path)
-        return torch.from_numpy(np.hstack(parts)), conditions
+        rows = np.repeat(np.arange(len(conditions)), counts)
+        return torch.from_numpy(np.hstack(parts)[rows]), conditions[rows]
 
     def _cells(self, bits: np.ndarray) -> dict[str, list[Any]]:
         """The columns that the bits stand for."""
@@ -220,7 +223,7 @@ class BitStrings(Splits):
 
     def use_as_test(self, path: Path) -> None:
         """Replace the splits by a test split of all rows of this file."""
-        columns = self._read_new(path, list(self.schema["fields"]))
+        columns = self._read_new(path, [*self.schema["fields"], *as_list(self.counts)])
         self.splits = {"test": self._encode(columns, self.schema, path)}
 
     def read_conditions(self, path: Path) -> Tensor:

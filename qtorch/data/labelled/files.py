@@ -14,6 +14,8 @@ from qtorch.data.labelled.steps import channel_columns, choose_tokens
 from qtorch.data.options import Options
 from qtorch.data.reading import ANY_NUMBER, TEXT, normalised, read_table
 
+UNREAD_FORMATS = {".arff": "ARFF"} | dict.fromkeys([".fasta", ".fa", ".fna", ".faa"], "FASTA")
+
 
 def is_ts(path: Path) -> bool:
     return path.suffix.lower() == ".ts"
@@ -123,6 +125,11 @@ def _read_ts(path: Path, options: Options, channels: list[str] | None) -> Column
 
 def _read_cells(path: Path, wanted: list[str], options: Options, ragged: bool = False) -> Columns:
     """A target given by its place, such as 0, means that there is no header."""
+    if name := UNREAD_FORMATS.get(path.suffix.lower()):
+        raise ValueError(
+            f"{path} is in the {name} format, which is not read; save it as CSV, with a row for "
+            "each sequence and a column for its class"
+        )
     if options.header is None and options.target.isdecimal():
         columns = _read_cells(path, wanted, dataclasses.replace(options, header=False), ragged)
         if columns.separator is not None and _starts_with_numbered_header(columns.frame):

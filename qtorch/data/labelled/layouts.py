@@ -21,6 +21,7 @@ MIN_STEPS = 3  # fewer numbered columns are not taken for steps
 MIN_CHARACTERS = 12  # shorter cells are not taken for sequences if there are other columns
 SAMPLE = 1000  # the rows by which a column is judged
 _NUMBERED = re.compile(r"(.*?)([0-9]+(?:[.,][0-9]+)?)([^0-9]*)")
+_CLOCK_COLON = re.compile("(?<=[0-9]):(?=[0-9]{2})")  # without it, 8:15 is one number
 _NO_DATA = f"unnamed .*|{roles.ID_NAME}"
 
 
@@ -35,10 +36,8 @@ def choose_layout(columns: Columns, given: dict[str, Any]) -> dict[str, Any]:
         columns.problems.append(f"it lacks {lacking}; check data.target and the separator")
         return given
     layout = given["layout"] or ("long" if given["id"] or given["time"] else None)
-    is_dated = may_hold_times(
-        pd.Series([usable[len(usable) // 2]], dtype=TEXT)
-    )  # such names are not numbered
-    steps = {} if is_dated else step_columns(usable)
+    are_named_by_dates = may_hold_times(pd.Series([usable[len(usable) // 2]], dtype=TEXT))
+    steps = {} if are_named_by_dates else step_columns(usable)
     in_cells = [name for name in usable if _holds_sequences(columns.filled(name), len(usable) == 1)]
     if layout == "cells" or (layout is None and in_cells):
         if layout is None and not given["channels"] and _has_steps_too(usable, in_cells):
@@ -65,10 +64,10 @@ def choose_layout(columns: Columns, given: dict[str, Any]) -> dict[str, Any]:
                 "the last number in a column's name must be its step"
             )
         return given | {"layout": "wide", "channels": list(steps), "skipped": skipped}
+    if layout is None and len(usable) == 1 and ids in ([], usable):  # whole sequences may repeat
+        return given | {"layout": "cells", "channels": usable}
     if len(ids) == 1 and (layout or not steps):
         return given | _long(columns, given, ids[0], [name for name in usable if name != ids[0]])
-    if layout is None and not ids and len(usable) == 1:
-        return given | {"layout": "cells", "channels": usable}
     long = " or ".join(options.setting("id", name) for name in ids) or "data.id=COLUMN"
     columns.problems.append(
         f"the layout is unclear. If each row is one step, name the column that tells the sequences "
@@ -82,7 +81,7 @@ def step_columns(names: list[str], least: int = MIN_STEPS) -> dict[str, list[str
     """Numbered columns in order, by channel: x1, x2, x3, y1, y2, y3 are "x#" and "y#"."""
     found: dict[str, list[tuple[float, str]]] = defaultdict(list)
     for name in names:
-        if match := _NUMBERED.fullmatch(name):
+        if match := _NUMBERED.fullmatch(_CLOCK_COLON.sub("", name)):
             before, number, after = match.groups()
             sign = -1 if re.fullmatch("[A-Za-z]?-", before) else 1  # as in t-2, t-1, t0
             stem = f"{before[:-1] if sign < 0 else before}#{after}".casefold()
@@ -165,6 +164,12 @@ def _long(columns: Columns, given: dict[str, Any], id_: str, names: list[str]) -
         time = next(iter(times), None)
     varied = [name for name in names if name != time and _varies(columns, name, id_)]
     numeric = [name for name in varied if roles.holds_numbers(columns.filled(name))]
+    clocks = [name for name in numeric if _rises_throughout(columns.filled(name))]
+    if len(clocks) < len(varied) and not given["channels"]:
+        for name in clocks:
+            columns.note(name, "it rises through the whole file, as a row's number does")
+            numeric.remove(name)
+            varied.remove(name)
     channels = given["channels"] or sorted(numeric) or varied
     if not given["channels"] and len(varied) > max(1, len(numeric)):
         words = [name for name in varied if name not in numeric]
@@ -176,12 +181,18 @@ def _long(columns: Columns, given: dict[str, Any], id_: str, names: list[str]) -
     return {"layout": "long", "channels": channels, "id": id_, "time": time or None}
 
 
+def _rises_throughout(cells: pd.Series) -> bool:
+    """A counter or a clock, which in a file sorted by class would give the label away."""
+    numbers = pd.to_numeric(cells.astype(TEXT).str.replace(",", "."), errors="coerce")
+    return numbers.is_monotonic_increasing
+
+
 def _varies(columns: Columns, name: str, id_: str) -> bool:
     return columns.filled(name).groupby(columns.frame[id_]).nunique().max() > 1
 
 
 def _may_order_steps(columns: Columns, name: str, id_: str) -> bool:
     cells = columns.filled(name)
-    names = "(time ?)?(step|point)s?|time .*|frame|pos|position|seconds?|ms"
+    names = "(time ?)?(step|point)s?|time .*|frame|pos|position|seconds?|ms|hours?|elapsed.*"
     is_time = roles.is_named(cells, names) or may_hold_times(cells)
     return is_time and _varies(columns, name, id_)

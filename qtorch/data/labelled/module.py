@@ -19,6 +19,7 @@ from qtorch.data.reading import normalised
 from qtorch.data.sequences.symbols import promoters_file
 from qtorch.data.splits import split_groups, split_rows
 from qtorch.data.table import Table
+from qtorch.data.user_file import check_unchanged
 from qtorch.support.checks import check_choice, check_positive
 
 MAX_SYMBOLS = 20_000  # the most common ones; all others are unknown
@@ -78,6 +79,7 @@ class LabelledSequences(Table):
         check_positive(max_length=1 if max_length is None else max_length)
         self.options.separator = "\t" if separator in ("tab", "\\t") else separator
         self.options.time_format = time_format
+        self.options.whole_lists = True
         self.max_length = max_length
         self.given = {
             "layout": layout,
@@ -97,11 +99,8 @@ class LabelledSequences(Table):
         columns, schema = files.open_training_file(path, self.options, self.given, self.schema)
         self._notes = columns.notes
         digest = hashlib.sha256(path.read_bytes()).hexdigest()
-        if schema.setdefault("digest", digest) != digest:
-            raise ValueError(
-                f"{path} has changed since training, so its split is void; "
-                "restore it, start a new run, or evaluate with --table"
-            )
+        check_unchanged(path, schema, digest)
+        schema["digest"] = digest
         steps, rows, y = gather(columns, schema, path, labelled=True, max_length=self.max_length)
         groups = self._groups(columns)
         files.stop_at_problems(columns, path)

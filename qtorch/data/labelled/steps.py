@@ -11,7 +11,7 @@ from qtorch.data import roles
 from qtorch.data.columns import Columns
 from qtorch.data.labelled.layouts import SAMPLE, holds_number_lists, step_columns
 from qtorch.data.reading import TEXT
-from qtorch.data.series.times import read_times
+from qtorch.data.series.times import holds_numbers, read_times
 
 TOKENS = ("numbers", "letters", "words")
 _WORD = re.compile(r"""\w+(?:['\u2019.-]\w+)*|[^\w\s,;|'"\[\]]""")
@@ -123,6 +123,10 @@ def _is_filled(cells: Columns, name: Any) -> np.ndarray:
 def _long_order(columns: Columns, schema: dict[str, Any]) -> tuple[pd.Index, np.ndarray]:
     keys = sequence_ids(columns, schema["id"]).to_frame("owner")
     if name := schema["time"]:
+        if holds_numbers(columns.filled(name)):
+            numeric = [name, *(schema["channels"] if schema["tokens"] == "numbers" else ())]
+            trained = schema.get("decimal")
+            columns.decimal = columns.options.decimal or columns.find_decimal_mark(numeric, trained)
         times = read_times(columns, name, schema.get("time_format"))
         schema.setdefault("time_format", times.format)
         keys["time"] = times.values

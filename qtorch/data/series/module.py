@@ -5,7 +5,7 @@ import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -20,13 +20,14 @@ from qtorch.data.series.scales import Scales
 from qtorch.data.series.steps import Step
 from qtorch.data.series.times import Times
 from qtorch.data.series.windows import WindowBatches, Windows
-from qtorch.data.splits import Splits, Tensors
+from qtorch.data.splits import Tensors
+from qtorch.data.user_file import UserFile, check_unchanged
 from qtorch.support.checks import check_choice, check_positive
 
 PARTS = {"train": "training", "val": "validation", "test": "test"}
 
 
-class Series(Splits):
+class Series(UserFile):
     """Forecast the next `horizon` values of the `target` columns from the last `window` rows.
 
     The file is read as a `Table` is. The splits follow each other in time, and all scales come
@@ -110,14 +111,6 @@ class Series(Splits):
         self.fractions = (val_fraction, test_fraction)
         self.step: Step | None = None
         self.trained: dict[str, Any] = {}  # what the training part showed
-        self._notes: dict[str, dict[str, str]] = {}
-
-    def input_files(self) -> list[Path]:
-        return [] if self.path is None else [self.path]
-
-    def column_notes(self) -> list[dict[str, str]]:
-        """What became of each column of the file read last, as "column", "used as" and "note"."""
-        return [{"column": name} | entry for name, entry in self._notes.items()]
 
     def facts(self) -> dict[str, Any]:
         self.setup()
@@ -134,11 +127,7 @@ class Series(Splits):
         digest = hashlib.sha256()
         for array in (found.bounds, found.values, found.is_known):
             digest.update(np.ascontiguousarray(array).data)
-        if self.trained.get("digest", digest.hexdigest()) != digest.hexdigest():
-            raise ValueError(
-                f"{self.path} has changed since training, so its split is void; "
-                "restore it, start a new run, or evaluate with --table"
-            )
+        check_unchanged(self.path, self.trained, digest.hexdigest())
         times = np.sort(found.times[found.is_known.any(1)])
         places = len(times) * (1 - np.cumsum(self.fractions[::-1])[::-1])
         cuts = times[np.rint(places).astype(int).clip(max=len(times) - 1)]
@@ -157,12 +146,7 @@ class Series(Splits):
         for number, (name, part) in enumerate(PARTS.items()):
             splits[name] = (torch.from_numpy(origins[parts[origins + 1] == number]),)
             if not len(splits[name][0]):
-                raise ValueError(
-                    f"the series is too short: its {part} part has {np.sum(parts == number)} "
-                    f"step(s), and no window of data.window={self.window} steps, half of them "
-                    f"with values, is followed by data.horizon={self.horizon} steps there; lower "
-                    "those, or give more rows"
-                )
+                self._refuse_part(part, found.is_known[parts == number].any(1))
         counts = ", ".join(f"{len(splits[name][0])} {part}" for name, part in PARTS.items())
         columns.note("(windows)", f"{counts}; a season has {self.season} step(s)", use="splits")
         if self.window < (self.season or 1):
@@ -221,6 +205,19 @@ class Series(Splits):
             self.season = state_dict["season"]
             self.trained = state_dict["trained"]
             self.splits = self.splits and self.load()
+
+    def _refuse_part(self, part: str, has_row: np.ndarray) -> NoReturn:
+        """Say why a part, whose steps `has_row` marks, holds no window."""
+        has_gaps = 4 * has_row.sum() < 3 * len(has_row)
+        way_out = "or give more rows"
+        if has_gaps:
+            way_out = "or set data.regular=false to skip pauses such as nights"
+        raise ValueError(
+            f"the series {'has too many gaps' if has_gaps else 'is too short'}: its {part} part "
+            f"has {has_row.sum()} row(s), and no window of data.window={self.window} steps, half "
+            f"of them with values, is followed by data.horizon={self.horizon} steps there; lower "
+            f"those, {way_out}"
+        )
 
     def _read_like_training(self, path: Path | None, room: int = 0) -> tuple[Panel, Times, Columns]:
         options = dataclasses.replace(self.options, for_new_rows=True)

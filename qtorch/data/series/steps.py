@@ -8,6 +8,7 @@ import pandas as pd
 DAY = 86_400e6  # in microseconds
 TOLERANCE = 0.25  # of a step, by which the distance between two times may miss a whole number
 ALL_WEEK = "1111111"
+DAY_NAMES = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
 @dataclass
@@ -80,8 +81,8 @@ class Step:
             length = str(pd.Timedelta(microseconds=self.size))
             return length.removeprefix("0 days ").removesuffix(" 00:00:00").replace("ys", "y(s)")
         if self.unit == "weekdays":
-            names = zip("Mon Tue Wed Thu Fri Sat Sun".split(), self.weekdays, strict=True)
-            return f"1 day among {', '.join(name for name, counts in names if counts == '1')}"
+            names = (name for day, name in enumerate(DAY_NAMES) if self.weekdays[day] == "1")
+            return f"1 day among {', '.join(names)}"
         return f"{self.size:g} month(s)" if self.unit == "months" else f"{self.size:g}"
 
 

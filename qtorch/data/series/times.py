@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import product
 
 import pandas as pd
 
@@ -13,7 +14,10 @@ from qtorch.data.reading import ANY_NUMBER, TEXT, in_chunks, is_text, normalised
 ISO = "ISO8601"
 QUARTERS = "quarters"
 N_SAMPLED = 1000  # the first so many cells show what kind of time a column holds
-_TIME_NAME = r"(.*[ _])?(date|timestamp|datetime)|time|ds|t|year|quarter|month|week|day|period|step"
+_TIME_NAME = (
+    "(.*[ _])?(date|timestamp|datetime)|time|ds|t|year|quarter|month|week|day|period|step"
+    r"|year[ _]?(month|week)|(t|time|timestamp)[ _(\[/]+([mnu]?s|sec(ond)?s?|min|h|utc)[)\]]?"
+)
 _QUARTER = "^(?:([0-9]{4})[-/ ]?[Qq]([1-4])|[Qq]([1-4])[-/ ]?([0-9]{4}))$"
 _ZONE = r"(:[0-9]{2}(?:\.[0-9]+)?) ?(Z|[+-][0-9]{2}(?::?[0-9]{2})?)$"
 _YEAR = "(1[89]|20)[0-9]{2}"
@@ -22,6 +26,7 @@ _DAY = "(0[1-9]|[12][0-9]|3[01])"
 _HOUR = "([01][0-9]|2[0-3])"
 _DATES_LIKE_NUMBERS = {
     "%Y%m": _YEAR + _MONTH,
+    "%G%V": _YEAR + "(0[1-9]|[1-4][0-9]|5[0-3])",
     "%Y%m%d": _YEAR + _MONTH + _DAY,
     "%Y%m%d%H": _YEAR + _MONTH + _DAY + _HOUR,
     "%Y%m%d%H%M": _YEAR + _MONTH + _DAY + _HOUR + "[0-5][0-9]",
@@ -33,16 +38,22 @@ _DATES = [
     *(
         mark.join(order.split())
         for order in (
-            "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%Y %m %d", "%m %Y", "%Y %m",
+            "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%Y %m %d", "%y %m %d",
+            "%m %Y", "%Y %m",
             "%d %b %Y", "%d %B %Y", "%d %b %y", "%b %d %Y", "%B %d %Y", "%Y %b %d",
             "%b %Y", "%B %Y", "%b %y", "%Y %b", "%Y %B",
         )
         for mark in "/-. "
         if not (mark == "." and order.startswith("%m %d"))  # with full stops, the day is first
     ),
-    *("%b %d, %Y", "%B %d, %Y", "%A, %B %d, %Y", "%a, %d %b %Y", "%YM%m", "%G-W%V"),
+    *("%b %d, %Y", "%B %d, %Y", "%A, %B %d, %Y", "%a, %d %b %Y", "%YM%m"),
+    *("%G-W%V", "%G W%V"),
 ]  # fmt: skip
-_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%H.%M.%S", "%I:%M %p", "%I:%M:%S %p", "%H")
+_CLOCKS = (
+    *("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%H.%M.%S", "%I:%M %p", "%I:%M:%S %p", "%H"),
+    *("%H:%M:%S UTC", "%H:%M:%S.%f UTC"),
+)
+_LETTERED = {"quarter": "Q", "qtr": "Q", "q": "Q", "week": "W", "wk": "W"}
 
 
 @dataclass
@@ -76,8 +87,9 @@ def joined(parts: pd.DataFrame) -> pd.Series:
     texts = []
     for name, cells in parts.items():
         text = cells.astype(TEXT).str.replace(r"^([0-9]+)\.0$", r"\1", regex=True)
-        is_quarter = normalised(str(name)) in ("quarter", "qtr", "q")
-        texts.append(text.str.replace("^([1-4])$", r"Q\1", regex=True) if is_quarter else text)
+        if letter := _LETTERED.get(normalised(str(name))):  # or the number would pass for a month
+            text = text.str.replace("^([0-9]{1,2})$", rf"{letter}\1", regex=True)
+        texts.append(text)
     return texts[0].str.cat(texts[1:], sep=" ")
 
 
@@ -105,6 +117,7 @@ def read_times(columns: Columns, name: str, trained: str | None = None) -> Times
     readings = {form: _parse(cells, form) for form in formats}
     n_read = max(reading.count() for reading in readings.values())
     best = [form for form in formats if readings[form].count() == n_read]
+    best = [form for form in best if form == trained or _is_plausible(form, readings, best[0])]
     chosen = trained if trained in best else best[0]
     dates = readings[chosen]
 
@@ -121,6 +134,17 @@ def read_times(columns: Columns, name: str, trained: str | None = None) -> Times
     if "%y" in chosen and {2068, 1969} <= set(dates.dt.year.unique()):
         columns.problems.append(f"column {name!r} leaves the century open; write years in full")
     return _from_iso(cells, dates) if chosen == ISO and not dates.hasnans else Times(dates, chosen)
+
+
+def _is_plausible(form: str, readings: dict[str, pd.Series], usual: str) -> bool:
+    """Most dates such as 20-01-31 fit a leading year too. Only the rows' order speaks for it."""
+    if form == usual or not form.startswith("%y"):
+        return True
+    return 2 * _n_out_of_order(readings[form]) < _n_out_of_order(readings[usual])
+
+
+def _n_out_of_order(dates: pd.Series) -> int:
+    return min((dates > dates.shift()).sum(), (dates < dates.shift()).sum())
 
 
 def _date_like_number(filled: pd.Series) -> str | None:
@@ -140,7 +164,8 @@ def _formats_of(cell: str) -> list[str]:
         return [ISO]
     formats = list(_DATES)
     if " " in cell:
-        formats += [f"{date} {clock}" for date in _DATES if "%d" in date for clock in _CLOCKS]
+        days = [date for date in _DATES if "%d" in date]
+        formats += map("".join, product(days, (" ", ", ") if "," in cell else " ", _CLOCKS))
     fitting = []
     for form in formats:
         with suppress(ValueError):
@@ -176,7 +201,7 @@ def _from_iso(cells: pd.Series, dates: pd.Series) -> Times:
     """Times with zones are moved to the latest one's. Daily ones keep their hour on the clock."""
     place = dates.argmax()
     latest = cells.iloc[place]
-    if not cells.str.contains(":", regex=False).any():
+    if not cells.str.contains("[:T ]").any():
         has_days = (dates.dt.day > 1).any() or latest.count("-") > 1
         return Times(dates, "%Y-%m-%d" if has_days else "%Y-%m")
     form = f"%Y-%m-%d{'T' if 'T' in latest else ' '}%H:%M:%S"
@@ -195,8 +220,11 @@ def _refuse_ambiguity(columns: Columns, cells: pd.Series, readings: dict[str, pd
         if (differs := dates != other).any():
             row = differs.idxmax()
             advice = [columns.options.setting("time_format", own) for own in (form, other_form)]
+            has_one_year = dates[row].year == other[row].year
+            part, shown = ("month", "%d %B") if has_one_year else ("year", "%d %B %Y")
             columns.problems.append(
-                f"row {row}, column {cells.name!r}: day and month are ambiguous in {cells[row]!r}; "
-                f"add {advice[0]} for {dates[row]:%d %B}, or {advice[1]} for {other[row]:%d %B}"
+                f"row {row}, column {cells.name!r}: day and {part} are ambiguous in "
+                f"{cells[row]!r}; add {advice[0]} for {dates[row]:{shown}}, or {advice[1]} for "
+                f"{other[row]:{shown}}"
             )
             return
