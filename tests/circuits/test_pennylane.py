@@ -9,6 +9,7 @@ import pennylane as qml
 import pytest
 import torch
 from pennylane import numpy as pnp
+from qiskit.quantum_info import Statevector
 from torch.testing import assert_close
 
 import qtorch
@@ -496,3 +497,40 @@ def test_states_are_real_parts_only_where_a_torch_layer_cuts_them(returned, devi
     assert_alike(theirs, circuits.from_pennylane(theirs), x)
     whole = circuits.from_pennylane(theirs).quantum_layer(x)
     assert_close(whole(x), theirs.qnode(x, theirs.w))
+
+
+@pytest.mark.parametrize("shape", [(2,), (1, 2)])
+def test_a_converted_layer_is_drawn_and_exported(shape):
+    def function(inputs, w):
+        qml.RY(inputs[0] if inputs.dim() == 1 else inputs[:, 0], 0)
+        qml.CRX(w[0], [0, 1])
+        return qml.expval(qml.Z(1))
+
+    theirs, x = torch_layer(function, wires=2), rows(*shape)
+    ours = circuits.from_pennylane(theirs)
+    assert "Rx" in circuits.draw(ours, x)
+    assert circuits.summary(ours, x).gates == {"ry": 1, "crx": 1}
+    circuit, (observable,), values = circuits.to_qiskit(ours, x)
+    found = Statevector(circuit.assign_parameters(values[0, 0])).expectation_value(observable)
+    assert found == pytest.approx(theirs(x).item())
+
+
+def test_noise_follows_each_of_pennylanes_gates_once():
+    def function(inputs, w):
+        qml.Rot(w[0], inputs[..., 0], 0.3, 0)
+        qml.U3(inputs[..., 1], w[1], w[2], 1)
+        qml.CRot(*w[:3], [1, 0])
+        qml.U2(w[3], 0.2, 1)
+        qml.I(0)
+        return qml.probs()
+
+    qnode = qml.QNode(function, qml.device("default.mixed", wires=2))
+    theirs = qml.qnn.TorchLayer(
+        qml.noise.insert(qnode, qml.AmplitudeDamping, 0.1), {"w": 4}
+    ).double()
+    plain = qml.qnn.TorchLayer(qnode, {"w": 4}).double()
+    plain.w.data = theirs.w.data
+    ours = circuits.from_pennylane(plain, noise={"amplitude_damping": 0.1})
+    for _ in range(3):
+        assert_close(ours(x := rows(3, 2)), theirs(x))
+    assert ours.untraced_because is None
