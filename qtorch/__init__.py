@@ -11,9 +11,9 @@ from qtorch.support import startup
 __version__ = "0.1.0"
 
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
-# The packages for experiments are attributes too, but `import *` should not bind them.
-_FOR_EXPERIMENTS = ("baselines", "data", "runs", "studies", "tasks")
-__all__ = [name for name in _names if name not in _FOR_EXPERIMENTS]
+# These packages are attributes too, but `import *` should not bind such common names.
+_COMMON_NAMES = ("baselines", "data", "optim", "runs", "studies", "tasks")
+__all__ = [name for name in _names if name not in _COMMON_NAMES]
 
 startup.define_operator_with_torch()
 del startup

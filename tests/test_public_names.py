@@ -11,38 +11,44 @@ import qtorch
 PUBLIC = {
     "qtorch": """
         BasisEnhancedBayesNet BasisEnhancedHMM BornConv2d BornLinear BornMachine CapturedStep
-        ClassicalShadow ContextualRNN FlippedLayer FourierSurrogate Noise ProjectedFeatures
-        QuantumBoltzmannMachine QuantumLayer QuantumRNN accelerate boltzmann born circuits kernels
-        sequence shadows
+        ClassicalShadow ContextualRNN FlippedLayer FourierSurrogate Hermitian IQPBornMachine
+        NaturalGradient Noise Probabilities ProjectedFeatures QuantumBoltzmannMachine QuantumLayer
+        QuantumRNN ReducedDensity SPSA Samples Variance accelerate boltzmann born circuits kernels
+        metric_tensor sequence shadows
     """,
     "qtorch.baselines": """
-        ConvFeatures GatedRNN OrthogonalRNN Perceptron WindowTransformer
+        BagOfNgrams BoostedTrees ConvFeatures GatedRNN LinearModel OrthogonalRNN Perceptron
+        RandomConvolutions WindowTransformer
     """,
     "qtorch.boltzmann": """
-        BinaryData DensityMatrix ExactSolver Fit GibbsEstimate GibbsSolver GibbsState LanczosSolver
-        Measured Moments NotConvergedWarning PauliTerms QuantumBoltzmannMachine SGDBound Target
-        presets sgd_bound
+        BinaryData CircuitSolver DensityMatrix ExactSolver Fit GibbsEstimate GibbsSolver GibbsState
+        LanczosSolver Measured Moments NotConvergedWarning PauliTerms QuantumBoltzmannMachine
+        SGDBound Target presets sgd_bound
     """,
     "qtorch.born": """
-        Bernoullis BornConv2d BornLinear BornMachine HardwareEfficientAnsatz Hypernetwork
-        LayeredNetwork MarkovChains MeanFieldAnsatz Posterior Prediction RatioClassifier Spins
-        adapt draw_network free_energy kl_divergence meta_loss model_kl predict shared_circuits
-        squared_stein_discrepancy
+        Bernoullis BornConv2d BornLinear BornMachine ConditionalBornMachine HardwareEfficientAnsatz
+        Hypernetwork IQPBornMachine LayeredNetwork MarkovChains MeanFieldAnsatz Posterior Prediction
+        RatioClassifier Spins adapt draw_network free_energy kl_divergence meta_loss mmd model_kl
+        predict shared_circuits squared_stein_discrepancy
     """,
     "qtorch.circuits": """
-        AmplitudeEncoding AngleEncoding Chain HardwareEfficient MeanField Reuploading
-        StronglyEntangling draw from_qasm from_qiskit gradient_variance summary to_qasm to_qiskit
+        AmplitudeEncoding AngleEncoding Chain Controlled HardwareEfficient Inverse MeanField OnWires
+        PennyLaneLayer Reuploading StronglyEntangling Trotter convergence draw from_pennylane
+        from_qasm from_qiskit gradient_variance summary to_qasm to_qiskit
     """,
     "qtorch.data": """
-        CubeRoots Digits FashionComponents FashionMNIST PauliRecords Retina SentencePairs SineTasks
-        Splits SymbolSequences Table
+        BitStrings CubeRoots Digits FashionComponents FashionMNIST LabelledSequences PauliRecords
+        Retina SentencePairs Series SineTasks Splits SymbolSequences Table
     """,
     "qtorch.kernels": """
-        ClassicalKernels FidelityKernel HeisenbergEmbedding IQPEmbedding ProjectedFeatures
-        ProjectedKernel ProjectedTransformer QuantumKernelClassifier QuantumKernelRegressor
-        QuantumNystroem RotationEmbedding align effective_dimension engineered_labels error_bound
-        flowchart_verdict geometric_difference model_complexity nearest_psd quantum_labels
-        reference_gram target_alignment training_difference
+        ClassicalKernels FidelityKernel GridEmbedding HeisenbergEmbedding IQPEmbedding
+        ProjectedFeatures ProjectedKernel ProjectedTransformer QuantumKernelClassifier
+        QuantumKernelRegressor QuantumNystroem RotationEmbedding align effective_dimension
+        engineered_labels error_bound flowchart_verdict geometric_difference model_complexity
+        nearest_psd quantum_labels reference_gram target_alignment training_difference
+    """,
+    "qtorch.optim": """
+        NaturalGradient SPSA metric_tensor
     """,
     "qtorch.runs": """
         load
@@ -53,12 +59,15 @@ PUBLIC = {
     """,
     "qtorch.shadows": """
         ClassicalShadow ExactFlip FlippedLayer FourierSeries FourierSurrogate ShadowModel
-        UncoveredPauliWarning deploy derandomised_bases export local_paulis snapshots_needed
+        UncoveredPauliWarning deploy derandomised_bases export local_paulis shadow_kernel
+        shadow_overlaps snapshots_needed
     """,
     "qtorch.studies": "",
     "qtorch.tasks": """
-        Audit BayesianClassifier CaptureSteps Curve Findings FlippedTask Hybrid MeasurementTask
-        MetaLearning NoisySupervised ProjectedNetwork Study Supervised Task TranslationTask
+        Audit BayesianClassifier BayesianRegressor CaptureSteps Curve Findings Fitted FlippedTask
+        Forecast Generative Hybrid MeasurementTask MetaLearning NaiveForecast NoisySupervised
+        ProjectedNetwork RidgeForecast SequenceClassifier SequenceEncoder SequenceReadout Study
+        Supervised Task TranslationTask
     """,
 }
 PRIVATE = {"qtorch.capture", "qtorch.engine", "qtorch.support"}
