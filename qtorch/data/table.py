@@ -17,10 +17,11 @@ from qtorch.data import roles
 from qtorch.data.columns import Columns
 from qtorch.data.options import Names, Options, as_list
 from qtorch.data.reading import TEXT, normalised, read_table
-from qtorch.data.splits import Splits, Tensors, split_groups, split_rows
+from qtorch.data.splits import Tensors, split_groups, split_rows
+from qtorch.data.user_file import UserFile, check_unchanged
 
 
-class Table(Splits):
+class Table(UserFile):
     """Predict the column `target` of a CSV, TSV, Parquet or NPZ file from its other columns.
 
     Identifiers, names and dates are ignored, labels are one-hot encoded, and features are filled
@@ -39,6 +40,8 @@ class Table(Splits):
         missing: further values that mark a gap, such as -200.
         group: a column, such as a patient or a site, whose equal rows stay in one split.
     """
+
+    path: Path
 
     def __init__(
         self,
@@ -84,14 +87,6 @@ class Table(Splits):
         self.fractions = (val_fraction, test_fraction)
         self.split_seed = split_seed
         self.schema: dict[str, Any] = {}  # all that is needed to encode new rows
-        self._notes: dict[str, dict[str, str]] = {}
-
-    def input_files(self) -> list[Path]:
-        return [self.path]
-
-    def column_notes(self) -> list[dict[str, str]]:
-        """What became of each column of the file read last, as "column", "used as" and "note"."""
-        return [{"column": name} | entry for name, entry in self._notes.items()]
 
     def load(self) -> dict[str, Tensors]:
         """A schema from a checkpoint is followed as it is, whatever would be chosen today."""
@@ -106,11 +101,8 @@ class Table(Splits):
         x, y = self._features_and_targets(columns, schema, self.path)
         content = [x, y.numpy(), *([] if groups is None else [groups.numpy()])]
         digest = hashlib.sha256(b"".join(array.tobytes() for array in content)).hexdigest()
-        if schema.setdefault("digest", digest) != digest:
-            raise ValueError(
-                f"{self.path} has changed since training, so its split is void; "
-                "restore it, start a new run, or evaluate with --table"
-            )
+        check_unchanged(self.path, schema, digest)
+        schema["digest"] = digest
         classes = y.reshape(len(y), -1)[:, 0] if schema["classes"] else None
         if groups is None:
             rows = split_rows(len(y), *self.fractions, self.split_seed, classes)
