@@ -123,7 +123,7 @@ def _check_width(n_wires: int) -> None:
         raise ValueError(
             f"exact noise and channels take 4**n numbers, so the simulation stops at {MAX_WIRES} "
             f"interacting wires, got {n_wires}; for an estimate under fixed Pauli noise, such as "
-            "depolarizing and dephasing, use method='trajectories'"
+            "depolarizing and dephasing, use method='trajectories' or the layer's max_weight="
         )
 
 

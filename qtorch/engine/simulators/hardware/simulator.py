@@ -98,7 +98,9 @@ class Hardware(NamedTuple):
         if noise.method == "trajectories" or noise.trajectories or noise.tensors:
             return None
         widest = max(part.program.n_wires for part in self._parts(program)[0])
-        return wide.exact_propagation(program, noise) if widest > density.MAX_WIRES else None
+        if widest <= density.MAX_WIRES:
+            return None
+        return wide.exact_propagation(program, noise, settings.memory_budget)
 
     def _cannot_be_repeated(self, program: Program) -> bool:
         """Whether a run draws from another source than torch's own generator."""
