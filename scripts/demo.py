@@ -54,16 +54,17 @@ CONTESTS = [
         "Quantum RNN",
         "contextual_pauli",
         [
-            "comparison.only=[quantum,'HMM 32','LSTM 64']",
+            "comparison.only=[quantum,automaton,'second-order 10']",
             "trainer.max_epochs=4",
             "+trainer.limit_train_batches=64",
         ],
         "loss",
         "A recurrent layer with a memory of 2 qubits predicts the outcomes of simulated quantum "
-        "measurements, a task that is made to suit it. Its rivals are a hidden Markov model with "
-        "32 states and an LSTM with 64 units. All take the same 256 steps on the same data, and "
-        "the rivals are still improving then. The loss is what a model's negative log-likelihood "
-        "has above the true law's, in nats per outcome.",
+        "measurements, a task that is made to suit it. Its rivals know no physics: a finite "
+        "automaton that is fitted by counting and merging states, and a second-order RNN with a "
+        "memory of 10 numbers. Both recurrent models stop after 256 steps, while they are still "
+        "improving; trained in full, the quantum one ties with the automaton. The loss is what a "
+        "model's negative log-likelihood has above the true law's, in nats per outcome.",
     ),
     Contest(
         "Projected features",
@@ -91,6 +92,9 @@ def compare(contest: Contest, folder: Path, overrides: list[str]) -> Summary:
 def outcomes(contest: Contest, summary: Summary) -> list[Row]:
     scores = {model.name: model.estimate(summary.metric) for model in summary.models}
     winners = {"better": "quantum", "worse": "classical", "no measurable difference": "neither"}
+    differences = summary.differences()
+    if any(row["verdict"] != "better" for row in differences):
+        winners["better"] = "(a weaker rival)"
     return [
         {
             "contest": contest.title,
@@ -100,7 +104,7 @@ def outcomes(contest: Contest, summary: Summary) -> list[Row]:
             "quantum": scores[row["model"]],
             "classical": scores[row["against"]],
         }
-        for row in summary.differences()
+        for row in differences
     ]
 
 
@@ -146,7 +150,7 @@ def main(arguments: list[str]) -> None:
     caveats = [
         f"Scores are on test data: means over {len(summary.models[0].runs)} seeds, ± a 95% "
         "interval. Neither side wins if the luck of the seeds and of the test set could explain "
-        "the difference.",
+        "the difference. The quantum model wins only if it beats every rival in its contest.",
         "These runs are short and untuned: every model takes the middle of its search ranges, "
         "so longer, tuned runs may change a verdict.",
         "All circuits are simulated, so nothing here shows a quantum speed-up.",

@@ -39,6 +39,23 @@ comparison:
     TorchQuantum circuit:
       family: TorchQuantum circuit
       overrides: [model=quantum_rnn_circuit]
+    automaton:
+      family: automaton
+      baseline: true
+      overrides: [model=sequence/automaton]
+      space:
+        model.lr: null
+        model.net.significance: {log: [1.0e-8, 1.0e-2]}
+        model.net.pseudocount: {log: [1.0e-3, 0.1]}
+    second-order equal memory:
+      <<: &second_order {family: second-order RNN, baseline: true, space: {model.lr: {log: [0.02, 0.2]}}}
+      overrides: [model=sequence/outcome_baseline, model.net.kind=second_order, model.net.width=memory]
+    second-order 10:
+      <<: *second_order
+      overrides: [model=sequence/outcome_baseline, model.net.kind=second_order, model.net.width=10]
+    second-order 16:
+      <<: *second_order
+      overrides: [model=sequence/outcome_baseline, model.net.kind=second_order, model.net.width=16]
     enhanced HMM 2:
       family: enhanced HMM
       overrides: [model=enhanced_hmm, model.net.n_states=2]
@@ -229,3 +246,7 @@ comparison:
     - ["quantum", "GRU 128"]
     - ["quantum", "orthogonal 128"]
     - ["quantum", "Transformer 128"]
+    - ["quantum", "automaton"]
+    - ["quantum", "second-order equal memory"]
+    - ["quantum", "second-order 10"]
+    - ["quantum", "second-order 16"]

@@ -23,8 +23,10 @@ def with_facts(node):
 
 
 def assert_same_settings(stored, current, key=""):
-    """Today's config may have further keys."""
-    if isinstance(stored, dict) and isinstance(current, dict):
+    """Today's config may have further keys, and further pairs to compare."""
+    if key == ".comparison.pairs" and stored:
+        assert stored == current[: len(stored)], key
+    elif isinstance(stored, dict) and isinstance(current, dict):
         for name, value in stored.items():
             assert name in current, f"{key}.{name} is gone; add a row to migration.CHANGES"
             assert_same_settings(value, current[name], f"{key}.{name}")

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.baselines.recurrent import RECURRENT, sized
+from qtorch.baselines.second_order import SecondOrderRNN
 from qtorch.baselines.transformers import WindowTransformer
 from qtorch.sequence import HMM
 from qtorch.sequence.batches import check_range
@@ -24,14 +25,16 @@ class OutcomeNetwork(nn.Module):
         self.n_inputs = n_inputs
         self.n_outcomes = n_outcomes
         self.memory = core.memory
-        self.embed = nn.Embedding(1 + n_inputs * n_outcomes, width)  # 0 starts a sequence
+        n_tokens = 1 + n_inputs * n_outcomes  # 0 starts a sequence
+        reads_tokens = isinstance(core, SecondOrderRNN)
+        self.embed = nn.Identity() if reads_tokens else nn.Embedding(n_tokens, width)
         self.core = core
         self.head = nn.Linear(width, n_inputs * n_outcomes)
 
     def _logits(self, previous: Tensor, x: Tensor, state: Any) -> tuple[Tensor, Any]:
         """(batch, time, n_outcomes), where `previous` numbers the last input and its outcome."""
-        features, state = self.core(self.embed(previous), state)
         check_range("x", x, 0, self.n_inputs - 1)
+        features, state = self.core(self.embed(previous), state)
         outcomes = torch.arange(self.n_outcomes, device=x.device)
         columns = x[..., None] * self.n_outcomes + outcomes
         return self.head(features).gather(2, columns), state
@@ -55,10 +58,11 @@ class OutcomeNetwork(nn.Module):
 
 
 class OutcomeBaseline(nn.Module):
-    """An "lstm", "gru", "orthogonal" RNN, "transformer" or "hmm" on (batch, time) tokens.
+    """An "lstm", "gru", "orthogonal" or "second_order" RNN, a "transformer" or an "hmm".
 
-    `width` is a number of units or states, or else "memory" or "parameters" for the least that
-    has as much of it as `match`. A Transformer sees the last `window` steps.
+    Tokens are (batch, time). `width` is a number of units or states, or else "memory" or
+    "parameters" for the least that has as much of it as `match`. A Transformer sees the last
+    `window` steps.
     """
 
     def __init__(
@@ -71,12 +75,18 @@ class OutcomeBaseline(nn.Module):
         window: int = 12,
     ) -> None:
         super().__init__()
-        check_choice("kind", kind, (*RECURRENT, "transformer", "hmm"))
+        check_choice("kind", kind, (*RECURRENT, "second_order", "transformer", "hmm"))
 
         def build(n: int) -> nn.Module:
             if kind == "hmm":
                 return HMM(n_outcomes, n, n_inputs)
-            core = WindowTransformer(n, window) if kind == "transformer" else RECURRENT[kind](n, n)
+            core: nn.Module
+            if kind == "second_order":
+                core = SecondOrderRNN(1 + n_inputs * n_outcomes, n)
+            elif kind == "transformer":
+                core = WindowTransformer(n, window)
+            else:
+                core = RECURRENT[kind](n, n)
             return OutcomeNetwork(core, n, n_inputs, n_outcomes)
 
         self.net = sized(build, width, match)

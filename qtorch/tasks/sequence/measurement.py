@@ -1,10 +1,12 @@
 """Learn the outcomes of Pauli measurements."""
 
+import time
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from qtorch.baselines.automaton import Automaton
 from qtorch.data.sequences.paulis import PauliRecords
 from qtorch.tasks.findings import Curve, Findings
 from qtorch.tasks.training import Task
@@ -64,3 +66,35 @@ class MeasurementTask(Task):
                 for name, line in lines.items()
             },
         )
+
+
+class CountingTask(MeasurementTask):
+    """Fit an `Automaton` to the whole training split at once."""
+
+    def __init__(self, net: Automaton) -> None:
+        super().__init__(net, lr=0.0)
+        self._seconds = 0.0
+
+    def setup(self, stage: str) -> None:
+        if stage != "fit":
+            return
+        if not (splits := getattr(getattr(self.trainer, "datamodule", None), "splits", None)):
+            raise ValueError("an automaton needs the whole split; pass PauliRecords as datamodule")
+        x, y, _ = splits["train"]
+        started = time.perf_counter()
+        self.net.fit(y, x)
+        self._seconds = time.perf_counter() - started
+        # One step that changes nothing, after which Lightning validates and writes checkpoints.
+        self.trainer.fit_loop.max_epochs = self.trainer.limit_train_batches = 1
+
+    def configure_optimizers(self) -> Any:
+        return torch.optim.SGD(self.parameters(), lr=0.0)
+
+    def findings(self, data: PauliRecords) -> Findings:
+        findings = super().findings(data)
+        findings.metrics |= {
+            "states": int(self.net.n_states),
+            "parameters": self.net.n_entries,
+            "seconds": self._seconds,
+        }
+        return findings
