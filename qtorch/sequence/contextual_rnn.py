@@ -79,7 +79,12 @@ def _quarters(matrix: Tensor) -> tuple[Tensor, ...]:
 class ContextualRNN(Recurrent):
     """`hidden_size` = n bosonic modes of memory, held as a graph A, phases alpha and a lattice J.
 
-    Each step couples them to n fresh modes by a trainable orthogonal W and measures those. With
+    Despite its name, this layer is not contextual in effect. The lattice never acts back on A or
+    alpha: A J is a linear filter of B K whose coefficients do not depend on the input, and it only
+    adds a term to the output. On translation the layer ties with its Gaussian ablation. The
+    contextual layer is `QuantumRNN(mode="measure")`, whose outcomes collapse its memory.
+
+    Each step couples the modes to n fresh ones by a trainable orthogonal W and measures those. With
     blocks H (memory) and Y (measured), trainable affine f, g and frozen random affine r, h:
 
         alpha <- alpha + A^-1 f(x),    B = r(x) r(x)^T + epsilon I,    K = h(x)
