@@ -175,8 +175,9 @@ def test_a_long_parquet_list_is_whole_here_but_keeps_its_stored_spelling_in_a_ta
         ("a.fasta", ">one\nacgt\n", "FASTA format"),
         ("a.ARFF", "@relation r\n@data\n1,2,up\n", "ARFF format"),
         ("a.csv", f"dna,label\n{'a' * 140_000},up\n", "of 131072 characters.*Parquet"),
+        ("a.csv", lines("v,label", lambda k, s, y: f"[{k} 1 ... 8 9],{y}"), "NumPy left out"),
     ],
-    ids=["fasta", "arff", "long cell"],
+    ids=["fasta", "arff", "long cell", "shortened array"],
 )
 def test_what_cannot_be_read_is_named(tmp_path, name, text, message):
     with pytest.raises(ValueError, match=message):

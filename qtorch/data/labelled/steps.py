@@ -156,7 +156,12 @@ def _unpack_cells(columns: Columns, names: list[str], schema: dict[str, Any]) ->
         else:  # beside another separator, commas are decimal marks
             separator = r"\s+" if cells.str.contains(r"[^,\s]\s+[^,\s]").any() else ","
         tokens = cells.str.split(separator, regex=True).explode().astype(TEXT).str.strip()
-        return tokens.replace("None", "")
+        if (is_cut := tokens == "...").any():
+            columns.problems.append(
+                f"row {is_cut.idxmax()}, column {names[0]!r}: '...' stands for steps that NumPy "
+                "left out when the file was written; save lists in place of arrays, or use Parquet"
+            )
+        return tokens.replace(["None", "..."], "")
     find = _WORD.findall if schema["tokens"] == "words" else re.compile(r"\S").findall
     lists = [find(unicodedata.normalize("NFC", cell)) for cell in cells]
     return pd.Series(lists, cells.index, object).explode().dropna().astype(TEXT)

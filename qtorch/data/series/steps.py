@@ -72,7 +72,7 @@ class Step:
         """The steps in the next larger cycle of the calendar: a day, a week or a year."""
         if self.unit == "weekdays":
             return self.weekdays.count("1")
-        cycles = {"months": [12], "microseconds": [DAY, 7 * DAY, 364 * DAY]}.get(self.unit, [])
+        cycles = {"months": [12.0], "microseconds": [DAY, 7 * DAY, 364 * DAY]}.get(self.unit, [])
         fitting = (round(cycle / self.size) for cycle in cycles if cycle % self.size == 0)
         return next((steps for steps in fitting if 1 < steps <= 1440), None)
 
