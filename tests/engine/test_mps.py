@@ -155,6 +155,21 @@ def test_chunks_change_nothing(max_bond):
     assert whole[2].truncation_error == pytest.approx(chunked[2].truncation_error)
 
 
+def test_backward_through_chunks_repeats_no_forward_sweep(monkeypatch):
+    from qtorch.engine.simulators.mps.cpu import bloch
+
+    launch, is_backward = bloch._launch, []
+
+    def noted(sites, values, gradient):
+        is_backward.append(gradient.numel() > 0)
+        launch(sites, values, gradient)
+
+    monkeypatch.setattr(bloch, "_launch", noted)
+    circuit = circuits.Reuploading(6, 2, topology="chain")
+    QuantumLayer(circuit, simulator="mps", memory_budget=1)(torch.randn(2, 6)).sum().backward()
+    assert is_backward == [False, False, True, True]
+
+
 def test_a_hundred_wires_agree_with_aer():
     from qiskit import transpile
     from qiskit.quantum_info import SparsePauliOp

@@ -7,6 +7,7 @@ from itertools import accumulate
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 
 from qtorch.engine.simulators.mps.building import padded
 from qtorch.engine.simulators.mps.splitting import LETTERS, PAULIS
@@ -52,13 +53,18 @@ class StringReader:
     def read(self, sites: Tensor, normalise: bool, fused: bool) -> Tensor:
         """(rows, strings), for sites (wires, rows, χ, 2, χ)."""
         if self._sizes or not (fused and _suits_lanes(sites)):
-            values, phases = self._by_levels(sites, fused), self._phases
-        else:
-            values, phases = _in_lanes(sites), None
+            return self._chosen(self._by_levels(sites, fused), normalise, self._phases)
+        values = _in_lanes(sites)
+        # These few numbers are kept, so that a checkpoint need not repeat the sweep for them.
+        with saved_tensors_hooks(Tensor.detach, lambda tensor: tensor):
+            return self._chosen(values, normalise)
+
+    def _chosen(self, values: Tensor, normalise: bool, phases: Constant | None = None) -> Tensor:
+        """(nodes, rows, 4) -> (rows, strings)."""
         values = values.transpose(0, 1).flatten(1)
-        found = values.index_select(1, self._outputs.on(sites.device))
+        found = values.index_select(1, self._outputs.on(values.device))
         if phases is not None:
-            found = (found * phases.on(sites.device, sites.dtype.to_complex())).real
+            found = (found * phases.on(values.device, values.dtype.to_complex())).real
         return found / values[:, :1].real if normalise else found
 
     def _by_levels(self, sites: Tensor, fused: bool) -> Tensor:
@@ -96,13 +102,13 @@ def _suits_lanes(sites: Tensor) -> bool:
 
 
 def _in_lanes(sites: Tensor) -> Tensor:
-    from qtorch.engine.simulators.mps.cpu.bloch import Bloch  # loads Numba
+    from qtorch.engine.simulators.mps.cpu.bloch import bloch  # loads Numba
 
     def plain(sites: Tensor) -> Tensor:
         return _letters(_PAULIS.like(sites), *from_both_ends(sites, fused=False)).real
 
     bond = sites.shape[-1]
-    return Bloch.apply(padded(sites, bond + bond % 2).to(sites.dtype.to_complex()), plain)
+    return bloch(padded(sites, bond + bond % 2).to(sites.dtype.to_complex()), plain)
 
 
 reader_of = functools.lru_cache(maxsize=64)(StringReader)

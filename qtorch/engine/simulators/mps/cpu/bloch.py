@@ -179,16 +179,24 @@ def _launch(sites: Tensor, values: Tensor, gradient: Tensor) -> None:
     _sweep.launch((*arrays, scratches, (n_wires, n_rows, bond)), dtype, n_workers)
 
 
-class Bloch(torch.autograd.Function):
-    """Complex sites (wires, rows, χ, 2, χ) of even χ -> (wires, rows, 4), as `plain(sites)`."""
+def bloch(sites: Tensor, plain: Callable[[Tensor], Tensor]) -> Tensor:
+    """Complex sites (wires, rows, χ, 2, χ) of even χ -> (wires, rows, 4), as `plain(sites)`.
 
+    The sites are saved before the sweep. A checkpoint repeats a call only up to its last saved
+    tensor, so it can skip the sweep.
+    """
+    zeros_with_gradient = _Gradient.apply(sites, plain)
+    values = torch.empty_like(zeros_with_gradient)
+    _launch(sites.detach().contiguous(), values, sites.new_empty(0))
+    return values + zeros_with_gradient
+
+
+class _Gradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, sites: Tensor, plain: Callable[[Tensor], Tensor]) -> Tensor:
         ctx.save_for_backward(sites)
         ctx.plain = plain
-        values = sites.new_empty(*sites.shape[:2], 4, dtype=sites.dtype.to_real())
-        _launch(sites.contiguous(), values, sites.new_empty(0))
-        return values
+        return sites.new_zeros(*sites.shape[:2], 4, dtype=sites.dtype.to_real())
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, None]:
