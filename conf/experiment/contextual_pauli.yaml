@@ -6,7 +6,8 @@ defaults:
 
 description: >-
   Predict and sample the outcomes of Pauli measurements, on the Mermin-Peres square unless a model's
-  name gives a number of qubits. All models of one task take the same steps on the same data.
+  name gives a number of qubits. All models of one task see the same data, and those that train
+  by gradients take the same steps.
 
 objective: val/excess
 metric: test/excess

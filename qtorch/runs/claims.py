@@ -20,7 +20,7 @@ from qtorch.support.files import write_atomically
 # Every config has these keys, and a run writes one of these names right after config.yaml.
 _OWN_KEYS = {"objective", "checkpoint_seconds", "facts"}
 _OWN_NAMES = {RECORD, INDEX, "checkpoints", "logs", "wandb", "findings.json", "failure.txt"}
-_HARMLESS_KEYS = ("logger", "checkpoint_seconds", "trainer.enable_progress_bar")
+_HARMLESS_KEYS = ("description", "logger", "checkpoint_seconds", "trainer.enable_progress_bar")
 
 
 @contextmanager

@@ -23,7 +23,9 @@ def with_facts(node):
 
 
 def assert_same_settings(stored, current, key=""):
-    """Today's config may have further keys, and further pairs to compare."""
+    """Today's config may have further keys, further pairs to compare, and other words."""
+    if key == ".description":
+        return
     if key == ".comparison.pairs" and stored:
         assert stored == current[: len(stored)], key
     elif isinstance(stored, dict) and isinstance(current, dict):

@@ -72,7 +72,7 @@ def test_every_compared_model_and_range_names_real_keys(name):
         ("+model.net.depht=1", "unexpected keyword argument 'depht'"),
         ("+trainer.epochs=1", "unexpected keyword argument 'epochs'"),
         ("circuit.topology=star", "topology must be one of ring"),
-        ("circuit.n_wires=40", "40 wires.*fewer entangled wires"),
+        ("circuit={n_wires:40,depth:12}", "40 wires.*fewer entangled wires"),
         ("objective=val/r2", "does not log the objective val/r2.*val/acc"),
         ("trainer.devices=0", "not a valid input.*use trainer=cpu"),
         ("data=table", "data.path has no value"),

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.graph import saved_tensors_hooks
 
 from qtorch.circuits.parts import Device
 from qtorch.engine import PennyLaneTape
 from qtorch.layer import QuantumLayer
+from qtorch.support.saved_tensors import without_hooks
 from qtorch.support.torch_private import saved_tensor_hooks
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class PennyLaneLayer(nn.Module):
         if saved_tensor_hooks() is None:
             return self._forward(inputs)
         # A checkpoint needs two runs to save the same tensors, and a trace saves other ones.
-        with saved_tensors_hooks(Tensor.detach, lambda tensor: tensor):
+        with without_hooks():
             return self._forward(inputs)
 
     def _forward(self, inputs: Tensor | None) -> Tensor:

@@ -8,15 +8,7 @@ record.
 
 from collections.abc import Sized
 
-from torch import Tensor
-from torch.autograd.graph import saved_tensors_hooks
-
 from qtorch.engine.simulators.interface import Settings
-
-
-def without_hooks() -> saved_tensors_hooks:
-    """A context in which tensors are saved as they are."""
-    return saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
 
 
 def saves_states(matrices: Sized, is_dynamic: bool, settings: Settings) -> bool:

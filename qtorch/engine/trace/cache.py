@@ -11,13 +11,14 @@ from torch import Tensor, nn
 from qtorch.engine.compile.segment import Readout
 from qtorch.engine.record import driver
 from qtorch.engine.record.event_tape import has_noisy_resets
-from qtorch.engine.record.saving import saves_states, without_hooks
+from qtorch.engine.record.saving import saves_states
 from qtorch.engine.record.tape import Tape
 from qtorch.engine.record.understood import Untraceable
 from qtorch.engine.simulators.execution import Call
 from qtorch.engine.simulators.interface import Settings
 from qtorch.engine.trace.replay import Trace
 from qtorch.engine.trace.watching import WatchedTape
+from qtorch.support.saved_tensors import without_hooks
 from qtorch.support.torch_private import saved_tensor_hooks
 
 MAX_TRACES = 32

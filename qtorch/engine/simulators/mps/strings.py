@@ -7,13 +7,13 @@ from itertools import accumulate
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.graph import saved_tensors_hooks
 
 from qtorch.engine.simulators.mps.building import padded
 from qtorch.engine.simulators.mps.splitting import LETTERS, PAULIS
 from qtorch.engine.simulators.mps.sweeps import closed, from_both_ends, opened
 from qtorch.support.constants import Constant
 from qtorch.support.paulis import PauliString
+from qtorch.support.saved_tensors import without_hooks
 from qtorch.support.torch_private import under_transform
 
 WIDEST_IN_LANES = 64
@@ -56,7 +56,7 @@ class StringReader:
             return self._chosen(self._by_levels(sites, fused), normalise, self._phases)
         values = _in_lanes(sites)
         # These few numbers are kept, so that a checkpoint need not repeat the sweep for them.
-        with saved_tensors_hooks(Tensor.detach, lambda tensor: tensor):
+        with without_hooks():
             return self._chosen(values, normalise)
 
     def _chosen(self, values: Tensor, normalise: bool, phases: Constant | None = None) -> Tensor:
