@@ -354,3 +354,16 @@ def test_what_needs_a_pure_state_refuses():
         layer(x)
     with pytest.raises(ValueError, match="asks for the bit 'missing'"):
         layer_of(lambda qdev, *_: qdev.h(0), 1, ["bit:missing"])()
+
+
+@pytest.mark.parametrize("n_wires", [32, 64])
+def test_a_chain_too_wide_for_one_branch_runs_on_another_simulator(n_wires):
+    def undone_ghz(qdev):
+        qdev.h(0)
+        for wire in range(n_wires - 1):
+            qdev.cnot([wire, wire + 1])
+        with qdev.when(qdev.measure(n_wires - 1)):
+            qdev.x(0)
+
+    layer = QuantumLayer(undone_ghz, n_wires, ["Z0", "Z1", f"Z1 Z{n_wires - 1}"])
+    assert_close(layer(), torch.tensor([1.0, 0.0, 1.0]))

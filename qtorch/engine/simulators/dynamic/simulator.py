@@ -109,11 +109,12 @@ def _cheapest(
         reusing = plan.deferred(reuse=True)  # its simulator keeps checkpoints, not a history
         if reusing.program.n_wires <= density.MAX_WIRES:
             return reusing
-    # A circuit that is itself too wide for a state vector may suit another simulator.
-    is_wide = 2**plan.program.n_wires > costs.MAX_AMPLITUDES and not plan.obstacle_to_deferring
-    if defers and (by_deferring.peak <= costs.MAX_AMPLITUDES or is_wide):
+    if defers and by_deferring.peak <= costs.MAX_AMPLITUDES:
         return plan.deferred()
-    return Branching()
+    # A circuit that is too wide for even one branch may suit another simulator.
+    one_branch = costs.of_trajectory(plan.program.n_wires, plan.stages)._replace(history=0)
+    is_wide = not (fits or branching.fits(one_branch, inputs, settings))
+    return plan.deferred() if is_wide and not plan.obstacle_to_deferring else Branching()
 
 
 def _on_hardware(
