@@ -11,6 +11,7 @@ from scipy.io import savemat
 from qtorch.data import retina
 from qtorch.data.splits import Splits, Tensors
 
+TABLE = "table.npz"  # for experiment=table, with the target y
 NUMBERS = {"uno": "one", "dos": "two", "tres": "three", "cuatro": "four", "cinco": "five"}
 
 
@@ -33,7 +34,7 @@ class FewImages(Splits):
 def write_data_sets(root: Path) -> None:
     """Fill a folder that can serve as `QTORCH_DATA`."""
     random = np.random.default_rng(0)
-    for name in ("FashionMNIST/raw", "retina", "spect", "spa-eng"):
+    for name in ("FashionMNIST/raw", "retina", "spect", "promoters", "spa-eng"):
         (root / name).mkdir(parents=True)
 
     for seed, (split, count) in enumerate([("train", 60_000), ("t10k", 10_000)]):
@@ -47,6 +48,12 @@ def write_data_sets(root: Path) -> None:
 
     for split in ("train", "test"):
         np.savetxt(root / "spect" / f"SPECT.{split}", random.random((80, 23)) < 0.3, "%d", ",")
+
+    genes = ["".join(random.choice(list("acgt"), 57)) for _ in range(106)]
+    lines = [f"{'+-'[k % 2]},G{k},\t\t{gene}" for k, gene in enumerate(genes)]
+    (root / "promoters" / "promoters.data").write_text("\n".join(lines))
+
+    np.savez(root / TABLE, x=random.normal(size=(200, 4)), y=np.arange(200) % 2)
 
     pairs = [
         f"{' '.join(NUMBERS[word] for word in words)}\t{' '.join(words)}"

@@ -20,9 +20,11 @@ import torch
 from torch import Tensor, nn
 
 from qtorch import QuantumLayer
+from qtorch.data.downloads import data_root
 from qtorch.engine.simulators.statevector.gpu import selfcheck
 from qtorch.tasks.capture import CaptureSteps
 from scripts.benchmarks import harness
+from scripts.check_gpu import made_up
 from scripts.check_gpu.running import Part
 
 ROOT = Path(__file__).parents[2]
@@ -119,6 +121,8 @@ def _train(*overrides: str) -> tuple[dict[str, float], CaptureSteps | None]:
 def experiment(name: str, device: str) -> Iterator[str]:
     """A quick run. On a card, Lightning's models then train for long enough to be captured."""
     overrides = [f"experiment={name}", "trainer=gpu"]
+    if name == "table":
+        overrides += [f"data.path={data_root() / made_up.TABLE}", "data.target=y"]
     is_interpreted = device == "cpu" and name == "hybrid_fashion"
     if device == "cpu":
         overrides += ["trainer.accelerator=cpu", *(TINY_FASHION if is_interpreted else [])]
