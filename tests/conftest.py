@@ -1,4 +1,5 @@
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -25,6 +26,13 @@ def pytest_collection_modifyitems(items):
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         if any(isinstance(value, str) and value == "triton" for value in parameters):
             item.add_marker("device")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _without_earlier_graphs():
+    """All layers share one `forward`, so another file's graphs would use up its recompilations."""
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
 
 
 @pytest.fixture(autouse=True)

@@ -21,6 +21,7 @@ trainer:
 
 comparison:
   columns: [test/classical_acc]
+  pairs: [[projected head, perceptron]] # the kernels meet stronger rivals within their own run
   models:
     kernels: {}
     projected head:

@@ -24,7 +24,7 @@ def with_facts(node):
 
 def assert_same_settings(stored, current, key=""):
     """Today's config may have further keys, further pairs to compare, and other words."""
-    if key == ".description":
+    if key.endswith(".description"):
         return
     if key == ".comparison.pairs" and stored:
         assert stored == current[: len(stored)], key
