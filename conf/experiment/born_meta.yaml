@@ -8,7 +8,8 @@ defaults:
 description: >-
   Sine curves from five points, with twelve binary weights. Four posteriors, each learned per task,
   jointly and by first-order MAML; then a learned Born prior in place of the uniform one, and the
-  free energy in place of the prediction's error as the outer loss.
+  free energy in place of the prediction's error as the outer loss. The last five rows are
+  references, which know how the tasks are drawn.
 
 objective: val/rmse
 metric: test/rmse
@@ -87,6 +88,21 @@ comparison:
     learned Born prior: {overrides: [prior=hardware_efficient]}
     hardware-efficient free energy: {overrides: [model.outer=free_energy]}
     mean-field free energy: {overrides: [posterior=mean_field, model.outer=free_energy]}
+    mean curve:
+      <<: &untuned {space: {model.inner_lr: null, model.lr: null, model.net.kl_weight: null}}
+      overrides: [model=born/sine_reference, model.kind=mean_curve]
+    best posterior:
+      <<: *untuned
+      overrides: [model=born/sine_reference, model.kind=best_posterior]
+    best posterior given the curve:
+      <<: *untuned
+      overrides: [model=born/sine_reference, model.kind=oracle]
+    real-valued regression:
+      <<: *untuned
+      overrides: [model=born/sine_reference, model.kind=regression]
+    exact Bayes:
+      <<: *untuned
+      overrides: [model=born/sine_reference, model.kind=bayes]
   pairs:
     - [hardware-efficient meta, hardware-efficient joint]
     - [hardware-efficient meta, hardware-efficient per-task]
@@ -95,3 +111,6 @@ comparison:
     - [hardware-efficient meta, Markov meta]
     - [learned Born prior, hardware-efficient meta]
     - [hardware-efficient free energy, mean-field free energy]
+    - [hardware-efficient meta, mean curve]
+    - [hardware-efficient meta, best posterior]
+    - [hardware-efficient meta, real-valued regression]

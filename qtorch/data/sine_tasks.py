@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from qtorch.data.splits import Batches, Splits, Tensors
 
@@ -31,6 +32,11 @@ class SineTasks(Splits):
         self.support, self.query, self.noise = support, query, noise
         self.counts = {"train": n_train, "val": n_val, "test": n_test}
 
+    @staticmethod
+    def curve(height: Tensor, phase: Tensor, x: Tensor) -> Tensor:
+        """A task's y without noise. Its `height` and `phase` are drawn uniformly from [0, 1]."""
+        return (0.5 + height / 2) * torch.sin(x + phase * torch.pi / 2)
+
     def load(self) -> dict[str, Tensors]:
         return {name: self._tasks(name, number) for number, name in enumerate(self.counts)}
 
@@ -38,7 +44,7 @@ class SineTasks(Splits):
         generator, count = torch.Generator().manual_seed(seed), self.counts[split]
         height, phase = torch.rand(2, count, 1, generator=generator)
         grid = torch.linspace(-torch.pi, torch.pi, 101).expand(count, -1)
-        curves = (0.5 + height / 2) * torch.sin(grid + phase * torch.pi / 2)
+        curves = self.curve(height, phase, grid)
         places = torch.randint(101, (count, self.support + self.query), generator=generator)
         x, y = grid.gather(1, places), curves.gather(1, places)
         y = y + self.noise * torch.randn(y.shape, generator=generator)
