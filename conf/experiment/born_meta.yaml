@@ -8,8 +8,7 @@ defaults:
 description: >-
   Sine curves from five points, with twelve binary weights. Four posteriors, each learned per task,
   jointly and by first-order MAML; then a learned Born prior in place of the uniform one, and the
-  free energy in place of the prediction's error as the outer loss. The last five rows are
-  references, which know how the tasks are drawn.
+  free energy in place of the prediction's error as the outer loss.
 
 objective: val/rmse
 metric: test/rmse
@@ -88,7 +87,7 @@ comparison:
     learned Born prior: {overrides: [prior=hardware_efficient]}
     hardware-efficient free energy: {overrides: [model.outer=free_energy]}
     mean-field free energy: {overrides: [posterior=mean_field, model.outer=free_energy]}
-    mean curve:
+    mean curve: # this and the rest are references, which know how the tasks are drawn
       <<: &untuned {space: {model.inner_lr: null, model.lr: null, model.net.kl_weight: null}}
       overrides: [model=born/sine_reference, model.kind=mean_curve]
     best posterior:
