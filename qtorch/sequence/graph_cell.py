@@ -18,8 +18,8 @@ class GraphCell(nn.Module):
     A weight w on the edge (j, k) applies the phase `phases[w, z_j, z_k]`. A query is measured by
     phase estimation of V(a_1, b_1) x ... x V(a_n, b_n), with 64 free one-site unitaries V. This is
     the "ancilla" cell of `QuantumRNN` with two measured ancillas, whose unitaries are built from
-    shared parts, since there are too many queries to give each its own. Some values of the weights
-    are the exact solution. x and answers are those of `GraphMeasurements`, and a row costs
+    shared parts, since there are too many queries to give each its own. It can represent
+    the exact solution. x and answers are those of `GraphMeasurements`, and a row costs
     O(n**2 4**n).
 
     Args:
