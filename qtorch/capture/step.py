@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.optim import Adam, AdamW, Optimizer
 
 from qtorch.capture.cuda_graphs import Card
+from qtorch.support.distributed import is_distributed
 from qtorch.support.precision import full_precision
 
 WARM_UP_STEPS = 3  # the first ones fill caches, and the last is watched
@@ -108,7 +109,7 @@ class CapturedStep:
             return "the batch is not on one CUDA device"
         if any(part.requires_grad for part in batch):
             return "the batch itself needs gradients"
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
+        if is_distributed():
             return "several processes share the training"
         return None
 

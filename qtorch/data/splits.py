@@ -9,6 +9,8 @@ import torch
 from lightning import LightningDataModule
 from torch import Tensor, distributed
 
+from qtorch.support.distributed import is_distributed
+
 Tensors = tuple[Tensor, ...]
 SPLITS = ("train", "val", "test")
 
@@ -24,9 +26,8 @@ class Batches:
         self, tensors: Tensors, batch_size: int, shuffle: Callable[[], Any] | None = None
     ) -> None:
         self.tensors, self.shuffle = tensors, shuffle
-        grouped = distributed.is_available() and distributed.is_initialized()
         self.rank, self.world = (
-            (distributed.get_rank(), distributed.get_world_size()) if grouped else (0, 1)
+            (distributed.get_rank(), distributed.get_world_size()) if is_distributed() else (0, 1)
         )
         if batch_size % self.world:
             raise ValueError(

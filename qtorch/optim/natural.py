@@ -12,6 +12,7 @@ from qtorch.engine import takes_input
 from qtorch.layer import QuantumLayer
 from qtorch.optim.metric import Layer, metric_tensor, trainable
 from qtorch.support.checks import check_non_negative
+from qtorch.support.distributed import is_distributed
 from qtorch.support.jacobians import flat_and_real, real_size
 
 
@@ -112,7 +113,7 @@ class NaturalGradient(torch.optim.Optimizer):
         for layer in layers:
             own = torch.cat([places[weight] for weight in trainable(layer)])
             metric[own[:, None], own] += self._metric_of(layer)
-        if distributed.is_available() and distributed.is_initialized():
+        if is_distributed():
             distributed.all_reduce(metric)
             metric /= distributed.get_world_size()
         metric.diagonal().add_(self.param_groups[0]["damping"])

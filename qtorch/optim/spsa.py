@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, distributed
 
 from qtorch.support.checks import check_non_negative, check_positive
+from qtorch.support.distributed import is_distributed
 
 
 class SPSA(torch.optim.Optimizer):
@@ -92,7 +93,7 @@ class SPSA(torch.optim.Optimizer):
         shape = (*weight.shape, 2) if weight.is_complex() else weight.shape
         bits = torch.randint(2, shape, generator=self.generator, device=device)
         signs = (2 * bits - 1).to(weight.device, weight.dtype.to_real())
-        if _is_distributed():
+        if is_distributed():
             distributed.broadcast(signs, src=0)
         return torch.view_as_complex(signs) if weight.is_complex() else signs
 
@@ -117,11 +118,7 @@ def _loss_at(closure: Callable[[], Any], offsets: dict[Tensor, Tensor]) -> Tenso
     finally:
         for weight, values in before.items():
             weight.detach().copy_(values)
-    if _is_distributed():
+    if is_distributed():
         distributed.all_reduce(loss)
         loss /= distributed.get_world_size()
     return loss
-
-
-def _is_distributed() -> bool:
-    return distributed.is_available() and distributed.is_initialized()

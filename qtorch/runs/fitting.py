@@ -17,6 +17,7 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from qtorch.runs import building, callbacks, checkpoints, errors
 from qtorch.runs.building import Config
 from qtorch.runs.folders import RunFolder
+from qtorch.support.distributed import is_distributed
 from qtorch.tasks.findings import Findings
 
 PLACEMENT_KEYS = ("accelerator", "devices", "num_nodes", "strategy", "plugins")
@@ -48,7 +49,7 @@ def fit(
             with _exit_on_sigterm(trainer):
                 for results in stage(task, datamodule=data, verbose=False):
                     metrics |= results
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
+    if is_distributed():
         torch.distributed.destroy_process_group()  # from here on, loaders serve whole splits
     if not trainer.is_global_zero:
         return None

@@ -51,6 +51,15 @@ class Inputs(NamedTuple):
         tensors = (self.per_sample, *self.matrices, self.initial)
         return next((t.shape[0] for t in tensors if t is not None and t.shape[0] != 1), 1)
 
+    @property
+    def trains(self) -> bool:
+        """Whether a run on these tensors builds a graph."""
+        return needs_gradient(self.per_sample, self.shared, self.initial, *self.matrices)
+
+    def split(self, size: int) -> Iterator[Inputs]:
+        """Successive chunks of at most `size` rows."""
+        return map(self.select, torch.arange(self.rows, device=self.shared.device).split(size))
+
     def select(self, rows: Tensor) -> Inputs:
         def pick(tensor: Tensor) -> Tensor:
             return tensor if tensor.shape[0] == 1 else tensor[rows]
@@ -62,3 +71,7 @@ class Inputs(NamedTuple):
     def repeated(self, count: int) -> Inputs:
         """Each row `count` times in succession."""
         return self.select(torch.arange(self.rows * count, device=self.shared.device) // count)
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)

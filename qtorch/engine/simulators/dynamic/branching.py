@@ -84,7 +84,7 @@ class Branching(NamedTuple):
         shares = [min(n_runs, count - done) for done in range(0, count, n_runs)]
         parts = [
             torch.stack([draw(chosen, runs) for runs in shares]).sum(0)
-            for chosen in _chunks(inputs, n_rows)
+            for chosen in inputs.split(n_rows)
         ]
         totals = torch.cat(parts)
         checks.check_survivors(totals[:, -1], count)
@@ -99,7 +99,7 @@ def _exact_totals(
     def totals(own: Inputs) -> Tensor:
         return _totals(plan, Exact(n_wires, own, settings), bases, plan.postselects)
 
-    if not (fits(plan.branching_cost, inputs, settings) or trains(inputs) or under_transform()):
+    if not (fits(plan.branching_cost, inputs, settings) or inputs.trains or under_transform()):
         with suppress(TooManyPaths):
             return _pruned_totals(plan, inputs, settings, bases)
     per_sample = _bytes(plan.branching_cost, inputs, settings, n_wires)
@@ -108,7 +108,7 @@ def _exact_totals(
     size = memory.chunk_size(rows, per_sample, settings.device, settings.memory_budget)
     if size == rows:
         return totals(inputs)
-    return torch.cat([_recomputed(totals, chosen) for chosen in _chunks(inputs, size)])
+    return torch.cat([_recomputed(totals, chosen) for chosen in inputs.split(size)])
 
 
 def _pruned_totals(
@@ -117,7 +117,7 @@ def _pruned_totals(
     n_wires = plan.program.n_wires
     per_path = _bytes(costs.of_trajectory(n_wires, plan.stages), inputs, settings, n_wires)
     n_paths = memory.chunk_size(MAX_PRUNED_PATHS, per_path, settings.device, settings.memory_budget)
-    forms = (Pruned(n_wires, sample, settings, n_paths) for sample in _chunks(inputs, 1))
+    forms = (Pruned(n_wires, sample, settings, n_paths) for sample in inputs.split(1))
     totals = torch.cat([_totals(plan, form, bases, plan.postselects) for form in forms])
     if plan.postselects:  # what cannot occur has been dropped, and so left exactly zero
         checks.possible(totals[:, -1], torch.zeros_like(totals[:, -1]), True)
@@ -147,28 +147,18 @@ def _totals(plan: Plan, form: Any, bases: Sequence[PauliString], with_weight: bo
     return torch.cat(columns, dim=1) if columns[1:] else columns[0]
 
 
-def trains(inputs: Inputs) -> bool:
-    tensors = (inputs.per_sample, inputs.shared, inputs.initial, *inputs.matrices)
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
-
-
 def fits(cost: costs.Cost, inputs: Inputs, settings: Settings) -> bool:
     """Whether there is memory for one sample."""
-    n_bytes = cost.n_bytes(trains(inputs), settings.dtype)
+    n_bytes = cost.n_bytes(inputs.trains, settings.dtype)
     return n_bytes <= memory.SMALL or n_bytes <= memory.available(settings.device)
 
 
 def _bytes(cost: costs.Cost, inputs: Inputs, settings: Settings, n_wires: int) -> int:
     """Those of one sample, which must fit."""
-    n_bytes = cost.n_bytes(trains(inputs), settings.dtype)
+    n_bytes = cost.n_bytes(inputs.trains, settings.dtype)
     what = f"one sample of this dynamic circuit on {n_wires} wires"
     memory.require_bytes(n_bytes, settings.device, what, ADVICE)
     return n_bytes
-
-
-def _chunks(inputs: Inputs, size: int) -> list[Inputs]:
-    rows = torch.arange(inputs.rows, device=inputs.shared.device)
-    return [inputs.select(chosen) for chosen in rows.split(size)]
 
 
 def _recomputed(function: Any, inputs: Inputs) -> Tensor:

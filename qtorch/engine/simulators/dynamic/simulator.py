@@ -138,7 +138,7 @@ def _on_hardware(
         return seen[:, 0].view_as(exact) + (exact - exact.detach())
 
     of_bits = program.with_steps(program.steps, ordered[:n_bits])
-    if hardware.shifts and branching.trains(inputs) and not under_transform():
+    if hardware.shifts and inputs.trains and not under_transform():
         columns = [shift.run(means, of_bits, inputs, settings)]
     else:
         columns = [means(of_bits, inputs, settings)]

@@ -18,7 +18,7 @@ from qtorch.engine.simulators.hardware.parts import (
     whole_part,
 )
 from qtorch.engine.simulators.hardware.readout import Misreading
-from qtorch.engine.simulators.interface import Inputs, Samplable, Settings
+from qtorch.engine.simulators.interface import Inputs, Samplable, Settings, needs_gradient
 from qtorch.engine.simulators.statevector.simulator import STATE_VECTOR
 from qtorch.engine.simulators.trajectories import Trajectories
 from qtorch.support.constants import take_columns
@@ -112,10 +112,8 @@ class Hardware(NamedTuple):
         return any(isinstance(self._simulator_for(part), Trajectories) for part in parts)
 
     def _trains(self, inputs: Inputs) -> bool:
-        tensors = [inputs.per_sample, inputs.shared, *inputs.matrices, inputs.initial]
-        tensors += [] if self.noise is None else self.noise.tensors
-        needed = any(tensor is not None and tensor.requires_grad for tensor in tensors)
-        return under_transform() or (needed and torch.is_grad_enabled())
+        rates = () if self.noise is None else self.noise.tensors
+        return under_transform() or inputs.trains or needs_gradient(*rates)
 
     def _evaluate(self, program: Program, inputs: Inputs, settings: Settings) -> Tensor:
         if self.resources.estimator is not None:

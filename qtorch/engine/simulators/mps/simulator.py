@@ -157,7 +157,7 @@ class MatrixProduct(NamedTuple):
         if size >= rows:
             yield inputs
             return
-        yield from map(inputs.select, torch.arange(rows, device=settings.device).split(size))
+        yield from inputs.split(size)
 
 
 def final_state(builder: Builder, inputs: Inputs, fused: bool) -> tuple[MatrixProductState, Cuts]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from qtorch.engine.compile.segment import Segment
 from qtorch.engine.simulators.initial import normalised
+from qtorch.engine.simulators.interface import needs_gradient
 from qtorch.engine.simulators.statevector import plain
 from qtorch.engine.simulators.statevector.gpu import selfcheck
 from qtorch.engine.simulators.statevector.vmap import fold_vmap
@@ -73,7 +74,7 @@ def run(
     if runner is None:
         memory.require_states(4 * max(batch, 1), segment.n_wires, shared.dtype, device)
         return plain.run(segment, per_sample, shared, initial)
-    trains = _trains(per_sample, shared, initial)
+    trains = needs_gradient(per_sample, shared, initial)
     chunk = batch
     bytes_per_sample = _bytes_per_sample(segment, trains, shared.dtype)
     if budget is not None or batch * bytes_per_sample > memory.SMALL:
@@ -86,15 +87,11 @@ def run(
 def repeatable_job(segment: Segment, per_sample: Tensor, shared: Tensor) -> "Job | None":
     """A reusable job for angles of these shapes, or None if they need a check of free memory."""
     runner = runner_for(shared.device, segment.n_wires)
-    trains = _trains(per_sample, shared, None)
+    trains = needs_gradient(per_sample, shared, None)
     batch = per_sample.shape[0]
     if runner and 0 < batch * _bytes_per_sample(segment, trains, shared.dtype) <= memory.SMALL:
         return Job(runner, segment, batch, trains, False)
     return None
-
-
-def _trains(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
 def _states_in_output(segment: Segment, batch: int) -> int:
