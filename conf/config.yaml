@@ -24,9 +24,13 @@ facts: {} # filled in from the data before the model is built
 comparison: # read by -m
   trials: ${budget.trials} # 1 takes the middle of each range, and 0 the config's values
   seeds: ${budget.seeds}
+  extensions: ${budget.extensions} # how often a range whose edge wins is extended
+  doublings: ${budget.doublings} # how often the training of a model that still improves is doubled
+  length: trainer.max_epochs # the setting that is doubled
+  tolerance: null # the least difference that matters: 0.01 in shares and nats, or else 2%
   trial_overrides: [] # to shorten the trials
   space: {} # ranges for all models
-  models: {} # name: {overrides, space, family, baseline, budget (runs only under that one)}
+  models: {} # name: {overrides, space, family, baseline, reference, budget (runs only under it)}
   only: [] # the names of the models to run; by default all
   pairs: [] # [model, rival]; by default each model meets each baseline
   columns: [] # metrics in the table; by default all test metrics

@@ -8,26 +8,25 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator
-from math import isfinite
 from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import ConfigCompositionException
 from hydra.types import RunMode
+from lightning import LightningModule
 
 from qtorch.runs import claims, fingerprints, folders, reads, report, search, settings
-from qtorch.runs.arguments import key_of, literal, merge, setting
-from qtorch.runs.building import Config
+from qtorch.runs.arguments import key_of
+from qtorch.runs.building import Config, locate
 from qtorch.runs.folders import INDEX, RunFolder
 from qtorch.runs.launchers import Launcher
 from qtorch.runs.migration import FORMAT
-from qtorch.support.files import write_atomically
+from qtorch.runs.model_jobs import Model, final_jobs, folder_of, launch, overrides_of, tuning_jobs
+from qtorch.runs.tuning import Tuner
 from qtorch.tasks.statistics import direction
 
-TUNING_SEED = 1_000_000  # added to `seed`, so that no final run repeats a trial's luck
-Model = dict[str, Any]  # an entry of comparison.json
-Jobs = dict[str, list[str]]  # overrides by folder
+ENTRY_KEYS = ("overrides", "space", "family", "baseline", "reference", "budget")
 
 
 def compare(arguments: list[str], launcher: Launcher) -> None:
@@ -41,6 +40,7 @@ def compare(arguments: list[str], launcher: Launcher) -> None:
     inputs.add_data(data, config, root)
     index = _plan(config, arguments)
     _check_models(index["models"], arguments, launcher)
+    _plan_probes(index["models"], config, arguments, launcher)
     direction(config["metric"], config)
     for file in _config_files(index["models"], arguments, launcher):
         inputs.configs[str(file)] = fingerprints.digest(file) or ""
@@ -55,9 +55,9 @@ def compare(arguments: list[str], launcher: Launcher) -> None:
         print(folders.resume_hint(root))
         report.announce_columns(RunFolder(root), data)
         folders.write_json(root / INDEX, index)
-        _tune(models, config, arguments, root, launcher)
+        Tuner(config, arguments, root, launcher).choose(models)
         folders.write_json(root / INDEX, index)
-        _launch(_final_jobs(models, arguments), root, launcher)
+        launch(final_jobs(models, arguments), root, launcher)
         report.publish(root)
     runs = [RunFolder(root / name) for model in models for name in model["runs"]]
     if failed := sum(not run.finished for run in runs):
@@ -75,7 +75,7 @@ def _check_models(models: list[Model], arguments: list[str], launcher: Launcher)
         point: search.Point = model["chosen"] or next(iter(model["trials"].values()), {})
         while True:
             try:
-                launcher.check(launcher.compose(_overrides(model, point, arguments)))
+                launcher.check(launcher.compose(overrides_of(model, point, arguments)))
                 break
             except ConfigCompositionException as error:
                 unknown = re.search(r"Could not override '(.*?)'", str(error))
@@ -90,6 +90,28 @@ def _check_models(models: list[Model], arguments: list[str], launcher: Launcher)
                     raise
     if lacking:
         raise ValueError(_misfit(lacking, models, launcher.master.hydra.runtime.choices))
+
+
+def _plan_probes(
+    models: list[Model], config: Config, arguments: list[str], launcher: Launcher
+) -> None:
+    """A trained model with nothing to tune gets one trial, which shows how long it must train."""
+    comparison = config["comparison"]
+    is_pinned = comparison["length"] in map(key_of, arguments)
+    is_tuned = comparison["trials"] > 1 and not config["trainer"]["fast_dev_run"]
+    if is_pinned or not is_tuned or comparison["doublings"] < 1:
+        return
+    for model in models:
+        if model["chosen"] is None or comparison["models"][model["name"]].get("reference"):
+            continue
+        composed = launcher.compose(overrides_of(model, model["chosen"], arguments))
+        try:
+            target = locate(composed.model._target_)
+        except ValueError:  # its runs will say what is wrong, and the other models' go on
+            continue
+        if isinstance(target, type) and issubclass(target, LightningModule):
+            model["trials"] = {f"{folder_of(model)}/trial0": model["chosen"]}
+            model["chosen"] = None
 
 
 def _misfit(lacking: dict[str, str], models: list[Model], choices: Any) -> str:
@@ -113,7 +135,7 @@ def _config_files(models: list[Model], arguments: list[str], launcher: Launcher)
     loader = launcher.context.config_loader
     places = [Path(source.path) for source in loader.get_sources() if source.scheme() == "file"]
     names = set()
-    for overrides in {tuple(_overrides(model, {}, arguments)) for model in models}:
+    for overrides in {tuple(overrides_of(model, {}, arguments)) for model in models}:
         used = loader.compute_defaults_list("config", list(overrides), RunMode.RUN).defaults
         names |= {str(default.config_path).removesuffix(".yaml") for default in used}
     files = (place / f"{name}.yaml" for place in places for name in sorted(names))
@@ -124,7 +146,8 @@ def _check_earlier_jobs(
     model: Model, config: Config, data: Any, arguments: list[str], root: Path, launcher: Launcher
 ) -> None:
     """The comparison's own config.yaml does not show an edit to the config of a rival model."""
-    jobs = _final_jobs([model], arguments) | _trial_jobs([model], config, arguments)
+    jobs = final_jobs([model], arguments)
+    jobs |= tuning_jobs(model, model["trials"], config, arguments, short=True)
     name = next((name for name in jobs if RunFolder(root / name).has_results), None)
     if name is None:
         return
@@ -159,10 +182,15 @@ def _plan(config: Config, arguments: list[str]) -> dict[str, Any]:
         )
     models = []
     for number, (name, entry) in enumerate(entries.items(), start=1):
-        if unknown := set(entry) - {"overrides", "space", "family", "baseline", "budget"}:
+        if unknown := set(entry) - set(ENTRY_KEYS):
             raise ValueError(
                 f"comparison.models.{name} has the unknown key {min(unknown)!r}; "
-                "use overrides, space, family, baseline or budget"
+                f"use one of {', '.join(ENTRY_KEYS)}"
+            )
+        if entry.get("reference") not in (None, "trivial", "best"):
+            raise ValueError(
+                f"comparison.models.{name}.reference must be trivial or best, "
+                f"got {entry['reference']!r}"
             )
         overrides = entry.get("overrides", [])
         if clash := pinned & set(map(key_of, overrides)):
@@ -170,8 +198,8 @@ def _plan(config: Config, arguments: list[str]) -> dict[str, Any]:
                 f"{min(clash)} is what sets the model {name!r} apart, so it cannot be fixed; "
                 "drop it, or drop -m to train a single model"
             )
-        space = comparison["space"] | entry.get("space", {})
-        space = {key: options for key, options in space.items() if options and key not in pinned}
+        space = search.space_of(comparison, name)
+        space = {key: options for key, options in space.items() if key not in pinned}
         folder = f"{number}-{re.sub(r'[^A-Za-z0-9]+', '-', name).strip('-')[:60]}"
         trials = search.sample(space, n_trials) or [{}]
         chosen = None
@@ -190,60 +218,3 @@ def _plan(config: Config, arguments: list[str]) -> dict[str, Any]:
             }
         )
     return {"format": FORMAT, "models": models}
-
-
-def _overrides(model: Model, point: search.Point, arguments: list[str]) -> list[str]:
-    tuned = [setting(key, value) for key, value in point.items()]
-    given = [argument for argument in arguments if argument not in model.get("skipped", ())]
-    return merge(["trainer.enable_progress_bar=false"], model["overrides"], tuned, given)
-
-
-def _tune(
-    models: list[Model], config: Config, arguments: list[str], root: Path, launcher: Launcher
-) -> None:
-    """A choice, once made, stands: the final runs depend on it."""
-    undecided = [model for model in models if model["chosen"] is None]
-    objective = config["objective"]
-    pick = max if undecided and direction(objective, config) == "max" else min
-    _launch(_trial_jobs(undecided, config, arguments), root, launcher)
-    for model in undecided:
-        runs = {name: RunFolder(root / name) for name in model["trials"]}
-        scores = {name: run.metrics()[objective] for name, run in runs.items() if run.finished}
-        if usable := [name for name, score in scores.items() if isfinite(score)]:
-            model["chosen"] = model["trials"][pick(usable, key=scores.__getitem__)]
-
-
-def _trial_jobs(models: list[Model], config: Config, arguments: list[str]) -> Jobs:
-    given = set(map(key_of, arguments))
-    shortened = [o for o in config["comparison"]["trial_overrides"] if key_of(o) not in given]
-    tuning = [*shortened, "test=false", f"seed={config['seed'] + TUNING_SEED}"]
-    return {
-        name: merge(_overrides(model, point, arguments), tuning)
-        for model in models
-        for name, point in model["trials"].items()
-    }
-
-
-def _final_jobs(models: list[Model], arguments: list[str]) -> Jobs:
-    return {
-        name: merge(_overrides(model, model["chosen"], arguments), ["test=true", f"seed={seed}"])
-        for model in models
-        if model["chosen"] is not None
-        for name, seed in model["runs"].items()
-    }
-
-
-def _launch(jobs: Jobs, root: Path, launcher: Launcher) -> None:
-    """Run the jobs that have not finished, and store why any of them failed."""
-    names = [name for name in jobs if not RunFolder(root / name).finished]
-    numbered = {}
-    for number, name in enumerate(names):
-        RunFolder(root / name).failure_file.unlink(missing_ok=True)
-        place = [setting("hydra.sweep.dir", literal(str(root))), f"hydra.sweep.subdir={name}"]
-        numbered[number] = jobs[name] + place
-    for count, (number, failure) in enumerate(launcher.run(numbered) if names else (), start=1):
-        run = RunFolder(root / names[number])
-        if not run.finished and not run.failure:
-            write_atomically(run.failure_file, failure or "it ended without results")
-        status = "done" if run.finished else f"failed: {run.failure}"
-        print(f"[{count}/{len(names)}] {names[number]}: {status}", flush=True)

@@ -2,25 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from qtorch.runs import fingerprints, search
+from qtorch.runs import fingerprints, plateau, search, verdicts
 from qtorch.runs.folders import RunFolder
-from qtorch.tasks.statistics import Estimate, direction, estimate, paired_difference, verdict
+from qtorch.tasks.statistics import Estimate, direction, estimate, tolerance
 
 Row = dict[str, Any]
+_REFERENCES = {None: "", "trivial": " (trivial)", "best": " (best possible)"}
 
 
 class Model:
     """One entry of `comparison.json`, with the results found on disk."""
 
-    def __init__(self, root: Path, entry: dict[str, Any]) -> None:
+    def __init__(self, root: Path, entry: dict[str, Any], comparison: dict[str, Any]) -> None:
+        self.comparison = comparison
         self.name = entry["name"]
         self.family = entry["family"]
         self.baseline = entry["baseline"]
+        self.reference = (comparison["models"].get(self.name) or {}).get("reference")
         self.chosen = entry["chosen"]
         self.trials = [(RunFolder(root / name), point) for name, point in entry["trials"].items()]
         self.runs = {seed: RunFolder(root / name) for name, seed in entry["runs"].items()}
@@ -30,6 +34,28 @@ class Model:
     def estimate(self, metric: str) -> Estimate | None:
         values = [metrics[metric] for metrics in self.metrics.values() if metric in metrics]
         return estimate(values) if values else None
+
+    @cached_property
+    def edges(self) -> dict[str, str]:
+        """The settings whose chosen value is the "lowest" or "highest" that was tried."""
+        tried = [point for _, point in self.trials]
+        return search.edges(self.chosen or {}, tried, search.space_of(self.comparison, self.name))
+
+    @cached_property
+    def is_improving(self) -> bool:
+        runs = list(self.finished.values())
+        return bool(runs) and plateau.is_improving(runs, self.comparison.get("tolerance"))
+
+    def doubts(self) -> list[str]:
+        """Reasons to think that the model could do better."""
+        found = ["was still improving"] if self.is_improving else []
+        if self.edges:
+            found.append(f"has its best {' and '.join(self.edges)} at the edge of the range tried")
+        return found
+
+    def is_chosen(self, point: dict[str, Any]) -> bool:
+        """The choice may also set the length of the training, which no trial does."""
+        return self.chosen is not None and point == {key: self.chosen[key] for key in point}
 
     def status(self, run: RunFolder) -> str:
         if run.finished:
@@ -50,7 +76,7 @@ class Summary:
         config = RunFolder(root).config()
         self.config = config
         self.metric = config["metric"]
-        self.models = [Model(root, entry) for entry in index["models"]]
+        self.models = [Model(root, entry, config["comparison"]) for entry in index["models"]]
         fingerprints.refuse_mixture(run.path for m in self.models for run in m.finished.values())
         names = dict.fromkeys(
             n for m in self.models for metrics in m.metrics.values() for n in metrics
@@ -62,7 +88,8 @@ class Summary:
 
     def results(self) -> list[Row]:
         return [
-            {"model": model.name, "seeds": f"{len(model.finished)} of {len(model.runs)}"}
+            {"model": model.name + _REFERENCES[model.reference]}
+            | {"seeds": f"{len(model.finished)} of {len(model.runs)}"}
             | {name: model.estimate(name) or "" for name in self.columns}
             for model in self.models
         ]
@@ -70,6 +97,7 @@ class Summary:
     def results_by_run(self) -> list[Row]:
         return [
             {"model": model.name, "seed": seed, "status": model.status(run)}
+            | {"reference": model.reference or ""}
             | model.metrics.get(seed, {})
             | {
                 key: v if isinstance(v, int | float) else str(v)
@@ -85,32 +113,31 @@ class Summary:
         if named := self.config["comparison"]["pairs"]:
             yield from ((by_name[a], by_name[b]) for a, b in named if {a, b} <= set(by_name))
             return
-        rivals = [model for model in self.models if model.baseline] or self.models[1:]
-        yield from ((a, b) for a in self.models if a not in rivals for b in rivals)
+        contenders = [model for model in self.models if not model.reference]
+        rivals = [model for model in self.models if model.baseline] or contenders[1:]
+        yield from ((a, b) for a in contenders if a not in rivals for b in rivals)
 
     def differences(self) -> list[Row]:
-        rows = []
-        for ours, rival in self._pairs():
-            seeds = [
-                s
-                for s in ours.metrics
-                if self.metric in ours.metrics[s] and self.metric in rival.metrics.get(s, {})
-            ]
-            row = {
-                "model": ours.name,
-                "against": rival.name,
-                "difference": "",
-                "verdict": "too few runs",
-            }
-            if len(seeds) > 1:
-                by_seed = [
-                    ours.metrics[s][self.metric] - rival.metrics[s][self.metric] for s in seeds
-                ]
-                difference = paired_difference(by_seed, self._by_sample(ours, rival, seeds))
-                outcome = verdict(difference, direction(self.metric, self.config))
-                row |= {"difference": difference, "verdict": outcome}
-            rows.append(row)
-        return rows
+        matches = [self._match(ours, rival) for ours, rival in self._pairs()]
+        return verdicts.judge(matches, direction(self.metric, self.config))
+
+    def _match(self, ours: Model, rival: Model) -> verdicts.Match:
+        scores = {
+            seed: (metrics[self.metric], rival.metrics[seed][self.metric])
+            for seed, metrics in ours.metrics.items()
+            if self.metric in metrics and self.metric in rival.metrics.get(seed, {})
+        }
+        matters = self.config["comparison"].get("tolerance")
+        if matters is None:
+            level = np.mean([theirs for _, theirs in scores.values()] or 0.0)
+            matters = tolerance(self.metric, float(level))
+        return verdicts.Match(
+            verdicts.Side(ours.name, ours.doubts()),
+            verdicts.Side(rival.name, rival.doubts()),
+            [own - theirs for own, theirs in scores.values()],
+            self._by_sample(ours, rival, list(scores)) if len(scores) > 1 else None,
+            matters,
+        )
 
     def _by_sample(self, ours: Model, rival: Model, seeds: list[int]) -> np.ndarray | None:
         """Per-sample differences, averaged over seeds; for an RMSE, linearised squared errors."""
@@ -124,16 +151,7 @@ class Summary:
         return (first - second) / (scale or 1.0)
 
     def verdicts(self) -> list[str]:
-        phrases = {
-            "better": "{model} is better than {against}",
-            "worse": "{model} is worse than {against}",
-            "no measurable difference": "no measurable difference between {model} and {against}",
-            "not finite": "{model} and {against} cannot be compared, as a value is not finite",
-            "too few runs": "too few runs to compare {model} with {against}",
-        }
-        return [
-            f"{self.metric}: {phrases[row['verdict']].format(**row)}." for row in self.differences()
-        ]
+        return [f"{self.metric}: {verdicts.sentence(row)}." for row in self.differences()]
 
     def trials(self) -> list[Row]:
         objective = self.config["objective"]
@@ -142,7 +160,7 @@ class Summary:
                 "model": model.name,
                 "settings": ", ".join(f"{key}={value}" for key, value in point.items()),
                 objective: run.metrics()[objective] if run.finished else model.status(run),
-                "chosen": "yes" if point == model.chosen else "",
+                "chosen": "yes" if model.is_chosen(point) else "",
             }
             for model in self.models
             for run, point in model.trials
@@ -156,11 +174,12 @@ class Summary:
             if name not in comparison["models"]
         ]
         for model in self.models:
-            tried = [point for _, point in model.trials]
+            if model.is_improving:
+                found.append(f"{model.name} was still improving; longer training may do better.")
             found += [
                 f"{model.name}: the best {key}, {model.chosen[key]}, is the {side} tried; "
                 "a wider range may do better."
-                for key, side in search.edges(model.chosen or {}, tried).items()
+                for key, side in model.edges.items()
             ]
             found += [
                 f"{model.name}, {trial.path.name} of the tuning: {model.status(trial)}"

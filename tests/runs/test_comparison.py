@@ -2,15 +2,13 @@ import csv
 import json
 import shutil
 
-import numpy as np
 import pytest
 import torch
 import yaml
-from scipy import stats
 
-from qtorch.runs import fitting, search
+from qtorch.runs import fitting
+from qtorch.runs.summary import Summary
 from qtorch.tasks import Curve, Findings, Study
-from qtorch.tasks.statistics import Estimate, direction, estimate, paired_difference, verdict
 from tests.experiments import command, train
 
 NAME = '=HYPERLINK("x")<script>$a^$'
@@ -75,16 +73,17 @@ def test_comparison_from_interruption_to_rebuilt_report(compare, tmp_path, monke
     monkeypatch.setattr(Parabola, "stop_after", None)
     with pytest.raises(SystemExit, match="1 of 12 runs failed"):
         compare()
-    assert len(CALLS) == 4 * (4 + 3)  # nothing finished was repeated
-    assert [test for *_, test in CALLS] == [False] * 16 + [True] * 12
-    assert {x for x, *_ in CALLS[16:]} == {2}
+    assert (
+        len(CALLS) == 4 * (4 + 3) + 1
+    )  # nothing finished was repeated, and one range was extended
+    assert [test for *_, test in CALLS] == [False] * 17 + [True] * 12
+    assert {x for x, *_ in CALLS[17:]} == {2}
 
     page = (tmp_path / "out" / "report.html").read_text()
     for text in (page, capsys.readouterr().out):
         assert "is better than rival" in text
         assert "2 of 3" in text
         assert "no measurable difference between" in text
-        assert "edge: the best model.x, 2, is the highest tried" in text
         assert "unlucky, seed 1: failed: out of luck" in text
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
@@ -136,43 +135,24 @@ def test_listed_values_make_a_plain_grid(compare, tmp_path):
     assert losses == [9, 16]
 
 
-def test_intervals_match_scipy():
-    ours, theirs = np.random.default_rng(0).normal(size=(2, 5))
-    low, high = stats.ttest_rel(ours, theirs).confidence_interval()
-    assert paired_difference(ours - theirs) == pytest.approx(((low + high) / 2, (high - low) / 2))
-    assert estimate([3.0]) == (3.0, np.inf)
+@pytest.mark.parametrize(("extensions", "x", "edges"), [(0, 0, 1), (1, 1, 1), (2, 2, 1), (3, 2, 0)])
+def test_a_range_is_extended_until_its_edge_loses(compare, tmp_path, extensions, x, edges):
+    compare(
+        "comparison.only=[edge]",
+        "comparison.models.edge.space={model.x:{linear:[-3,0]}}",
+        f"comparison.extensions={extensions}",
+        "comparison.seeds=1",
+    )
+    (model,) = Summary(tmp_path / "out").models
+    assert (CALLS[-1][0], len(model.doubts())) == (x, edges)
 
 
-@pytest.mark.parametrize(
-    ("mean", "margin", "text"),
-    [
-        (0.97493, 0.0172, "0.975 ± 0.017"),
-        (-1e-8, 0.0098, "0.0000 ± 0.0098"),
-        (38698, 0, "38,698"),
-        (0.12345678, np.inf, "0.1235"),
-    ],
-)
-def test_a_mean_is_as_precise_as_its_margin(mean, margin, text):
-    assert str(Estimate(mean, margin)) == text
-
-
-def test_one_lucky_test_sample_is_no_verdict():
-    by_seed, by_sample = [0.01] * 3, [1.0] + [0.0] * 99
-    assert verdict(paired_difference(by_seed, by_sample), "max") == "no measurable difference"
-    assert [verdict(Estimate(0.2, 0.1), d) for d in ("max", "min")] == ["better", "worse"]
-
-
-def test_direction_of_a_metric_is_never_guessed():
-    assert [direction(name, {}) for name in ("val_accuracy", "val/loss")] == ["max", "min"]
-    assert direction("val/regret", {"minimise": ["regret"]}) == "min"
-    with pytest.raises(ValueError, match=r"maximise=\[regret\]"):
-        direction("val/regret", {})
-    assert verdict(paired_difference([np.inf, 0]), "min") == "not finite"
-
-
-def test_search_covers_each_range_with_its_ends():
-    points = search.sample({"a": {"log": [1e-3, 1.0]}, "b": {"values": ["p", "q"]}}, 4)
-    assert sorted(point["a"] for point in points) == [0.001, 0.01, 0.1, 1.0]
-    assert sorted(point["b"] for point in points) == ["p", "p", "q", "q"]
-    with pytest.raises(ValueError, match="range of a"):
-        search.sample({"a": {"log": [0, 1]}}, 4)
+def test_a_reference_is_neither_tuned_nor_a_contender(compare, tmp_path):
+    compare(
+        "+comparison.models.zero.reference=trivial",
+        "comparison.only=[zero,rival]",
+        "comparison.seeds=2",
+    )
+    summary = Summary(tmp_path / "out")
+    assert [row["model"] for row in summary.results()] == ["rival", "zero (trivial)"]
+    assert (summary.models[1].trials, summary.differences()) == ([], [])

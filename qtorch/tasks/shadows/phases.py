@@ -13,7 +13,7 @@ from qtorch.shadows.counting import LETTERS, count
 from qtorch.support.paulis import PauliString
 from qtorch.tasks.findings import Findings, Study
 from qtorch.tasks.kernels import contest
-from qtorch.tasks.statistics import verdict
+from qtorch.tasks.statistics import ABSOLUTE_TOLERANCE, verdict
 
 QUICK_RECORDS = 40
 QUICK_SNAPSHOTS = 20
@@ -77,8 +77,8 @@ class RecordClassification(Study):
             }
             findings.notes.append(
                 f"The shadow kernel against the rival that won cross-validation ({rival.name}): "
-                f"{verdict(gain, 'max')}. Its gain in accuracy on {len(ours.test_errors)} test "
-                f"records is {gain} (paired 95% interval)."
+                f"{verdict(gain, 'max', ABSOLUTE_TOLERANCE)}. Its gain in accuracy on "
+                f"{len(ours.test_errors)} test records is {gain} (paired 95% interval)."
             )
         return findings
 
