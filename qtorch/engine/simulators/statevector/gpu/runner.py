@@ -51,8 +51,11 @@ class GpuRun:
                 source = self.state
             return self._read_out()
 
-    def backward(self, cotangent: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    def backward(
+        self, cotangent: Tensor, keep: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
         cotangent = _dense(cotangent)
+        final = self.state.clone() if keep else self.state
         adjoint = torch.empty_like(self.state)
         own, shared = map(torch.zeros_like, self.angles)
         deterministic = torch.are_deterministic_algorithms_enabled()
@@ -63,6 +66,7 @@ class GpuRun:
                 self._launch_readout(adjoint, cotangent, self.schedule.tables.readout, True)
                 torques = self._unwind(adjoint, deterministic)
                 self._unbind(torques, own, shared, deterministic)
+        self.state = final
         return own, shared, None if self.segment.from_zero else torch.view_as_complex(adjoint)
 
     def _one_tile_forward(self, source: Tensor) -> Tensor:
