@@ -71,7 +71,6 @@ def _check_models(models: list[Model], arguments: list[str], launcher: Launcher)
     """
     lacking = {}  # by model: a key that it sets or tunes, and that its config does not have
     for model in models:
-        model["skipped"] = []
         point: search.Point = model["chosen"] or next(iter(model["trials"].values()), {})
         while True:
             try:
@@ -86,7 +85,7 @@ def _check_models(models: list[Model], arguments: list[str], launcher: Launcher)
                     lacking[model["name"]] = unknown[1]
                     break
                 model["skipped"] += given
-                if all(given[0] in other.get("skipped", ()) for other in models):
+                if all(given[0] in other["skipped"] for other in models):
                     raise
     if lacking:
         raise ValueError(_misfit(lacking, models, launcher.master.hydra.runtime.choices))
@@ -193,7 +192,8 @@ def _plan(config: Config, arguments: list[str]) -> dict[str, Any]:
                 f"got {entry['reference']!r}"
             )
         overrides = entry.get("overrides", [])
-        if clash := pinned & set(map(key_of, overrides)):
+        clash = pinned & set(map(key_of, overrides))
+        if clash and (entry.get("baseline") or not entry.get("reference")):
             raise ValueError(
                 f"{min(clash)} is what sets the model {name!r} apart, so it cannot be fixed; "
                 "drop it, or drop -m to train a single model"
@@ -212,6 +212,7 @@ def _plan(config: Config, arguments: list[str]) -> dict[str, Any]:
                 "family": entry.get("family", name),
                 "baseline": entry.get("baseline", False),
                 "overrides": overrides,
+                "skipped": [argument for argument in arguments if key_of(argument) in clash],
                 "trials": {f"{folder}/trial{k}": point for k, point in enumerate(trials)},
                 "chosen": chosen,
                 "runs": {f"{folder}/seed{seed}": seed for seed in seeds},

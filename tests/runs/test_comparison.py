@@ -156,3 +156,9 @@ def test_a_reference_is_neither_tuned_nor_a_contender(compare, tmp_path):
     summary = Summary(tmp_path / "out")
     assert [row["model"] for row in summary.results()] == ["rival", "zero (trivial)"]
     assert (summary.models[1].trials, summary.differences()) == ([], [])
+
+
+def test_a_reference_keeps_the_value_that_sets_it_apart(compare):
+    row = "+comparison.models.zero={reference:trivial,overrides:['model.x=7']}"
+    compare(row, "comparison.only=[edge,zero]", "model.x=3", "comparison.seeds=1")
+    assert [x for x, *_ in CALLS] == [3, 7]
