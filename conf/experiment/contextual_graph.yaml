@@ -36,14 +36,17 @@ comparison:
       overrides: [model=sequence/graph_network, model.net.kind=transformer, model.net.width=32]
       space: {model.lr: {log: [0.004, 0.03]}}
     exact quantum:
+      reference: best
       overrides: [model=sequence/graph_reference, model.kind=quantum]
     sketch 16:
       baseline: true
       overrides: [model=sequence/graph_reference, model.kind=sketch]
     frequencies:
       baseline: true
+      reference: trivial
       overrides: [model=sequence/graph_reference, model.kind=frequencies]
     exact quantum, 100 sites:
+      reference: best
       overrides: [model=sequence/graph_reference, model.kind=quantum, data.n_sites=100, data.n_train=2048]
     sketch 16, 100 sites:
       baseline: true
@@ -53,6 +56,7 @@ comparison:
       overrides: [model=sequence/graph_reference, model.kind=sketch, model.n_probes=4, data.n_sites=100, data.n_train=2048]
     frequencies, 100 sites:
       baseline: true
+      reference: trivial
       overrides: [model=sequence/graph_reference, model.kind=frequencies, data.n_sites=100, data.n_train=2048]
   pairs:
     - [trained cell, LSTM]

@@ -6,8 +6,8 @@ defaults:
 
 description: >-
   Predict and sample the outcomes of Pauli measurements, on the Mermin-Peres square unless a model's
-  name gives a number of qubits. All models of one task see the same data, and those that train
-  by gradients take the same steps.
+  name gives a number of qubits. All models of one task have the same validation and test data and
+  equally many training sequences. On 3 and 4 qubits, each tunes whether those are focused.
 
 objective: val/excess
 metric: test/excess
@@ -44,12 +44,12 @@ comparison:
       family: automaton
       baseline: true
       overrides: [model=sequence/automaton]
-      space:
+      space: &automaton_space
         model.lr: null
         model.net.significance: {log: [1.0e-8, 1.0e-2]}
         model.net.pseudocount: {log: [1.0e-3, 0.1]}
     second-order equal memory:
-      <<: &second_order {family: second-order RNN, baseline: true, space: {model.lr: {log: [0.02, 0.2]}}}
+      <<: &second_order {family: second-order RNN, baseline: true, space: &second_order_space {model.lr: {log: [0.02, 0.2]}}}
       overrides: [model=sequence/outcome_baseline, model.net.kind=second_order, model.net.width=memory]
     second-order 10:
       <<: *second_order
@@ -61,7 +61,7 @@ comparison:
       family: enhanced HMM
       overrides: [model=enhanced_hmm, model.net.n_states=2]
     HMM equal memory:
-      <<: &hmm {family: HMM, baseline: true, space: {model.lr: {log: [0.1, 1.0]}}}
+      <<: &hmm {family: HMM, baseline: true, space: &hmm_space {model.lr: {log: [0.1, 1.0]}}}
       overrides: [model=sequence/outcome_baseline, model.net.kind=hmm, model.net.width=memory]
     HMM 32:
       <<: *hmm
@@ -88,35 +88,69 @@ comparison:
       <<: *gru
       overrides: [model=sequence/outcome_baseline, model.net.kind=gru, model.net.width=32]
     orthogonal equal memory:
-      <<: &orthogonal {family: orthogonal, baseline: true, space: {model.lr: {log: [0.005, 0.05]}}}
+      <<: &orthogonal {family: orthogonal, baseline: true, space: &orthogonal_space {model.lr: {log: [0.005, 0.05]}}}
       overrides: [model=sequence/outcome_baseline, model.net.kind=orthogonal, model.net.width=memory]
     orthogonal 32:
       <<: *orthogonal
       overrides: [model=sequence/outcome_baseline, model.net.kind=orthogonal, model.net.width=32]
     Transformer 24:
-      <<: &transformer {family: Transformer, baseline: true, space: {model.lr: {log: [0.005, 0.05]}}}
+      <<: &transformer {family: Transformer, baseline: true, space: &transformer_space {model.lr: {log: [0.005, 0.05]}}}
       overrides: [model=sequence/outcome_baseline, model.net.kind=transformer, model.net.width=24]
+    frequencies:
+      reference: trivial
+      overrides: [model=sequence/outcome_reference, model.kind=frequencies]
+    true law:
+      reference: best
+      overrides: [model=sequence/outcome_reference, model.kind=exact]
+    # Focus helps the quantum cell and hurts most rivals. Of an odd number of trials, the first
+    # value gets the greater share.
     quantum, 3 qubits:
       family: quantum
       overrides: [data=pauli_3, model=quantum_rnn]
+      space: {data.focus: {values: [0.75, 0.0]}}
     enhanced HMM 2, 3 qubits:
       family: enhanced HMM
       overrides: [data=pauli_3, model=enhanced_hmm, model.net.n_states=2]
+      space: {data.focus: &focus_3 {values: [0.0, 0.75]}}
     HMM 32, 3 qubits:
       <<: *hmm
       overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=hmm, model.net.width=32]
+      space: {<<: *hmm_space, data.focus: *focus_3}
     LSTM equal parameters, 3 qubits:
       <<: *lstm
       overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=lstm, model.net.width=parameters]
+      space: {data.focus: *focus_3}
     GRU equal memory, 3 qubits:
       <<: *gru
       overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=gru, model.net.width=memory]
+      space: {data.focus: *focus_3}
     orthogonal equal memory, 3 qubits:
       <<: *orthogonal
       overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=orthogonal, model.net.width=memory]
+      space: {<<: *orthogonal_space, data.focus: *focus_3}
     Transformer equal parameters, 3 qubits:
       <<: *transformer
       overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=transformer, model.net.width=parameters]
+      space: {<<: *transformer_space, data.focus: *focus_3}
+    automaton, 3 qubits:
+      family: automaton
+      baseline: true
+      overrides: [data=pauli_3, model=sequence/automaton]
+      space: {<<: *automaton_space, data.focus: *focus_3}
+    second-order equal memory, 3 qubits:
+      <<: *second_order
+      overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=second_order, model.net.width=memory]
+      space: {<<: *second_order_space, data.focus: *focus_3}
+    second-order 32, 3 qubits:
+      <<: *second_order
+      overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=second_order, model.net.width=32]
+      space: {<<: *second_order_space, data.focus: *focus_3}
+    frequencies, 3 qubits:
+      reference: trivial
+      overrides: [data=pauli_3, model=sequence/outcome_reference, model.kind=frequencies]
+    true law, 3 qubits:
+      reference: best
+      overrides: [data=pauli_3, model=sequence/outcome_reference, model.kind=exact]
     HMM 128:
       <<: *hmm
       budget: full
@@ -141,70 +175,111 @@ comparison:
       family: quantum
       budget: full
       overrides: [data=pauli_4, model=quantum_rnn]
+      space: {data.focus: {values: [0.9, 0.0]}}
     enhanced HMM 2, 4 qubits:
       family: enhanced HMM
       budget: full
       overrides: [data=pauli_4, model=enhanced_hmm, model.net.n_states=2]
+      space: {data.focus: &focus_4 {values: [0.0, 0.9]}}
     HMM 128, 3 qubits:
       <<: *hmm
       budget: full
       overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=hmm, model.net.width=128]
+      space: {<<: *hmm_space, data.focus: *focus_3}
     HMM equal memory, 4 qubits:
       <<: *hmm
       budget: full
       overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=hmm, model.net.width=memory]
+      space: {<<: *hmm_space, data.focus: *focus_4}
     HMM 128, 4 qubits:
       <<: *hmm
       budget: full
       overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=hmm, model.net.width=128]
+      space: {<<: *hmm_space, data.focus: *focus_4}
     LSTM 128, 3 qubits:
       <<: *lstm
       budget: full
       overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=lstm, model.net.width=128]
+      space: {data.focus: *focus_3}
     LSTM equal memory, 4 qubits:
       <<: *lstm
       budget: full
       overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=lstm, model.net.width=memory]
+      space: {data.focus: *focus_4}
     LSTM 128, 4 qubits:
       <<: *lstm
       budget: full
       overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=lstm, model.net.width=128]
+      space: {data.focus: *focus_4}
     GRU 128, 3 qubits:
       <<: *gru
       budget: full
       overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=gru, model.net.width=128]
+      space: {data.focus: *focus_3}
     GRU equal memory, 4 qubits:
       <<: *gru
       budget: full
       overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=gru, model.net.width=memory]
+      space: {data.focus: *focus_4}
     GRU 128, 4 qubits:
       <<: *gru
       budget: full
       overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=gru, model.net.width=128]
+      space: {data.focus: *focus_4}
     orthogonal 128, 3 qubits:
       <<: *orthogonal
       budget: full
       overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=orthogonal, model.net.width=128]
+      space: {<<: *orthogonal_space, data.focus: *focus_3}
     orthogonal equal memory, 4 qubits:
       <<: *orthogonal
       budget: full
       overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=orthogonal, model.net.width=memory]
+      space: {<<: *orthogonal_space, data.focus: *focus_4}
     orthogonal 128, 4 qubits:
       <<: *orthogonal
       budget: full
       overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=orthogonal, model.net.width=128]
+      space: {<<: *orthogonal_space, data.focus: *focus_4}
     Transformer 128, 3 qubits:
       <<: *transformer
       budget: full
       overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=transformer, model.net.width=128]
+      space: {<<: *transformer_space, data.focus: *focus_3}
     Transformer equal parameters, 4 qubits:
       <<: *transformer
       budget: full
       overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=transformer, model.net.width=parameters]
+      space: {<<: *transformer_space, data.focus: *focus_4}
     Transformer 128, 4 qubits:
       <<: *transformer
       budget: full
       overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=transformer, model.net.width=128]
+      space: {<<: *transformer_space, data.focus: *focus_4}
+    second-order 64, 3 qubits:
+      <<: *second_order
+      budget: full
+      overrides: [data=pauli_3, model=sequence/outcome_baseline, model.net.kind=second_order, model.net.width=64]
+      space: {<<: *second_order_space, data.focus: *focus_3}
+    automaton, 4 qubits:
+      family: automaton
+      baseline: true
+      budget: full
+      overrides: [data=pauli_4, model=sequence/automaton]
+      space: {<<: *automaton_space, data.focus: *focus_4}
+    second-order equal memory, 4 qubits:
+      <<: *second_order
+      budget: full
+      overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=second_order, model.net.width=memory]
+      space: {<<: *second_order_space, data.focus: *focus_4}
+    frequencies, 4 qubits:
+      reference: trivial
+      budget: full
+      overrides: [data=pauli_4, model=sequence/outcome_reference, model.kind=frequencies]
+    true law, 4 qubits:
+      reference: best
+      budget: full
+      overrides: [data=pauli_4, model=sequence/outcome_reference, model.kind=exact]
   pairs: # those whose models are absent are skipped
     - ["quantum", "TorchQuantum circuit"]
     - ["quantum", "enhanced HMM 2"]
@@ -251,3 +326,9 @@ comparison:
     - ["quantum", "second-order equal memory"]
     - ["quantum", "second-order 10"]
     - ["quantum", "second-order 16"]
+    - ["quantum, 3 qubits", "automaton, 3 qubits"]
+    - ["quantum, 3 qubits", "second-order equal memory, 3 qubits"]
+    - ["quantum, 3 qubits", "second-order 32, 3 qubits"]
+    - ["quantum, 3 qubits", "second-order 64, 3 qubits"]
+    - ["quantum, 4 qubits", "automaton, 4 qubits"]
+    - ["quantum, 4 qubits", "second-order equal memory, 4 qubits"]

@@ -15,7 +15,8 @@ class PauliRecords(Splits):
     The records depend on `split_seed` alone.
 
     Among many Paulis, the triples that constrain each other are rare. So a share `focus` of the
-    training sequences each draw only from the products of three random Paulis.
+    training sequences each draw only from the products of three random Paulis. Validation and
+    test sequences do not depend on it.
     """
 
     def __init__(
@@ -43,6 +44,11 @@ class PauliRecords(Splits):
         self.title = "square" if paulis == "square" else f"{paulis} qubits"
         self.length, self.split_seed = length, split_seed
         self.n_train, self.n_test = n_train, n_test
+
+    @property
+    def n_focused(self) -> int:
+        """The focused training sequences, which come first."""
+        return round(self.focus * self.n_train)
 
     def draw(self, count: int, length: int, stream: int) -> Tensors:
         """Streams 0 to 2 are the splits."""

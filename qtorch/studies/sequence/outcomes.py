@@ -5,13 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from qtorch.baselines.automaton import Automaton
 from qtorch.baselines.recurrent import RECURRENT, sized
 from qtorch.baselines.second_order import SecondOrderRNN
 from qtorch.baselines.transformers import WindowTransformer
+from qtorch.data.sequences.paulis import PauliRecords
 from qtorch.sequence import HMM
 from qtorch.sequence.batches import check_range
 from qtorch.sequence.distributions import draw
 from qtorch.support.checks import check_choice
+from qtorch.tasks.findings import Findings, Study
+from qtorch.tasks.sequence.measurement import excess_nll, judge_outcomes
 
 
 class OutcomeNetwork(nn.Module):
@@ -97,3 +101,31 @@ class OutcomeBaseline(nn.Module):
 
     def sample(self, x: Tensor, *, generator: torch.Generator | None = None) -> Tensor:
         return self.net.sample(x, generator=generator)
+
+
+def frequencies(data: PauliRecords) -> Automaton:
+    """The model without memory: how often each Pauli gave each outcome in unfocused training."""
+    x, y, _ = (part[data.n_focused :] for part in data.splits["train"])
+    model = Automaton(len(data.task.paulis), 2, pseudocount=0.5, max_states=1)
+    model.fit(y, x)
+    return model
+
+
+class OutcomeReference(Study):
+    """Score the "exact" law of the measurements, or the "frequencies" of each Pauli's outcomes."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__()
+        check_choice("kind", kind, ("exact", "frequencies"))
+        self.kind = kind
+
+    def run(self, data: PauliRecords, *, test: bool = True, quick: bool = False) -> Findings:
+        data.setup()
+        model = data.task if self.kind == "exact" else frequencies(data).to(self.device)
+        findings = judge_outcomes(model, data, self.device) if test else Findings()
+        for split in ("val", "test") if test else ("val",):
+            x, y, least = (part.to(self.device) for part in data.splits[split])
+            excess = float(excess_nll(model, data, x, y).mean())
+            findings.metrics[f"{split}/excess"] = excess
+            findings.metrics[f"{split}/nll"] = excess + float(least.mean()) / data.length
+        return findings

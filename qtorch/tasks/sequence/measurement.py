@@ -15,6 +15,42 @@ STRETCHES = (1, 2, 5, 10)  # of the training length
 N_LONG = 256
 
 
+@torch.no_grad()
+def excess_nll(net: Any, data: PauliRecords, x: Tensor, y: Tensor) -> Tensor:
+    """Each sequence's NLL above the true law's, in nats per step."""
+    return (data.task.log_prob(y, x) - net.log_prob(y, x)) / x.shape[1]
+
+
+@torch.no_grad()
+def judge_outcomes(net: Any, data: PauliRecords, device: torch.device) -> Findings:
+    """The excess NLL and the valid share of samples, on the test split and on longer sequences."""
+
+    def judge(x: Tensor, y: Tensor) -> tuple[Tensor, float]:
+        x = x.to(device)
+        samples = net.sample(x, generator=torch.Generator(device).manual_seed(data.seed))
+        valid = data.task.check(samples, x)[0][:, -1]
+        return excess_nll(net, data, x, y.to(device)).cpu(), float(valid.float().mean())
+
+    lengths = [stretch * data.length for stretch in STRETCHES]
+    x, y = data.draw(min(N_LONG, data.n_test), lengths[-1], stream=3)
+    results = [judge(*data.splits["test"][:2])]
+    results += [judge(x[:, :length], y[:, :length]) for length in lengths[1:]]
+    excess = [float(own.mean()) for own, _ in results]
+    valid = [own for _, own in results]
+    lines = {"excess NLL": excess, "valid share": valid}
+    metrics = {"test/valid": valid[0], "long/excess": excess[-1], "long/valid": valid[-1]}
+    # Named after the data too, so that a comparison plots each task apart.
+    metrics |= {f"{data.title}/excess": excess[0], f"{data.title}/valid": valid[0]}
+    return Findings(
+        metrics=metrics,
+        scores={"test/excess": results[0][0].numpy()},
+        curves={
+            f"{data.title}: {name} against length": Curve("length", name, lengths, {"": line})
+            for name, line in lines.items()
+        },
+    )
+
+
 class MeasurementTask(Task):
     """Fit `net`, which has `log_prob(y, x)`, `sample(x)` and `memory`, by maximum likelihood.
 
@@ -38,34 +74,10 @@ class MeasurementTask(Task):
         self.tally(stage, nll=nll, excess=nll - least / x.shape[1])
         return nll.mean()
 
-    def _judge(self, data: PauliRecords, x: Tensor, y: Tensor) -> tuple[Tensor, float]:
-        """Each sequence's excess NLL, and the valid share of one sample for each."""
-        x = x.to(self.device)
-        y = y.to(self.device)
-        excess = self(y, x) + data.task.log_prob(y, x) / x.shape[1]
-        generator = torch.Generator(self.device).manual_seed(data.seed)
-        valid = data.task.check(self.net.sample(x, generator=generator), x)[0][:, -1]
-        return excess.cpu(), float(valid.float().mean())
-
     def findings(self, data: PauliRecords) -> Findings:
-        lengths = [stretch * data.length for stretch in STRETCHES]
-        x, y = data.draw(min(N_LONG, data.n_test), lengths[-1], stream=3)
-        results = [self._judge(data, *data.splits["test"][:2])]
-        results += [self._judge(data, x[:, :length], y[:, :length]) for length in lengths[1:]]
-        excess = [float(own.mean()) for own, _ in results]
-        valid = [own for _, own in results]
-        lines = {"excess NLL": excess, "valid share": valid}
-        metrics = {"test/valid": valid[0], "long/excess": excess[-1], "long/valid": valid[-1]}
-        # Named after the data too, so that a comparison plots each task apart.
-        metrics |= {f"{data.title}/excess": excess[0], f"{data.title}/valid": valid[0]}
-        return Findings(
-            metrics=metrics | {"memory": self.net.memory},
-            scores={"test/excess": results[0][0].numpy()},
-            curves={
-                f"{data.title}: {name} against length": Curve("length", name, lengths, {"": line})
-                for name, line in lines.items()
-            },
-        )
+        findings = judge_outcomes(self.net, data, self.device)
+        findings.metrics["memory"] = self.net.memory
+        return findings
 
 
 class CountingTask(MeasurementTask):

@@ -1,0 +1,2 @@
+_target_: qtorch.studies.sequence.outcomes.OutcomeReference
+kind: exact # the true law; or frequencies, which has no memory
