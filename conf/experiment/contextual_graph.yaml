@@ -12,8 +12,8 @@ objective: val/excess
 metric: test/excess
 
 sizes:
-  default: {trials: 3, epochs: 4}
-  full: {trials: 16, epochs: 64}
+  default: {trials: 3, epochs: 4, doublings: 1}
+  full: {trials: 16, epochs: 64, doublings: 4}
 
 trainer:
   max_epochs: ${sizes.${budget.name}.epochs}
@@ -21,6 +21,7 @@ trainer:
 
 comparison:
   trials: ${sizes.${budget.name}.trials}
+  doublings: ${sizes.${budget.name}.doublings}
   trial_overrides: [+trainer.limit_train_batches=0.5]
   columns: [test/nll, test/valid, memory, bits]
   models:

@@ -13,8 +13,8 @@ objective: val/excess
 metric: test/excess
 
 sizes:
-  default: {trials: 3, epochs: 4}
-  full: {trials: 16, epochs: 32}
+  default: {trials: 3, epochs: 4, doublings: 1}
+  full: {trials: 16, epochs: 32, doublings: 4}
 
 trainer:
   max_epochs: ${sizes.${budget.name}.epochs}
@@ -22,6 +22,7 @@ trainer:
 
 comparison:
   trials: ${sizes.${budget.name}.trials}
+  doublings: ${sizes.${budget.name}.doublings}
   trial_overrides: [+trainer.limit_train_batches=0.5]
   space:
     model.lr: {log: [0.02, 0.125]}
@@ -46,7 +47,7 @@ comparison:
       overrides: [model=sequence/automaton]
       space: &automaton_space
         model.lr: null
-        model.net.significance: {log: [1.0e-8, 1.0e-2]}
+        model.net.significance: {log: [1.0e-8, 1.0e-2], limits: [null, 0.1]}
         model.net.pseudocount: {log: [1.0e-3, 0.1]}
     second-order equal memory:
       <<: &second_order {family: second-order RNN, baseline: true, space: &second_order_space {model.lr: {log: [0.02, 0.2]}}}
