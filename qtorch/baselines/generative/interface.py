@@ -16,6 +16,7 @@ class BitModel(nn.Module):
         takes_steps: whether gradient descent on `loss` follows `start`.
         has_likelihood: whether `log_prob` is tractable.
         can_sample: whether `sample` is.
+        max_samples: the most independent samples that it has, if there is a limit.
         judged_by: "nll" or "mmd", whichever picks the best epoch and the best settings.
         optimizer: builds the optimiser, if AdamW does not suit the model.
     """
@@ -23,6 +24,7 @@ class BitModel(nn.Module):
     takes_steps = True
     has_likelihood = True
     can_sample = True
+    max_samples: int | None = None
     judged_by = "nll"
     optimizer: Callable[..., torch.optim.Optimizer] | None = None
 

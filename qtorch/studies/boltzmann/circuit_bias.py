@@ -47,8 +47,9 @@ class CircuitBias(Study):
             metrics={"val/error": worst, "test/error": worst},
             tables={"Circuit against exact solver": rows},
             notes=[
-                f"Each figure is the mean of {self.repeats} runs, but the last column is one run "
-                "with rotations alone. A run's standard errors do not include its bias."
+                f"Each figure is the mean of {self.repeats} runs, but that without entanglers is "
+                "one run with rotations alone. The maximally mixed state is the trivial guess: all "
+                "its moments are 0. A run's standard errors do not include its bias."
             ],
         )
 
@@ -71,6 +72,7 @@ class CircuitBias(Study):
             "largest moment error": float(gaps.amax(1).mean()),
             "largest standard error": float(errors.amax(1).mean()),
             "largest without entanglers": float((unentangled - exact.expectations).abs().max()),
+            "largest of the mixed state": float(exact.expectations.abs().max()),
         }
 
 

@@ -20,6 +20,8 @@ class SpikeStudy(Study):
 
     Each split is (repeats, bins, cells), where a repeat is one showing of the stimulus.
     Validation scores a fit to the training repeats. The test scores a fit to both of those splits.
+    The metric `progress` is the fall of the training loss, in nats, over the second half of the
+    last optimiser's steps. It is 0 if that optimiser converged.
 
     Args:
         classical: replaces the quantum machine by one of Z products: up to "independent",
@@ -83,12 +85,13 @@ class SpikeStudy(Study):
                 max_steps=min(self.max_steps, 5) if quick else self.max_steps,
                 l2=self.l2,
             )
+        progress = 0.0 if fit.converged else _late_fall(fit.cross_entropies)
         if self.likelihood_steps:
-            self._maximise_likelihood(bits, 2 if quick else self.likelihood_steps)
+            progress = self._maximise_likelihood(bits, 2 if quick else self.likelihood_steps)
         errors: dict[str, Sequence[float]] = {"": fit.moment_errors}
         outcome = "converged" if fit.converged else "was stopped short of its tolerance"
         return Findings(
-            metrics={"train/nll": float(self._nll(repeats).mean())},
+            metrics={"train/nll": float(self._nll(repeats).mean()), "progress": progress},
             curves={
                 "Moment error": Curve(
                     "step", "largest moment error", list(range(fit.steps + 1)), errors, log_y=True
@@ -100,23 +103,32 @@ class SpikeStudy(Study):
             ],
         )
 
-    def _maximise_likelihood(self, bits: Tensor, steps: int) -> None:
+    def _maximise_likelihood(self, bits: Tensor, steps: int) -> float:
+        """Returns the progress."""
         machine = self.machine
         patterns, counts = bits.to(self.device).unique(dim=0, return_counts=True)
         optimiser = torch.optim.LBFGS(
             [machine.theta], lr=1, max_iter=steps, line_search_fn="strong_wolfe"
         )
+        losses: list[float] = []
 
         def closure() -> Tensor:
             optimiser.zero_grad()
             nll = -(machine(patterns) * counts).sum() / len(bits)
             loss = nll + self.l2 * machine.theta.square().sum() / 2
             loss.backward()
+            losses.append(loss.item())
             return loss.detach()
 
         optimiser.step(closure)
+        has_converged = len(losses) < steps  # each step evaluates the loss at least once
+        return 0.0 if has_converged else _late_fall(losses)
 
     @torch.no_grad()
     def _nll(self, repeats: Tensor) -> Tensor:
         """Each repeat's mean over its bins."""
         return -self.machine.log_prob(repeats).mean(1)
+
+
+def _late_fall(losses: list[float]) -> float:
+    return min(losses[: (len(losses) + 1) // 2]) - min(losses)

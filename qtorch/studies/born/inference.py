@@ -13,6 +13,7 @@ from qtorch.support.checks import check_choice, check_positive
 from qtorch.tasks.findings import Curve, Findings, Study
 
 LOSSES = ("kl", "samples_only", "stein")
+GUESSES = ("uniform", "exact")
 CLASSIFIER_STEPS = 3  # for each step of the posterior, with loss=samples_only
 CLASSIFIER_LR = 0.01
 MAX_BARS = 12  # explanations in the plot
@@ -60,7 +61,8 @@ class Inference(Study):
 
     `loss` is "kl" (the free energy, by `gradient`), "stein", or "samples_only": parameter shifts
     with a classifier for the entropy, which asks nothing of the circuit but samples. Tuning reads
-    `val/free_energy`, which needs no exact posterior.
+    `val/free_energy`, which needs no exact posterior. The metric `progress` is its fall over the
+    second half of the steps. A `guess`, "uniform" or "exact", is scored in place of a fit.
     """
 
     def __init__(
@@ -72,9 +74,12 @@ class Inference(Study):
         steps: int = 300,
         lr: float = 0.05,
         samples: int = 256,
+        guess: str | None = None,
     ) -> None:
         super().__init__()
         check_choice("loss", loss, LOSSES)
+        if guess is not None:
+            check_choice("guess", guess, GUESSES)
         check_positive(steps=steps)
         if posterior.size != len(network.latent):
             raise ValueError(
@@ -90,22 +95,34 @@ class Inference(Study):
         self.steps = steps
         self.lr = lr
         self.samples = samples
+        self.guess = guess
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
         with torch.no_grad():
             log_joint = self.network(self.posterior().enumerate_support())
-        tables = self._fit(min(self.steps, 5) if quick else self.steps)
-        fitted = tables[-1]
         exact = log_joint.softmax(0)
-        energy = float((fitted * (safe_log(fitted) - log_joint)).sum())
+        if self.guess is None:
+            tables = self._fit(min(self.steps, 5) if quick else self.steps)
+        else:
+            tables = (exact if self.guess == "exact" else torch.ones_like(exact) / len(exact))[None]
+        fitted = tables[-1]
+        energies = (tables * (safe_log(tables) - log_joint)).sum(1).tolist()
+        energy = energies[-1]
         findings = Findings({"val/free_energy": energy})
+        if self.guess is None:
+            findings.metrics["progress"] = max(
+                0.0, min(energies[: (len(tables) + 1) // 2]) - energy
+            )
+        else:
+            findings.metrics["parameters"] = 0
         if test:
             distances = ((tables - exact).abs().sum(1) / 2).tolist()
             kl = energy + float(log_joint.logsumexp(0))
             findings.metrics |= {"test/tvd": distances[-1], "test/kl": kl}
-            findings.curves["Distance to the exact posterior"] = Curve(
-                "step", "total variation", [*range(len(tables))], {"": distances}, log_y=True
-            )
+            if self.guess is None:
+                findings.curves["Distance to the exact posterior"] = Curve(
+                    "step", "total variation", [*range(len(tables))], {"": distances}, log_y=True
+                )
             findings.figures["Likeliest explanations"] = self._plot(exact, fitted)
         return findings
 

@@ -128,7 +128,7 @@ class Generative(Task):
         self.tally(stage, **{name: score.expand(len(bits)) for name, score in scores.items()})
 
     def _mmd(self, net: BitModel, bits: Tensor, divisor: int) -> Tensor:
-        count = max(2, self.samples // divisor)
+        count = max(2, min(self.samples // divisor, net.max_samples or self.samples))
         if isinstance(net, IQPModel):
             model: Any = net.machine
         else:

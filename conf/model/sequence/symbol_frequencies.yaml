@@ -1,0 +1,2 @@
+_target_: qtorch.studies.sequence.density.SymbolFrequencies
+n_outcomes: ${facts.n_outcomes}
