@@ -10,8 +10,8 @@ description: >-
   Bernoullis, Markov chains of the same size, a straight-through binary net and a real-valued net.
 
 sizes:
-  default: {epochs: 14, trial_epochs: 2}
-  full: {epochs: 42, trial_epochs: 10}
+  default: {epochs: 14, trial_epochs: 2, doublings: 0}
+  full: {epochs: 42, trial_epochs: 10, doublings: 4}
 
 data:
   batch_size: 512
@@ -30,6 +30,7 @@ point_estimate:
   model.weight_decay: {log: [1.0e-3, 0.3]}
 
 comparison:
+  doublings: ${sizes.${budget.name}.doublings}
   trial_overrides: ["trainer.max_epochs=${sizes.${budget.name}.trial_epochs}"]
   columns: [test/acc, test/nll, test/ece, test/auroc]
   space:
@@ -47,3 +48,4 @@ comparison:
       overrides: [model.net.weights=real, trainer.check_val_every_n_epoch=1]
       space: ${point_estimate}
       baseline: true
+    constant: {overrides: [model=trivial], reference: trivial}

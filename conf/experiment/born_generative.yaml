@@ -105,6 +105,7 @@ comparison:
       overrides: [model=generative/independent]
       space: {model.net.pseudocount: {log: [0.01, 3.0]}}
       baseline: true
+      reference: trivial
     Chow-Liu:
       overrides: [model=generative/chow_liu]
       space: {model.net.pseudocount: {log: [0.01, 3.0]}}
@@ -121,3 +122,8 @@ comparison:
         model.lr: {log: "${size.ranges.autoregressive}"}
         model.weight_decay: {log: [0.01, 1.0]}
       baseline: true
+    fresh sample:
+      overrides:
+        - model=generative/fresh_sample
+        - model._target_=qtorch.tasks.generative.fresh_sample.FreshSample
+      reference: best

@@ -26,6 +26,7 @@ posteriors:
   markov: {_target_: qtorch.born.MarkovChains, n_wires: "${circuit.n_wires}"}
 
 comparison:
+  length: model.steps
   space:
     model.lr: {log: [0.02, 0.5]}
   models:
@@ -36,3 +37,5 @@ comparison:
     Born Stein: {overrides: [model.loss=stein]}
     mean field: {overrides: [posterior=bernoulli], baseline: true}
     Markov chain: {overrides: [posterior=markov], baseline: true}
+    uniform: {overrides: [+model.guess=uniform], reference: trivial}
+    exact posterior: {overrides: [+model.guess=exact], reference: best}

@@ -14,8 +14,8 @@ objective: val/rmse
 metric: test/rmse
 
 sizes:
-  default: {epochs: 5, seeds: 5}
-  full: {epochs: 25, seeds: 10}
+  default: {epochs: 5, seeds: 5, doublings: 1}
+  full: {epochs: 25, seeds: 10, doublings: 4}
 
 circuit:
   n_wires: 12
@@ -48,6 +48,7 @@ from_scratch:
   model.net.kl_weight: {log: [0.8, 5.0]}
 
 comparison:
+  doublings: ${sizes.${budget.name}.doublings}
   seeds: ${sizes.${budget.name}.seeds}
   trial_overrides: [model.keep_history=false, +trainer.check_val_every_n_epoch=5]
   columns: [test/rmse]
@@ -88,19 +89,19 @@ comparison:
     hardware-efficient free energy: {overrides: [model.outer=free_energy]}
     mean-field free energy: {overrides: [posterior=mean_field, model.outer=free_energy]}
     mean curve: # this and the rest are references, which know how the tasks are drawn
-      <<: &untuned {space: {model.inner_lr: null, model.lr: null, model.net.kl_weight: null}}
+      reference: trivial
       overrides: [model=born/sine_reference, model.kind=mean_curve]
     best posterior:
-      <<: *untuned
+      reference: best
       overrides: [model=born/sine_reference, model.kind=best_posterior]
     best posterior given the curve:
-      <<: *untuned
+      reference: best
       overrides: [model=born/sine_reference, model.kind=oracle]
     real-valued regression:
-      <<: *untuned
+      reference: best
       overrides: [model=born/sine_reference, model.kind=regression]
     exact Bayes:
-      <<: *untuned
+      reference: best
       overrides: [model=born/sine_reference, model.kind=bayes]
   pairs:
     - [hardware-efficient meta, hardware-efficient joint]

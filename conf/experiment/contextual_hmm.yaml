@@ -13,14 +13,16 @@ objective: val/nll
 metric: test/nll
 
 sizes:
-  default: {restarts: 3, trial_restarts: 1, steps: 150}
-  full: {restarts: 10, trial_restarts: 3, steps: 1000}
+  default: {restarts: 3, trial_restarts: 1, steps: 150, doublings: 0}
+  full: {restarts: 10, trial_restarts: 3, steps: 1000, doublings: 4}
 
 model:
   restarts: ${sizes.${budget.name}.restarts}
   steps: ${sizes.${budget.name}.steps}
 
 comparison:
+  length: model.steps
+  doublings: ${sizes.${budget.name}.doublings}
   trial_overrides: ["model.restarts=${sizes.${budget.name}.trial_restarts}"]
   space:
     model.classical_lr: {log: [0.1, 0.8]}
@@ -60,6 +62,15 @@ comparison:
     biofam classical 64:
       overrides: [data.name=biofam, model.n_states=64, model.enhanced=false]
       baseline: true
+    SPECT frequencies:
+      overrides: [data.name=spect, model=sequence/symbol_frequencies]
+      reference: trivial
+    promoters frequencies:
+      overrides: [data.name=promoters, model=sequence/symbol_frequencies]
+      reference: trivial
+    biofam frequencies:
+      overrides: [data.name=biofam, model=sequence/symbol_frequencies]
+      reference: trivial
   pairs:
     - [SPECT enhanced 4, SPECT classical 4]
     - [SPECT enhanced 4, SPECT classical 8]

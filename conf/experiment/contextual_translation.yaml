@@ -12,8 +12,8 @@ objective: val/nll
 metric: test/nll
 
 sizes:
-  default: {max_words: 4, n_words: 2000, epochs: 5, trial_epochs: 2}
-  full: {max_words: null, n_words: 5000, epochs: 80, trial_epochs: 10}
+  default: {max_words: 4, n_words: 2000, epochs: 5, trial_epochs: 2, doublings: 0}
+  full: {max_words: null, n_words: 5000, epochs: 80, trial_epochs: 10, doublings: 4}
 
 data:
   max_words: ${sizes.${budget.name}.max_words}
@@ -25,6 +25,7 @@ trainer:
   gradient_clip_val: 1.0
 
 comparison:
+  doublings: ${sizes.${budget.name}.doublings}
   trial_overrides: ["trainer.max_epochs=${sizes.${budget.name}.trial_epochs}"]
   space:
     model.lr: {log: [1.0e-2, 1.0e-1]}
@@ -94,6 +95,7 @@ comparison:
       baseline: true
       budget: full
       overrides: [model.net.kind=transformer, model.net.width=18]
+    word frequencies: {overrides: [model=word_frequencies], reference: trivial}
   pairs: # those whose models are absent are skipped
     - [contextual 10, Gaussian 10]
     - [contextual 10, LSTM 10]

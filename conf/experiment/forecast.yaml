@@ -37,7 +37,7 @@ comparison:
       space:
         model.encoder.input_scale: &input_scale {log: [0.02, 0.3]}
         model.encoder.coupling: {log: [0.3, 1.0]}
-    last value: {overrides: [model=forecast/last_value], baseline: true}
+    last value: {overrides: [model=forecast/last_value], baseline: true, reference: trivial}
     seasonal last value: {overrides: [model=forecast/seasonal], baseline: true}
     linear autoregression: {overrides: [model=forecast/linear], baseline: true}
     echo state network:

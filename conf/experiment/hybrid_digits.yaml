@@ -17,3 +17,4 @@ comparison:
       overrides: [model=perceptron]
       space: {model.lr: {log: [3.0e-3, 1.0e-1]}}
       baseline: true
+    constant: {overrides: [model=trivial], reference: trivial}

@@ -26,3 +26,6 @@ comparison:
       overrides: [model=perceptron]
       space: {model.lr: {log: [3.0e-3, 1.0e-1]}}
       baseline: true
+    constant:
+      overrides: [model=trivial, model._target_=qtorch.tasks.trivial.Trivial]
+      reference: trivial

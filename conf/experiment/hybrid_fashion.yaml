@@ -9,8 +9,8 @@ description: >-
   without entanglers and a convolutional network with at least as many parameters.
 
 sizes:
-  default: {epochs: 6, trial_epochs: 2}
-  full: {epochs: 30, trial_epochs: 10}
+  default: {epochs: 6, trial_epochs: 2, doublings: 0}
+  full: {epochs: 30, trial_epochs: 10, doublings: 4}
 
 circuit:
   n_wires: 8
@@ -27,6 +27,7 @@ trainer:
   max_epochs: ${sizes.${budget.name}.epochs}
 
 comparison:
+  doublings: ${sizes.${budget.name}.doublings}
   trial_overrides: ["trainer.max_epochs=${sizes.${budget.name}.trial_epochs}"]
   space: &space
     model.lr: {log: [1.0e-3, 3.0e-2]}

@@ -13,6 +13,7 @@ objective: val/nll
 metric: test/nll
 
 comparison:
+  length: model.max_steps
   seeds: 2
   columns: [train/nll, val/nll]
   space:
@@ -20,7 +21,11 @@ comparison:
   models:
     QBM: {}
     QBM by likelihood: {overrides: [model.likelihood_steps=200]}
-    independent: {overrides: [model.classical=independent], baseline: true}
+    independent:
+      overrides: [model.classical=independent]
+      space: ${comparison.space}
+      baseline: true
+      reference: trivial
     pairwise: {overrides: [model.classical=pairwise], baseline: true}
     triples: {overrides: [model.classical=triples], baseline: true}
     matched: {overrides: [model.classical=matched], baseline: true}

@@ -15,7 +15,7 @@ metric: test/solves
 
 comparison:
   models:
-    no pre-training: {baseline: true}
+    no pre-training: {baseline: true, reference: trivial}
     mean field: {overrides: [model.pretraining=mean_field]}
     fermionic: {overrides: [model.pretraining=fermionic, "model.terms=[fully_connected,fermionic]"]}
     chain: {overrides: [model.pretraining=chain]}

@@ -73,3 +73,4 @@ comparison:
       space:
         model.lr: {log: [1.0e-3, 2.0e-2]}
         model.net.encoder.width: {values: [8, 32]}
+    constant: {overrides: [model=trivial], reference: trivial}

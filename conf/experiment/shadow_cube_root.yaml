@@ -28,10 +28,11 @@ comparison:
     boosted trees:
       overrides: [model=shadows/cube_root_trees]
       space:
-        model.learning_rate: {log: [2.0e-2, 0.5]}
-        model.max_leaf_nodes: {log: [8, 128]}
+        model.learning_rate: {log: [2.0e-2, 0.5], limits: [null, 1.0]}
+        model.max_leaf_nodes: {log: [8, 128], limits: [2, null]}
       baseline: true
     MLP given the roots:
       overrides: [model=shadows/cube_root_mlp, data.reveal_roots=true]
       space: *mlp
       baseline: true
+    constant: {overrides: [model=trivial], reference: trivial}

@@ -44,3 +44,4 @@ comparison:
       overrides: [model=shadows/mlp]
       space: *classical
       baseline: true
+    constant: {overrides: [model=trivial], reference: trivial}

@@ -36,3 +36,4 @@ comparison:
       overrides: [model=shadows/mlp]
       space: {model.lr: {log: [2.0e-2, 3.0e-1]}}
       baseline: true
+    constant: {overrides: [model=trivial], reference: trivial}

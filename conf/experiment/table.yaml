@@ -26,9 +26,12 @@ comparison:
     perceptron: {overrides: [model=perceptron], space: "${rates.neural}", baseline: true}
     gradient boosting:
       overrides: [model=boosting]
-      space: {model.net.depth: {linear: [1, 6]}, model.net.shrinkage: {log: [0.02, 0.3]}}
+      space:
+        model.net.depth: {linear: [1, 6]}
+        model.net.shrinkage: {log: [0.02, 0.3], limits: [null, 1.0]}
       baseline: true
     linear:
       overrides: [model=linear]
       space: {model.net.penalty: {log: [1.0e-2, 1.0e+3]}}
       baseline: true
+    constant: {overrides: [model=trivial], reference: trivial}

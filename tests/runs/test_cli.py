@@ -56,7 +56,8 @@ def test_every_compared_model_and_range_names_real_keys(name):
         for model in filter(None, base.comparison.models.values()):
             overrides = model.get("overrides", [])
             groups = tuple(o for o in overrides if (cli.CONFIG_DIR / o.partition("=")[0]).is_dir())
-            space = dict(base.comparison.space) | dict(model.get("space", {}))
+            shared = {} if model.get("reference") else base.comparison.space
+            space = dict(shared) | dict(model.get("space", {}))
             keys[groups] |= {key: f"{key}=1" for key, options in space.items() if options}
             keys[groups] |= {o.partition("=")[0]: o for o in overrides}
         for overrides in keys.values():
@@ -116,7 +117,7 @@ def test_override_reaches_the_models_that_have_its_key(tmp_path):
     options = ["-m", QUICK, "comparison.trials=0", "comparison.seeds=1"]
     train(tmp_path, *options, "model.net.measure=z")
     assert "measure: z" in (tmp_path / "1-hybrid" / "seed0" / "config.yaml").read_text()
-    assert (tmp_path / "results.csv").read_text().count('"finished"') == 3
+    assert (tmp_path / "results.csv").read_text().count('"finished"') == 4
 
 
 def test_two_processes_match_one(tmp_path):
@@ -136,7 +137,7 @@ def test_two_processes_match_one(tmp_path):
 def test_launchers_run_a_comparison(tmp_path, launcher):
     only_one = ["~comparison.models.hybrid", "comparison.trials=0", "comparison.seeds=1"]
     train(tmp_path, "-m", f"launcher={launcher}", QUICK, "circuit=reuploading", *only_one)
-    assert (tmp_path / "results.csv").read_text().count('"finished"') == 2
+    assert (tmp_path / "results.csv").read_text().count('"finished"') == 3
 
 
 def test_wheel_runs_outside_the_checkout(tmp_path):

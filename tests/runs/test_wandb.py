@@ -66,12 +66,12 @@ def test_each_job_is_one_grouped_run_with_config_metrics_and_plots(tmp_path):
     with mock.patch.object(wandb, "init", wraps=wandb.init) as init:
         train(tmp_path / "study", "-m", *options)
     assert {call.kwargs["group"] for call in init.call_args_list} == {"hybrid_digits/study"}
-    assert len({call.kwargs["name"] for call in init.call_args_list}) == 3
+    assert len({call.kwargs["name"] for call in init.call_args_list}) == 4
     runs = list(tmp_path.glob("study/*/seed0/wandb/offline-run-*"))
-    assert len(runs) == 3
+    assert len(runs) == 4
     for run in runs:
         record = next(run.glob("*.wandb")).read_bytes()
-        assert all(word in record for word in (b"test/acc", b"weight_decay"))
+        assert all(word in record for word in (b"test/acc", b"target_mean"))
         assert list(run.glob("files/media/images/plots/*.png"))
 
 
