@@ -96,7 +96,10 @@ class CubeRootShadow(Study):
 
 
 class BoostedTrees(Study):
-    """scikit-learn's gradient boosting on the same bits. It leaves no checkpoint."""
+    """scikit-learn's gradient boosting on the same bits. It leaves no checkpoint.
+
+    The metric `progress` is the validation accuracy that the second half of the trees adds.
+    """
 
     def __init__(self, learning_rate: float = 0.1, max_leaf_nodes: int = 31, seed: int = 0) -> None:
         super().__init__()
@@ -108,4 +111,7 @@ class BoostedTrees(Study):
         self.trees.set_params(max_iter=3 if quick else 100).fit(*data.splits["train"])
         findings = _score(self.trees.predict, data, test)
         findings.metrics["parameters"] = self.trees.n_iter_ * self.trees.max_leaf_nodes  # at most
+        x, y = data.splits["val"]
+        scores = [float((guess == y.numpy()).mean()) for guess in self.trees.staged_predict(x)]
+        findings.metrics["progress"] = max(0.0, scores[-1] - max(scores[: (len(scores) + 1) // 2]))
         return findings
