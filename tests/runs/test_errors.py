@@ -85,7 +85,7 @@ def test_the_way_out_for_a_circuit_without_a_topology_works(project):
     assert "'no entanglers' sets circuit.topology, which circuit=mine does not have" in message
     way_out = shlex.split(re.search("compare the others with (.*), or", message)[1])
     train(Path("run"), *OWN_CIRCUIT, *way_out, "comparison.trials=0", "comparison.seeds=1")
-    assert Path("run/results.csv").read_text().count('"finished"') == 2
+    assert Path("run/results.csv").read_text().count('"finished"') == 3
 
 
 @pytest.mark.parametrize(
