@@ -29,7 +29,7 @@ from qtorch import (
     circuits,
 )
 from qtorch.engine.outputs import measurement
-from qtorch.engine.simulators.hardware import sampling
+from qtorch.engine.simulators.hardware import groups
 from qtorch.engine.simulators.statevector import bases
 
 N = 5
@@ -184,7 +184,7 @@ def test_marginals_of_a_wide_circuit_are_frequencies(options):
 @pytest.mark.parametrize("noise", [None, {"readout": {"1_to_0": 0.2}}])
 def test_shots_in_many_bases(noise, monkeypatch):
     monkeypatch.setattr(bases, "CHUNK_AMPLITUDES", 5 * len(X) << 5)
-    monkeypatch.setattr(sampling, "OUTCOMES_DRAWN_TOGETHER", 7 * len(X) << 5)
+    monkeypatch.setattr(groups, "OUTCOMES_DRAWN_TOGETHER", 7 * len(X) << 5)
     measure = ReducedDensity([4, 0, 2])  # 27 bases
     exact = QuantumLayer(Ring(), measure=measure, noise=noise)(X)
     found = QuantumLayer(Ring(), measure=measure, noise=noise, shots=10**12)(X)

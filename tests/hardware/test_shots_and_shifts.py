@@ -7,8 +7,10 @@ from torch.utils.checkpoint import checkpoint
 
 from qtorch import Noise, QuantumLayer, circuits
 from qtorch.engine.compile.gates import GATES
-from qtorch.engine.simulators.hardware import sampling, shift
+from qtorch.engine.simulators.hardware import groups, sampling, shift
+from qtorch.engine.simulators.hardware import simulator as hardware
 from qtorch.support import memory
+from qtorch.support.paulis import parse_string
 from tests import oracle
 from tests.devices import without_float64
 
@@ -36,6 +38,35 @@ def test_commuting_strings_share_their_shots(device):
     assert_close((zi, xi, xx, yy), (iz, ix, torch.ones(50), -torch.ones(50)))
     assert zi.std() > 0.1
     assert not torch.allclose(zi, xi)
+
+
+@pytest.mark.parametrize("noise", [None, Noise(0.05, readout=0.1)])
+def test_estimates_in_many_groups_have_the_predicted_covariance(noise, monkeypatch):
+    """Within a group it is (<PQ> - <P><Q>) / shots, and between groups it is zero."""
+    monkeypatch.setattr(hardware, "MEANS_AT_ONCE", 1 << 18)
+    chooser, shots, repeats = random.Random(0), 5, 6000
+    words = {"".join(chooser.choices("IXYZ", k=4)) for _ in range(90)}
+    words = sorted(words | {"IIII", "ZIII", "IZII", "IIZI", "IIIZ"})
+    circuit, x = circuits.Reuploading(4, 2).double(), torch.randn(4, dtype=torch.float64)
+    layer = QuantumLayer(circuit, 4, words, shots=shots, noise=noise)
+    plan = groups.Groups(layer.resolve(x)[0], may_use_products=True)
+    assert plan.bases  # so both ways of drawing take part
+    assert plan.products
+    means = QuantumLayer(circuit, 4, words, noise=noise)(x).detach()
+    together = groups.measured_together([parse_string(word, 4) for word in words]).values()
+    pairs = [(a, b) for places in together for a in places for b in places]
+    products = [
+        "".join("I" if p == q else max(p, q) for p, q in zip(words[a], words[b], strict=True))
+        for a, b in pairs
+    ]
+    expected = torch.zeros(len(words), len(words), dtype=x.dtype)
+    first, second = torch.tensor(pairs).T
+    of_products = QuantumLayer(circuit, 4, products, noise=noise)(x).detach()
+    expected[first, second] = of_products - means[first] * means[second]
+    draws = layer(x.expand(repeats, 4)).detach()
+    assert_close((draws + 1) * shots / 2, ((draws + 1) * shots / 2).round())
+    assert_close(draws.mean(0), means, atol=4.5 / (shots * repeats) ** 0.5, rtol=0)
+    assert_close(shots * draws.T.cov(), expected, atol=6 / repeats**0.5, rtol=0)
 
 
 @pytest.mark.parametrize("generator_on_host", [True, False])

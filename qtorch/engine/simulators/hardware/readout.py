@@ -14,7 +14,7 @@ from torch import Tensor
 
 from qtorch.engine.compile.program import Program, order_of
 from qtorch.engine.simulators.density import per_wire
-from qtorch.engine.simulators.hardware.sampling import measured_together
+from qtorch.engine.simulators.hardware.groups import measured_together
 from qtorch.engine.simulators.interface import Inputs, Samplable, Settings
 from qtorch.support.constants import on_device, take_columns
 from qtorch.support.paulis import PauliString

@@ -1,8 +1,7 @@
 """Estimates from a finite number of shots."""
 
 import functools
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -12,11 +11,10 @@ from qtorch.engine.compile.program import Program, order_of
 from qtorch.support import memory
 from qtorch.support.constants import Constant, take_columns
 from qtorch.support.drawing import draw_seed
-from qtorch.support.paulis import PauliString, as_masks
+from qtorch.support.paulis import PauliString
 
 MAX_FLOAT32_SHOTS = 1 << 20  # beyond this, rounding distorts a binomial draw in float32
 CHUNK_OUTCOMES = 1 << 22
-OUTCOMES_DRAWN_TOGETHER = 1 << 18  # over several bases
 WORKING_BYTES_PER_OUTCOME = 48
 BITS_PER_PRODUCT = 5  # of the Hadamard transform
 
@@ -83,44 +81,9 @@ def _hadamard(n_bits: int) -> Constant:
     return Constant(functools.reduce(np.kron, [np.array([[1, 1], [1, -1]])] * n_bits))
 
 
-def _address(string: PauliString, wires: Sequence[int]) -> int:
+def address_of(string: PauliString, wires: Sequence[int]) -> int:
     """The column of `parities` that is the string's mean, for a table over these wires."""
     return sum(1 << len(wires) - 1 - wires.index(wire) for wire, _ in string)
-
-
-class Groups:
-    """The strings of a program's readout, in groups that share their shots."""
-
-    def __init__(self, program: Program) -> None:
-        strings, wires = program.readout, range(program.n_wires)
-        assert not isinstance(strings, str)
-        groups = measured_together(strings)
-        self.bases = list(groups)
-        self.are_single = len(groups) == len(strings)
-        self._size = 1 << len(wires)
-        self._addresses = [[_address(strings[k], wires) for k in own] for own in groups.values()]
-        self._order = order_of([place for own in groups.values() for place in own])
-
-    def estimate(
-        self, tables: Iterable[Tensor], rows: int, shots: int, generator: torch.Generator | None
-    ) -> Tensor:
-        """(rows, strings) from the probabilities (rows, 2**n) in each of `bases`."""
-        count = max(1, OUTCOMES_DRAWN_TOGETHER // (rows * self._size))
-        remaining, estimates = iter(tables), []
-        for start in range(0, len(self.bases), count):
-            chosen = list(islice(remaining, count))
-            joined = torch.cat(chosen, dim=1).reshape(-1, self._size) if chosen[1:] else chosen[0]
-            means = parities(frequencies(joined, shots, generator))
-            columns = [
-                place * self._size + address
-                for place, own in enumerate(self._addresses[start : start + count])
-                for address in own
-            ]
-            estimates.append(take_columns(means.reshape(-1, len(chosen) * self._size), columns))
-        return take_columns(torch.cat(estimates, dim=1), self._order)
-
-
-groups_of = functools.lru_cache(maxsize=128)(Groups)
 
 
 @functools.lru_cache(maxsize=128)
@@ -131,7 +94,7 @@ def marginal_addresses(program: Program) -> tuple[int, ...] | None:
         return None
     wires = sorted({wire for string in strings for wire, _ in string})
     is_complete = wires and len(strings) == len(set(strings)) == 1 << len(wires)
-    return tuple(_address(string, wires) for string in strings) if is_complete else None
+    return tuple(address_of(string, wires) for string in strings) if is_complete else None
 
 
 def from_marginal(
@@ -140,30 +103,3 @@ def from_marginal(
     """The exact means of such strings fix the chances of their wires' outcomes."""
     chances = parities(take_columns(means, order_of(addresses))) / len(addresses)
     return take_columns(parities(frequencies(chances, shots, generator)), addresses)
-
-
-def measured_together(strings: Sequence[PauliString]) -> dict[PauliString, list[int]]:
-    """Group strings that commute on every wire: each group's basis, and its members' places.
-
-    The strings with only Zs share one group, so that they add up to the frequencies of outcomes.
-    """
-    return _groups(tuple(strings))
-
-
-@functools.lru_cache(maxsize=32)
-def _groups(strings: tuple[PauliString, ...]) -> dict[PauliString, list[int]]:
-    masks = list(map(as_masks, strings))
-    bases: list[tuple[int, int, int]] = []  # the masks of a group's basis, and of its wires
-    groups: list[list[int]] = []
-    for place in sorted(range(len(strings)), key=lambda k: (masks[k][0] > 0, -len(strings[k]))):
-        x, z = masks[place]
-        wires = x | z
-        for number, (own_x, own_z, own_wires) in enumerate(bases):
-            if not ((x ^ own_x) | (z ^ own_z)) & wires & own_wires:
-                bases[number] = x | own_x, z | own_z, wires | own_wires
-                groups[number].append(place)
-                break
-        else:
-            bases.append((x, z, wires))
-            groups.append([place])
-    return {tuple(sorted({p for k in group for p in strings[k]})): group for group in groups}

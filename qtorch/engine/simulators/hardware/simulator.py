@@ -2,6 +2,7 @@
 
 import uuid
 import weakref
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from qtorch.engine.compile.program import Program
 from qtorch.engine.simulators import density, faults, trajectories, wide
 from qtorch.engine.simulators.faults import Channels
 from qtorch.engine.simulators.hardware import sampling, shift
+from qtorch.engine.simulators.hardware.groups import groups_of
 from qtorch.engine.simulators.hardware.parts import (
     MAX_WIRES_SAMPLED_TOGETHER,
     Part,
@@ -22,9 +24,11 @@ from qtorch.engine.simulators.interface import Inputs, Samplable, Settings, need
 from qtorch.engine.simulators.statevector.simulator import STATE_VECTOR
 from qtorch.engine.simulators.trajectories import Trajectories
 from qtorch.support.constants import take_columns
+from qtorch.support.paulis import PauliString
 from qtorch.support.torch_private import in_backward_pass, under_transform
 
 MAX_WIRES_WHERE_EXACT_IS_CHEAPER = 10  # than trajectories
+MEANS_AT_ONCE = 1 << 24
 
 
 class Resources:
@@ -181,16 +185,40 @@ class Hardware(NamedTuple):
 
     def _sample(self, part: Part, inputs: Inputs, settings: Settings, shots: int) -> Tensor:
         program, generator = part.program, self.resources.generator
-        groups = None if isinstance(program.readout, str) else sampling.groups_of(program)
-        if isinstance(self.base, wide.Wide) or (groups and _is_sampled_apart(part, groups)):
+        if isinstance(self.base, wide.Wide):
             return self._sample_each(self._mean(part, inputs, settings), shots)
-        bases = groups.bases if groups else [()]
-        tables = self._simulator_for(part).probabilities(program, inputs, settings, bases)
-        if (misreading := self._misreading(part, inputs)) is not None:
-            tables = map(misreading.probabilities, tables)
-        if groups is None:
-            return sampling.frequencies(next(tables), shots, generator)
-        return groups.estimate(tables, inputs.rows, shots, generator)
+        if isinstance(program.readout, str):
+            table = next(self._tables(part, inputs, settings, [()]))
+            return sampling.frequencies(table, shots, generator)
+        if _is_sampled_apart(part):
+            return self._sample_each(self._mean(part, inputs, settings), shots)
+        groups = groups_of(program, self._has_cheap_means(part))
+        estimates = []
+        if groups.products is not None:
+            products = part._replace(program=groups.products)
+            size = max(1, MEANS_AT_ONCE // len(groups.products.readout))
+            means = (self._mean(products, chunk, settings) for chunk in inputs.split(size))
+            estimates.append(torch.cat([groups.from_products(m, shots, generator) for m in means]))
+        if groups.bases:
+            tables = self._tables(part, inputs, settings, groups.bases)
+            estimates.append(groups.from_tables(tables, inputs.rows, shots, generator))
+        return torch.cat(estimates, dim=1).index_select(1, groups.order.on(estimates[0].device))
+
+    def _has_cheap_means(self, part: Part) -> bool:
+        """Whether a string's exact mean, as it is read, takes at most one pass over the state."""
+        noise = self.noise
+        is_uneven = noise is not None and noise.misreads and not noise.has_symmetric_readout
+        if is_uneven or self.base is not None:
+            return False
+        return not isinstance(self._simulator_for(part), Trajectories)
+
+    def _tables(
+        self, part: Part, inputs: Inputs, settings: Settings, bases: Sequence[PauliString]
+    ) -> Iterator[Tensor]:
+        """For each basis, the probabilities (rows, 2**n) of the outcomes as they are read."""
+        tables = self._simulator_for(part).probabilities(part.program, inputs, settings, bases)
+        misreading = self._misreading(part, inputs)
+        return tables if misreading is None else map(misreading.probabilities, tables)
 
     def _sample_each(self, means: Tensor, shots: int) -> Tensor:
         """A string with shots of its own is a coin, so its mean is all that is needed."""
@@ -199,10 +227,10 @@ class Hardware(NamedTuple):
         return (plus - minus).view_as(means)
 
 
-def _is_sampled_apart(part: Part, groups: sampling.Groups) -> bool:
+def _is_sampled_apart(part: Part) -> bool:
     """A table of all outcomes is not worth it if no strings share it, or only they join wires."""
     if part.program.n_wires <= MAX_WIRES_SAMPLED_TOGETHER:
         return False
-    return groups.are_single or (
+    return groups_of(part.program, False).are_single or (
         not part.is_mixed and max(part.program.widths) <= MAX_WIRES_SAMPLED_TOGETHER
     )
