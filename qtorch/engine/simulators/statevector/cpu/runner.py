@@ -81,16 +81,26 @@ class CpuRun:
             workspace_pool.put(self.key, self.workspace)
         return _tensor(output, job.parts if n_terms else 1, (batch, -1), job.reads_state)
 
-    def backward(self, cotangent: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The gradients of the per-sample angles, the shared ones and the initial states."""
+    def backward(
+        self, cotangent: Tensor, keep: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The gradients of the per-sample angles, the shared ones and the initial states.
+
+        With `keep`, the final state stays in place for another call.
+        """
         schedule, job, _ = self.workspace
+        # The last pass to be undone stores nothing, so a single one leaves the state as it is.
+        final = job.psi.copy() if keep and len(schedule.passes) > 1 else None
         dtype = self.shared.dtype
         d_per_sample = np.zeros(job.parts * self.per_sample.size, dtype)
         d_shared = np.zeros(job.workers * self.shared.size, dtype)
         d_initial = np.empty(0 if job.from_zero else self.initial.size, dtype)
         arguments = schedule, job, self.initial, _flat(cotangent), d_per_sample, d_shared, d_initial
         kernels.backward.launch(arguments, dtype, job.workers, kernels.n_rounds(schedule, job))
-        workspace_pool.put(self.key, self.workspace)
+        if final is not None:
+            job.psi[:] = final
+        if not keep:
+            workspace_pool.put(self.key, self.workspace)
         return (
             _tensor(d_per_sample, job.parts, self.per_sample.shape, False),
             _tensor(d_shared, job.workers, self.shared.shape, False),
