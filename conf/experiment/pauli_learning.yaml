@@ -13,3 +13,4 @@ minimise: [two_copies_worst-case]
 comparison:
   models:
     both learners: {}
+    constant: {overrides: [model.reference=trivial], reference: trivial}

@@ -17,3 +17,4 @@ comparison:
   seeds: 1 # another seed only redraws the folds
   models:
     audit: {}
+    constant: {overrides: [model.reference=trivial], reference: trivial}

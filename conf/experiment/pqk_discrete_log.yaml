@@ -14,3 +14,5 @@ metric: test/acc
 comparison:
   models:
     projected kernel: {}
+    constant: {overrides: [model.reference=trivial], reference: trivial}
+    secret rule: {overrides: [model.reference=best], reference: best}

@@ -24,3 +24,4 @@ comparison:
         model.lr: {log: [3.0e-3, 1.0e-1]}
         model.weight_decay: {log: [1.0e-3, 1.0]}
     perceptron: {overrides: [model=projected_rival], space: *space, baseline: true}
+    constant: {overrides: [model=trivial], reference: trivial}

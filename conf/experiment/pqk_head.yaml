@@ -16,3 +16,4 @@ comparison:
   models:
     projected features: {}
     perceptron: {overrides: [model=projected_rival], baseline: true}
+    constant: {overrides: [model=trivial], reference: trivial}

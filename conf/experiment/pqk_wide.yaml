@@ -30,3 +30,4 @@ comparison:
         model.lr: {log: [1.0e-3, 3.0e-2]}
         model.weight_decay: {log: [1.0e-3, 1.0]}
     perceptron: {overrides: [model=projected_rival], space: *space, baseline: true}
+    constant: {overrides: [model=trivial], reference: trivial}

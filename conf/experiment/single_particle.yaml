@@ -14,3 +14,5 @@ metric: test/mae
 comparison:
   models:
     regression: {}
+    constant: {overrides: [model.reference=trivial], reference: trivial}
+    the circuit: {overrides: [model.reference=best], reference: best}

@@ -6,3 +6,4 @@ folds: 4
 max_rows: 1000 # for training, and again for testing
 grid: ${budget.name}
 seed: ${seed}
+reference: null # trivial scores only the constant guess

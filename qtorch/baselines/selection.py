@@ -1,7 +1,7 @@
 """Tune kernels and scikit-learn models by cross-validation on the same folds."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,16 +12,17 @@ from numpy.typing import NDArray
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import ParameterGrid
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
+from qtorch.baselines.ranges import Range, Settings, Trial, search
+
 Array = NDArray[Any]
-Settings = dict[str, Any]
 Learner = Callable[[Array, Array], Array]  # (rows to fit, rows to predict) -> predictions
 
 RIDGES = (30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4, 1e-6)
-PENALTIES = (0.25, 1, 4, 16, 64, 256)
+RIDGE_RANGE = Range(RIDGES, before=(100, 1e3, 1e4, 1e5), after=(1e-8, 1e-10, 1e-12))
+PENALTY_RANGE = Range.geometric((0.25, 1, 4, 16, 64, 256))
 SVM_ITERATIONS_PER_ROW = 50
 # NumPy and SciPy each bring a BLAS. Called in turn, their idle threads fight for the cores.
 _one_blas_thread = threadpool_limits.wrap(limits=1, user_api="blas")
@@ -35,13 +36,22 @@ class Tuned:
     settings: Settings
     validation_error: float
     test_errors: Array  # one per test row
+    edges: tuple[str, ...] = ()  # settings whose range ended while its edge still won
 
     @property
     def test_error(self) -> float:
         return float(self.test_errors.mean())
 
     def describe(self) -> str:
-        return ", ".join(f"{key}={value}" for key, value in self.settings.items())
+        return ", ".join(
+            f"{key}={value}{' (edge)' if key in self.edges else ''}"
+            for key, value in self.settings.items()
+        )
+
+
+def finish(name: str, trial: Trial) -> Tuned:
+    """Score the winner of a search on the test rows."""
+    return Tuned(name, trial.settings, trial.validation_error, trial.test(), trial.edges)
 
 
 def best(candidates: Iterable[Tuned]) -> Tuned:
@@ -77,33 +87,43 @@ class Selection:
         self.folds = [(np.setdiff1d(self.train, rows), rows) for rows in held_out]
 
     @_one_blas_thread
-    def tune_kernel(self, name: str, grams: Iterable[tuple[Settings, Array]]) -> Tuned:
-        """Ridge regression on each Gram matrix of all rows; for classes, an SVM on the best."""
-        least, chosen = np.inf, None
-        for settings, gram in grams:
-            gram = gram / (gram.diagonal()[self.train].mean() or 1.0)
-            errors = self._validate_ridges(gram)
-            if errors.min() < least:
-                least, chosen = errors.min(), (settings, gram, RIDGES[errors.argmin()])
-        if chosen is None:
-            raise ValueError(f"the kernel {name} has no settings to try")
-        settings, gram, ridge = chosen
-        found = [(least, settings | {"ridge": ridge}, partial(self._ridge, gram, ridge))]
-        for penalty in PENALTIES if self.classifies else ():
-            learner = partial(self._svm, gram, penalty)
-            found.append((self._validate(learner), settings | {"C": penalty}, learner))
-        return self._finish(name, found)
+    def tune_kernel(
+        self, name: str, gram_at: Any, ranges: Mapping[str, Range] | None = None
+    ) -> Tuned:
+        """Ridge regression on each `gram_at(**settings)` of all rows; for classes, also an SVM.
+
+        The SVM takes the Gram matrix that was best for ridge regression.
+        """
+        if ranges is None:  # pairs of settings and Gram matrices
+            listed = list(gram_at)
+            tuned = self.tune_kernel(name, lambda k: listed[k][1], {"k": Range(range(len(listed)))})
+            tuned.settings = listed[tuned.settings.pop("k")][0] | tuned.settings
+            return tuned
+
+        def unit_gram(settings: Settings) -> Array:
+            gram = gram_at(**settings)
+            return gram / (gram.diagonal()[self.train].mean() or 1.0)
+
+        ridge = search(ranges, lambda **settings: self._best_ridge(unit_gram(settings)))
+        if not self.classifies:
+            return finish(name, ridge)
+        settings = {key: ridge.settings[key] for key in ranges}
+        gram = unit_gram(settings)
+        svm = search({"C": PENALTY_RANGE}, lambda C: self._trial(partial(self._svm, gram, C)))
+        svm.settings = settings | svm.settings
+        svm.edges += tuple(key for key in ridge.edges if key in ranges)
+        return finish(name, svm if svm.validation_error < ridge.validation_error else ridge)
 
     @_one_blas_thread
     def tune_estimator(
-        self, name: str, estimator: Any, grid: Mapping[str, Sequence[Any]], x: Array
+        self, name: str, estimator: Any, ranges: Mapping[str, Range], x: Array
     ) -> Tuned:
         """A scikit-learn estimator on x. Real targets are standardised for it."""
-        found = []
-        for settings in ParameterGrid(grid):
-            learner = partial(self._estimate, clone(estimator).set_params(**settings), x)
-            found.append((self._validate(learner), settings, learner))
-        return self._finish(name, found)
+
+        def attempt(**settings: Any) -> Trial:
+            return self._trial(partial(self._estimate, clone(estimator).set_params(**settings), x))
+
+        return finish(name, search(ranges, attempt))
 
     def constant(self) -> Tuned:
         """The most common class or the median: what not learning achieves."""
@@ -112,29 +132,33 @@ class Selection:
             y = self.y[fit]
             return np.full(len(rows), np.bincount(y).argmax() if self.classifies else np.median(y))
 
-        return self._finish("constant guess", [(self._validate(learner), {}, learner)])
+        return finish("constant guess", self._trial(learner))
 
     def _errors(self, predictions: Array, rows: Array) -> Array:
         gaps = np.abs(predictions - self.y[rows])
         return (gaps > 0).astype(float) if self.classifies else gaps
 
-    def _validate(self, learner: Learner) -> float:
+    def _trial(self, learner: Learner) -> Trial:
         errors = [self._errors(learner(fit, rows), rows) for fit, rows in self.folds]
-        return float(np.concatenate(errors).mean())
+        return Trial({}, float(np.concatenate(errors).mean()), partial(self._test, learner))
 
-    def _finish(self, name: str, found: Sequence[tuple[float, Settings, Any]]) -> Tuned:
-        error, settings, learner = min(found, key=lambda entry: entry[0])
+    def _test(self, learner: Learner) -> Array:
         predictions = learner(self.train, self.test) if len(self.test) else np.empty(0)
-        return Tuned(name, settings, float(error), self._errors(predictions, self.test))
+        return self._errors(predictions, self.test)
 
-    def _validate_ridges(self, gram: Array) -> Array:
-        """The error of each ridge. They share a fold's blocks, which are slow to cut."""
-        totals = np.zeros(len(RIDGES))
-        for fit, rows in self.folds:
-            inner, outer = gram[np.ix_(fit, fit)], gram[np.ix_(rows, fit)]
-            for index, ridge in enumerate(RIDGES):
-                totals[index] += self._errors(self._solve(inner, outer, fit, ridge), rows).sum()
-        return totals / len(self.train)
+    def _best_ridge(self, gram: Array) -> Trial:
+        """The ridges share each fold's blocks, which are slow to cut."""
+        blocks = [(gram[np.ix_(fit, fit)], gram[np.ix_(rows, fit)]) for fit, rows in self.folds]
+
+        def attempt(ridge: float) -> Trial:
+            total = sum(
+                float(self._errors(self._solve(*block, fit, ridge), rows).sum())
+                for block, (fit, rows) in zip(blocks, self.folds, strict=True)
+            )
+            learner = partial(self._ridge, gram, ridge)
+            return Trial({}, total / len(self.train), partial(self._test, learner))
+
+        return search({"ridge": RIDGE_RANGE}, attempt)
 
     def _ridge(self, gram: Array, ridge: float, fit: Array, rows: Array) -> Array:
         return self._solve(gram[np.ix_(fit, fit)], gram[np.ix_(rows, fit)], fit, ridge)

@@ -1,6 +1,6 @@
 """The Gaussian kernel and its bandwidth rule, for classical inputs and projected features alike."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import torch
@@ -40,15 +40,19 @@ def unit_gamma_of_expectations(features: Tensor, n_features: int) -> float:
     return 1 / n_features if is_flat else unit_gamma(features, n_features)
 
 
-def gaussian_grams(
-    features: ArrayLike | Tensor,
-    gammas: Iterable[float],
-    n_features: int,
-    n_train: int | None = None,
-) -> Iterator[tuple[float, Matrix]]:
-    """Each relative bandwidth with its Gram matrix. The first `n_train` rows set the unit."""
+def gaussian_family(
+    features: ArrayLike | Tensor, n_features: int, n_train: int | None = None
+) -> Callable[[float], Matrix]:
+    """The Gram matrix for any relative bandwidth. The first `n_train` rows set the unit."""
     rows = torch.as_tensor(features).cpu().double()
     exponent = -unit_gamma(rows[:n_train], n_features) * squared_distances(rows, rows)
-    for gamma in gammas:
-        # Subnormal entries would slow every factorisation down many times.
-        yield gamma, (gamma * exponent).clamp_(-60, 0).exp_().numpy()
+    # Subnormal entries would slow every factorisation down many times.
+    return lambda gamma: (gamma * exponent).clamp_(-60, 0).exp_().numpy()
+
+
+def gaussian_grams(
+    features: ArrayLike | Tensor, gammas: Iterable[float], n_features: int
+) -> Iterator[tuple[float, Matrix]]:
+    """Each relative bandwidth with its Gram matrix."""
+    gram_at = gaussian_family(features, n_features)
+    return ((gamma, gram_at(gamma)) for gamma in gammas)

@@ -21,6 +21,8 @@ from qtorch.support.paulis import spell
 SWEEPS = 10
 DEFAULT_SEED = 0  # so that labels made in two calls belong to one problem
 REFERENCE_GAMMA = 0.1
+NOISE = 0.1  # the share of engineered labels that a fair coin redraws
+LEAST_ERROR = NOISE / 2  # the expected error rate of the rule that made them
 
 
 def reference_gram(features: ArrayLike | Tensor, n_features: int) -> Matrix:
@@ -31,7 +33,7 @@ def reference_gram(features: ArrayLike | Tensor, n_features: int) -> Matrix:
 def engineered_labels(
     x: ArrayLike | Tensor,
     k_quantum: Kernel,
-    noise: float = 0.1,
+    noise: float = NOISE,
     *,
     generator: torch.Generator | np.random.Generator | None = None,
 ) -> NDArray[np.int64]:
@@ -48,7 +50,7 @@ def engineered_labels(
 
 
 def labels_attaining(
-    closest: Closest, noise: float = 0.1, seed: int | np.random.Generator = DEFAULT_SEED
+    closest: Closest, noise: float = NOISE, seed: int | np.random.Generator = DEFAULT_SEED
 ) -> NDArray[np.int64]:
     """Cut the hardest real labels at their median, then redraw a share `noise` by a fair coin."""
     if not 0 <= noise <= 1:
@@ -70,6 +72,12 @@ class _RandomChain(nn.Module):
         heisenberg_sweeps(qdev, self.couplings, SWEEPS)
 
 
+def label_layer(circuit: nn.Module, n_wires: int, generator: torch.Generator) -> QuantumLayer:
+    """The layer behind `quantum_labels`, with outputs (rows, 1)."""
+    evolved = Chain(circuit, _RandomChain(n_wires, generator))
+    return QuantumLayer(evolved, n_wires, [spell({0: "Z"}, n_wires)])
+
+
 def quantum_labels(
     circuit: Circuit,
     x: Rows,
@@ -87,6 +95,5 @@ def quantum_labels(
     circuit = as_circuit(circuit)
     n_wires = wires_of(circuit, n_wires)
     device = next(iter([*circuit.parameters(), *circuit.buffers(), torch.as_tensor(x[:0])])).device
-    evolved = Chain(circuit, _RandomChain(n_wires, generator))
-    layer = QuantumLayer(evolved, n_wires, [spell({0: "Z"}, n_wires)]).to(device)
+    layer = label_layer(circuit, n_wires, generator).to(device)
     return stream(layer, layer, x, progress=False)[:, 0]

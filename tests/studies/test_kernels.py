@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 import torch
 
+from qtorch import ProjectedFeatures, kernels
 from qtorch.data import components, samples
+from qtorch.kernels.embeddings import named_embedding
+from qtorch.studies.kernels import states
+from qtorch.studies.kernels.calibration import Calibration
+from qtorch.studies.kernels.discrete_log import DiscreteLog
+from qtorch.studies.kernels.pauli_learning import PauliLearning
+from qtorch.studies.kernels.single_particle import SingleParticle
+from qtorch.tasks.kernels.audit import Audit
 from tests.experiments import train
 
 QUICK = "trainer.fast_dev_run=true"
@@ -36,6 +44,39 @@ def test_samples_are_finite_and_labelled():
 def test_calibration(tmp_path):
     metrics = train(tmp_path, "experiment=pqk_calibration", "model.audit.embeddings=[E2]", QUICK)
     assert metrics["test/possible_on_classical"] == 0
+    assert [row["rows"] for row in findings(tmp_path)["tables"]["Verdicts"]] == [60, 60]
+
+
+def test_calibration_counts_only_sets_of_equal_size():
+    found = Calibration(Audit(), 100, 160, n_engineered=1, reference="best").run(None)
+    counts = [(row["rows"], row["sets"], row["possible"]) for row in found.tables["Verdicts"]]
+    assert counts == [(100, 20, 0), (100, 1, 1), (160, 19, 0), (160, 1, 1)]  # iris has 150 rows
+
+
+def test_reference_rows():
+    def metrics(study):
+        return study.run(None, quick=True).metrics
+
+    assert metrics(DiscreteLog(reference="best"))["test/acc"] == 1
+    assert 0.3 < metrics(DiscreteLog(reference="trivial"))["test/acc"] < 0.7
+    assert 0.01 < metrics(SingleParticle(3, 2, reference="trivial"))["test/mae"] < 1
+    assert 0.4 < metrics(PauliLearning(reference="trivial"))["test/worst-case_error"] < 0.6
+    with pytest.raises(ValueError, match="reference"):
+        Audit(reference="best")
+
+
+@pytest.mark.parametrize(("name", "halved"), [("E1", False), ("E2", False), ("E3", True)])
+def test_one_simulation_gives_features_labels_and_fidelities(monkeypatch, name, halved):
+    monkeypatch.setattr(states, "STEP_BYTES", 1000)
+    monkeypatch.setattr(states, "AMPLITUDES_AT_ONCE", 4)
+    if halved:
+        monkeypatch.setattr(states, "FULL_PRECISION_BYTES", 0)
+    circuit, x = named_embedding(name, 3), torch.randn(20, 3)
+    found = states.embed(circuit, x.numpy(), x.device, torch.Generator().manual_seed(0))
+    np.testing.assert_allclose(found.features, ProjectedFeatures(circuit)(x), atol=1e-5)
+    np.testing.assert_allclose(found.labels, kernels.quantum_labels(circuit, x), atol=1e-5)
+    expected = kernels.FidelityKernel(circuit)(x)
+    np.testing.assert_allclose(found.fidelity, expected, atol=2e-3 if halved else 1e-5)
 
 
 @pytest.mark.usefixtures("made_up_clothes")

@@ -4,3 +4,4 @@ n_train: 300
 n_test: 500
 grid: ${budget.name}
 seed: ${seed}
+reference: null # trivial or best scores only that predictor

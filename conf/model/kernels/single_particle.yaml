@@ -3,3 +3,4 @@ n_sites: 8
 depth: 20
 n_test: 200
 seed: ${seed}
+reference: null # trivial or best scores only that predictor

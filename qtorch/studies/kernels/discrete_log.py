@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qtorch.baselines.selection import Selection, Tuned, best
+from qtorch.baselines.selection import Selection, best
 from qtorch.kernels.embeddings import RotationEmbedding
 from qtorch.tasks.findings import Curve, Findings, Study
-from qtorch.tasks.kernels import contest
+from qtorch.tasks.kernels import contest, references
+from qtorch.tasks.kernels.judgement import judge
 
 Integers = NDArray[np.int64]
 MAX_PRIME = 1 << 24  # the table has one entry per residue
@@ -42,7 +43,11 @@ def log_labels(logs: Integers, prime: int, secret: int) -> Integers:
 
 
 class DiscreteLog(Study):
-    """A projected kernel on a qubit turned by 2 pi log(x) / (p - 1), against models of x's bits."""
+    """A projected kernel on a qubit turned by 2 pi log(x) / (p - 1), against models of x's bits.
+
+    Args:
+        reference: "trivial" scores only the constant guess, and "best" the rule behind the labels.
+    """
 
     def __init__(
         self,
@@ -51,6 +56,7 @@ class DiscreteLog(Study):
         n_test: int = 500,
         grid: str = "default",
         seed: int = 0,
+        reference: str | None = None,
     ) -> None:
         super().__init__()
         self.primes = primes
@@ -58,33 +64,52 @@ class DiscreteLog(Study):
         self.n_test = n_test
         self.grid = grid
         self.seed = seed
+        self.reference = references.checked(reference, "trivial", "best")
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
         primes = self.primes[:2] if quick else self.primes
+        if self.reference:
+            selection = self._draw(primes[-1], test, quick)[0]
+            is_best = self.reference == "best"
+            return references.accuracy(
+                references.flawless(selection) if is_best else selection.constant()
+            )
         lines: dict[str, Any] = {"projected kernel": [], "best classical model": []}
-        findings = Findings()
+        tables = {}
+        judgements = {}
         stage = "test" if test else "val"
         for prime in primes:
-            ours, rival = self._contest(prime, test, quick)
+            selection, x, logs = self._draw(prime, test, quick)
+            qubit = RotationEmbedding(1, scale=np.pi / (prime - 1))
+            features = contest.projected_features(qubit, logs[:, None], self.device)
+            ours = contest.tune_gaussian(selection, "projected kernel", features, 1)
+            grid = "quick" if quick else self.grid
+            classical = contest.classical_models(selection, _bits(x, prime), grid)
+            rival = best(classical)
             for line, tuned in zip(lines.values(), (ours, rival), strict=True):
                 line.append(1 - (tuned.test_error if test else tuned.validation_error))
-            findings.tables[f"p = {prime}"] = contest.score_rows([ours, rival], rival)
-        findings.metrics = {
-            "val/acc": 1 - ours.validation_error,
-            f"{stage}/acc": lines["projected kernel"][-1],
-            f"{stage}/classical_acc": lines["best classical model"][-1],
-        }
+            models = [ours, rival, selection.constant(), references.flawless(selection)]
+            tables[f"p = {prime}"] = contest.score_rows(models, rival)
+            if test:
+                judgements[prime] = judge(selection, [ours], classical)
+        findings = references.accuracy(ours)
+        findings.tables = tables
+        findings.metrics[f"{stage}/classical_acc"] = lines["best classical model"][-1]
+        if test:
+            findings.metrics |= judgements[prime].metrics()
+            tables["Verdict"] = [{"p": p} | found.row() for p, found in judgements.items()]
+            findings.notes.append(f"At p = {prime}: {judgements[prime]}")
         bits = [prime.bit_length() for prime in primes]
         findings.curves["Discrete logarithm"] = Curve("bits of p", f"{stage} accuracy", bits, lines)
-        findings.notes = [
+        findings.notes += [
             "Shortcut: the logarithms come from a table, which stands in for Shor's algorithm; "
             "only the last qubit is simulated. This illustrates the separation and proves nothing, "
             "since a classical model with the same table does as well."
         ]
         return findings
 
-    def _contest(self, prime: int, test: bool, quick: bool) -> tuple[Tuned, Tuned]:
-        """The tuned projected kernel and the best classical model, for one prime."""
+    def _draw(self, prime: int, test: bool, quick: bool) -> tuple[Selection, Integers, Integers]:
+        """The labels and folds for one prime, with the inputs and their logarithms."""
         n_train = QUICK_ROWS if quick else self.n_train
         n_test = QUICK_ROWS if quick else self.n_test
         table = log_table(prime)
@@ -98,12 +123,10 @@ class DiscreteLog(Study):
         if not test:
             x = x[:n_train]
         y = log_labels(table[x], prime, int(rng.integers(prime - 1)))
-        selection = Selection(y, n_train, seed=self.seed)
-        qubit = RotationEmbedding(1, scale=np.pi / (prime - 1))
-        features = contest.projected_features(qubit, table[x, None], self.device)
-        bits = (x[:, None] >> np.arange(prime.bit_length())) & 1
-        inputs = 2 * np.column_stack([bits, x / prime]) - 1
-        return (
-            selection.tune_kernel("projected kernel", contest.gaussians(selection, features, 1)),
-            best(contest.classical_models(selection, inputs, "quick" if quick else self.grid)),
-        )
+        return Selection(y, n_train, seed=self.seed), x, table[x]
+
+
+def _bits(x: Integers, prime: int) -> NDArray[np.float64]:
+    """What the classical models read: the bits of x and its size, between -1 and 1."""
+    bits = (x[:, None] >> np.arange(prime.bit_length())) & 1
+    return 2 * np.column_stack([bits, x / prime]) - 1

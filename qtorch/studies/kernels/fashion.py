@@ -1,36 +1,27 @@
 """The Fashion-MNIST study of Huang et al., beside its published figures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from tqdm.auto import tqdm
 
-from qtorch.baselines.selection import Array, Selection, Tuned, best
+from qtorch.baselines.selection import Array, Selection, Tuned
 from qtorch.data.components import FashionComponents
 from qtorch.kernels.diagnostics import effective_dimension
-from qtorch.kernels.embeddings import SCALE, Embedding, named_embedding
+from qtorch.kernels.embeddings import SCALE, named_embedding
 from qtorch.kernels.geometry import ClassicalKernels, Closest
-from qtorch.kernels.labels import labels_attaining, quantum_labels, reference_gram
+from qtorch.kernels.labels import labels_attaining, reference_gram
 from qtorch.kernels.spectrum import Spectrum
-from qtorch.studies.kernels.fashion_report import CONTROL, Results
+from qtorch.studies.kernels.fashion_report import CONTROL, Contest, Results
+from qtorch.studies.kernels.states import Embedded, embed
 from qtorch.tasks.findings import Findings, Study
 from qtorch.tasks.kernels import contest
 
 QUICK_WIDTH = 3
 QUICK_ROWS = 40
 CONTROL_FREQUENCY = 2.0  # the deviation of the random features' phases
-
-
-@dataclass
-class _Embedded:
-    """Points under a feature map. There is no fidelity kernel if their states do not fit."""
-
-    features: Array | Tensor
-    fidelity: Array | None = None
 
 
 class FashionStudy(Study):
@@ -87,41 +78,34 @@ class _Width:
         self.width = width
         self.n_train = n_train
         self.grid = grid
-        self.circuits = {
-            name: named_embedding(name, width, study.scale).to(study.device)
-            for name in study.embeddings
-        }
 
     def clothes(self, x: Array, y: Array) -> None:
         """Record the contest on the real labels, for each embedding."""
         selection = self._selection(y)
-        classical = best(contest.classical_models(selection, x, self.grid))
+        classical = contest.classical_models(selection, x, self.grid)
         rivals = ClassicalKernels(x)
-        for name, circuit in self.circuits.items():
-            points = self._embed(circuit, x)
+        for name in self.study.embeddings:
+            points = self._embed(name, x)
             self._measure("clothes", name, rivals, points)
-            tuned = {"classical": classical} | self._quantum(selection, points)
-            self.results.contests["clothes", self.width, name] = tuned
+            found = Contest(selection, classical, self._quantum(selection, points))
+            self.results.contests["clothes", self.width, name] = found
 
     def made_labels(self, x: Array) -> None:
         """Record the contests on labels that a circuit computes, and on engineered ones."""
         rivals = ClassicalKernels(x)
-        rows = torch.from_numpy(x).float().to(self.study.device)
-        for name, circuit in self.circuits.items():
-            embedded = self._embed(circuit, x)
-            generator = torch.Generator().manual_seed(self.study.seed)
-            y = quantum_labels(circuit, rows, generator=generator)
-            self._contest("quantum", name, x, y.numpy(force=True), embedded)
-            self._engineer(rivals, name, x, embedded)
-        self._engineer(rivals, CONTROL, x, _Embedded(_random_features(x, self.study.seed)))
+        for name in self.study.embeddings:
+            points = self._embed(name, x, torch.Generator().manual_seed(self.study.seed))
+            self._contest("quantum", name, x, np.asarray(points.labels), points)
+            self._engineer(rivals, name, x, points)
+        self._engineer(rivals, CONTROL, x, Embedded(_random_features(x, self.study.seed)))
 
-    def _engineer(self, rivals: ClassicalKernels, name: str, x: Array, points: _Embedded) -> None:
+    def _engineer(self, rivals: ClassicalKernels, name: str, x: Array, points: Embedded) -> None:
         """Record a contest on the labels that favour the projected kernel most."""
         y = labels_attaining(self._measure("mixed", name, rivals, points), seed=self.study.seed)
         self._contest("engineered", name, x, y, points)
 
     def _measure(
-        self, images: str, name: str, rivals: ClassicalKernels, points: _Embedded
+        self, images: str, name: str, rivals: ClassicalKernels, points: Embedded
     ) -> Closest:
         """Record the effective dimension d and the geometric difference g of both kernels.
 
@@ -141,27 +125,27 @@ class _Width:
                 found[f"g {kernel}", self.width, name] = closest[kernel].g
         return closest["projected"]
 
-    def _contest(self, labels: str, name: str, x: Array, y: Array, points: _Embedded) -> None:
+    def _contest(self, labels: str, name: str, x: Array, y: Array, points: Embedded) -> None:
         selection = self._selection(y)
-        tuned = {"classical": best(contest.classical_models(selection, x, self.grid))}
-        self.results.contests[labels, self.width, name] = tuned | self._quantum(selection, points)
+        classical = contest.classical_models(selection, x, self.grid)
+        found = Contest(selection, classical, self._quantum(selection, points))
+        self.results.contests[labels, self.width, name] = found
 
     def _selection(self, y: Array) -> Selection:
         return Selection(y, self.n_train, self.study.folds, self.study.seed)
 
-    def _embed(self, circuit: Embedding, x: Array) -> _Embedded:
-        embedded = _Embedded(contest.projected_features(circuit, x, self.study.device))
-        try:
-            embedded.fidelity = contest.fidelity_gram(circuit, x, self.study.device)
-        except MemoryError:
+    def _embed(self, name: str, x: Array, generator: torch.Generator | None = None) -> Embedded:
+        circuit = named_embedding(name, self.width, self.study.scale)
+        points = embed(circuit, x, self.study.device, generator)
+        if points.fidelity is None:
             self.results.too_large.add(circuit.n_wires)
-        return embedded
+        return points
 
-    def _quantum(self, selection: Selection, points: _Embedded) -> dict[str, Tuned]:
-        grams = {"projected": contest.gaussians(selection, points.features, self.width)}
-        if points.fidelity is not None:
-            grams["fidelity"] = iter([({}, points.fidelity)])
-        return {kernel: selection.tune_kernel(kernel, options) for kernel, options in grams.items()}
+    def _quantum(self, selection: Selection, points: Embedded) -> dict[str, Tuned]:
+        tuned = [contest.tune_gaussian(selection, "projected", points.features, self.width)]
+        if (gram := points.fidelity) is not None:
+            tuned.append(selection.tune_kernel("fidelity", lambda: gram, {}))
+        return {kernel.name: kernel for kernel in tuned}
 
 
 def _random_features(x: Array, seed: int) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from qtorch.studies.kernels.copies import Array, from_single_copies, from_two_copies
 from qtorch.support.checks import check_positive
 from qtorch.tasks.findings import Curve, Findings, Study
+from qtorch.tasks.kernels import references
 
 LEARNERS = {"single copies": from_single_copies, "two copies": from_two_copies}
 TARGETS = {"worst-case": 0.3, "average": 0.05}  # the error to reach, by its measure
@@ -37,9 +38,16 @@ def _copy_counts(n_qubits: int) -> list[int]:
 
 
 class PauliLearning(Study):
-    """Errors over all Pauli strings as the copies double, for 2 to `max_qubits` qubits."""
+    """Errors over all Pauli strings as the copies double, for 2 to `max_qubits` qubits.
 
-    def __init__(self, max_qubits: int = 8, repeats: int = 3, seed: int = 0) -> None:
+    Args:
+        reference: "trivial" scores only the guess that every expectation is 0. It has errors, and
+            no number of copies, since it uses none.
+    """
+
+    def __init__(
+        self, max_qubits: int = 8, repeats: int = 3, seed: int = 0, reference: str | None = None
+    ) -> None:
         super().__init__()
         check_positive(repeats=repeats)
         if not 2 <= max_qubits <= MAX_QUBITS:
@@ -47,9 +55,16 @@ class PauliLearning(Study):
         self.max_qubits = max_qubits
         self.repeats = repeats
         self.seed = seed
+        self.reference = references.checked(reference, "trivial")
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
         widest = min(self.max_qubits, QUICK_QUBITS) if quick else self.max_qubits
+        states, _ = self._states(widest)
+        guess = np.zeros_like(states[0])
+        guess.flat[0] = 1  # the identity's expectation is known
+        trivial = _errors_of([guess] * len(states), states)
+        if self.reference:
+            return Findings({f"test/{measure}_error": error for measure, error in trivial.items()})
         widths = list(range(2, widest + 1))
         needed: dict[str, Any] = defaultdict(list)  # the copies that reach a target, by width
         for n_qubits in widths:
@@ -61,8 +76,23 @@ class PauliLearning(Study):
                 needed[f"{learner}, {measure}"].append(next(enough, np.nan))
         last = {name: line[-1] for name, line in needed.items()}
         lines: dict[str, Any] = {", ".join(key): line for key, line in errors.items()}
+        final = {name: {m: errors[name, m][-1] for m in TARGETS} for name in LEARNERS}
+        metrics = {f"test/{k.replace(', ', '_').replace(' ', '_')}": n for k, n in last.items()}
+        metrics |= {f"test/{m}_error": min(found[m] for found in final.values()) for m in TARGETS}
+        final |= {"guessing 0": trivial, "best possible": dict.fromkeys(TARGETS, 0.0)}
         return Findings(
-            {f"test/{name.replace(', ', '_').replace(' ', '_')}": n for name, n in last.items()},
+            metrics,
+            tables={
+                "Copies to reach the target": [
+                    {"qubits": n} | {name: line[k] for name, line in needed.items()}
+                    for k, n in enumerate(widths)
+                ],
+                "Errors with the most copies": [
+                    {"learner": name, "qubits": widest, "copies": copies[-1] * (name in LEARNERS)}
+                    | found
+                    for name, found in final.items()
+                ],
+            },
             curves={
                 f"Error at {widest} qubits": Curve(
                     "copies", "error", copies, lines, log_x=True, log_y=True
@@ -85,18 +115,27 @@ class PauliLearning(Study):
             ],
         )
 
-    def _errors(self, n_qubits: int, copies: list[int]) -> dict[tuple[str, str], list[float]]:
-        """Medians over the repeats, each with a state of its own."""
+    def _states(self, n_qubits: int) -> tuple[list[Array], np.random.Generator]:
+        """A state for each repeat, and the generator that goes on to measure them."""
         rng = np.random.default_rng([self.seed, n_qubits])
-        states = [hidden_pauli_state(n_qubits, rng) for _ in range(self.repeats)]
-        acts = MEAN_WEIGHT / n_qubits  # the chance that a random string acts on a given qubit
-        letter_chances = np.array([1 - acts, acts / 3, acts / 3, acts / 3])
-        chances = reduce(np.kron, [letter_chances] * n_qubits)
+        return [hidden_pauli_state(n_qubits, rng) for _ in range(self.repeats)], rng
+
+    def _errors(self, n_qubits: int, copies: list[int]) -> dict[tuple[str, str], list[float]]:
+        states, rng = self._states(n_qubits)
         errors: dict[tuple[str, str], list[float]] = {}
         for name, learner in LEARNERS.items():
             for count in copies:
-                gaps = np.abs([(learner(s, count, rng) - s).ravel() for s in states])
-                found = {"worst-case": gaps.max(1), "average": np.sqrt(gaps**2 @ chances)}
-                for measure, values in found.items():
-                    errors.setdefault((name, measure), []).append(float(np.median(values)))
+                estimates = [learner(state, count, rng) for state in states]
+                for measure, error in _errors_of(estimates, states).items():
+                    errors.setdefault((name, measure), []).append(error)
         return errors
+
+
+def _errors_of(estimates: list[Array], states: list[Array]) -> dict[str, float]:
+    """The worst-case and the average error, as medians over the states."""
+    n_qubits = states[0].ndim
+    acts = MEAN_WEIGHT / n_qubits  # the chance that a random string acts on a given qubit
+    chances = reduce(np.kron, [np.array([1 - acts, acts / 3, acts / 3, acts / 3])] * n_qubits)
+    gaps = np.abs(np.subtract(estimates, states)).reshape(len(states), -1)
+    found = {"worst-case": gaps.max(1), "average": np.sqrt(gaps**2 @ chances)}
+    return {measure: float(np.median(values)) for measure, values in found.items()}

@@ -13,6 +13,7 @@ from qtorch.support import memory
 from qtorch.support.checks import check_positive
 from qtorch.support.paulis import spell
 from qtorch.tasks.findings import Curve, Findings, Study
+from qtorch.tasks.kernels import references
 
 MAX_POINTS_PER_CURVE = 100
 
@@ -40,9 +41,19 @@ class SingleParticle(Study):
 
     It equals x^H A x for an n x n Hermitian matrix A, so n**2 samples fix it, or n (n + 1) / 2 if
     the amplitudes are real.
+
+    Args:
+        reference: "trivial" scores only the labels' median, and "best" the circuit itself.
     """
 
-    def __init__(self, n_sites: int = 8, depth: int = 20, n_test: int = 200, seed: int = 0) -> None:
+    def __init__(
+        self,
+        n_sites: int = 8,
+        depth: int = 20,
+        n_test: int = 200,
+        seed: int = 0,
+        reference: str | None = None,
+    ) -> None:
         super().__init__()
         check_positive(n_sites=n_sites, n_test=n_test)
         circuit = Chain(OneParticle(), StronglyEntangling(n_sites, depth))
@@ -51,6 +62,7 @@ class SingleParticle(Study):
         self.n_sites = n_sites
         self.n_test = n_test
         self.seed = seed
+        self.reference = references.checked(reference, "trivial", "best")
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
         n = self.n_sites
@@ -67,17 +79,33 @@ class SingleParticle(Study):
             held_out = test_x if test else val_x
             y = self._labels(x[:most])
             truth = self._labels(held_out)
+            metric = f"{stage}/mae_real" if kind == "real" else f"{stage}/mae"
+            known = {"trivial": float((truth - y[:count].median()).abs().mean()), "best": 0.0}
+            if self.reference:
+                findings.metrics[metric] = known[self.reference]
+                continue
             errors = {
                 size: float((predict_quadratic(x[:size], y[:size], held_out) - truth).abs().mean())
                 for size in sizes
             }
             lines[f"{kind} amplitudes"] = list(errors.values())
-            metric = "mae_real" if kind == "real" else "mae"
-            findings.metrics[f"{stage}/{metric}"] = errors[count]
+            findings.metrics[metric] = errors[count]
+            findings.tables.setdefault("Mean absolute errors", []).append(
+                {
+                    "amplitudes": kind,
+                    "samples": count,
+                    "regression": errors[count],
+                    "with one sample fewer": errors[max(count - 1, 1)],
+                    "constant guess": known["trivial"],
+                    "best possible": known["best"],
+                }
+            )
             findings.notes.append(
                 f"With {kind} amplitudes on {n} sites, {count} samples predict to "
                 f"{errors[count]:.1e}, and one fewer to {errors[max(count - 1, 1)]:.1e}."
             )
+        if self.reference:
+            return findings
         findings.curves["Learning one particle"] = Curve(
             "training samples", "mean absolute error", sizes, {**lines}, log_y=True
         )

@@ -1,20 +1,26 @@
 """Projected features of a circuit with one wire for each of a hundred or more components."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from qtorch.baselines.selection import Array, Selection, Settings, Tuned, best
+from qtorch.baselines.ranges import Range, Trial, search
+from qtorch.baselines.selection import Array, Selection, Tuned, best, finish
+from qtorch.baselines.suite import Family
 from qtorch.kernels.embeddings import RotationEmbedding
 from qtorch.kernels.features import ProjectedFeatures
+from qtorch.kernels.gaussian import gaussian_family
 from qtorch.tasks.findings import Findings, Study
-from qtorch.tasks.kernels import contest
+from qtorch.tasks.kernels import contest, references
+from qtorch.tasks.kernels.judgement import judge
 
 QUICK_ROWS = 40
 CHECKED_ROWS = 32  # on which the cutoff is checked
+DECAY_STEPS = (0.25, 0.5, 1.0)  # beyond the largest decay, if it wins
 
 
 class WideStudy(Study):
@@ -54,17 +60,19 @@ class WideStudy(Study):
         selection = Selection(y, n_train, self.folds, self.seed)
         if not selection.classifies:
             raise ValueError("this study needs classes as labels; for numbers, run pqk_audit")
-        inputs = {decay: x * np.arange(1.0, x.shape[1] + 1) ** -decay for decay in self.decays}
         features = self._features(self.max_weight)
         product = ProjectedFeatures(RotationEmbedding(x.shape[1])).to(self.device)
-        quantum = self._tuned("projected kernel", features, selection, inputs)
+        quantum = self._tuned("projected kernel", features, selection, x)
+        families = contest.classical_families(selection, "quick" if quick else self.grid)
         classical = [
-            *self._classical(selection, inputs, "quick" if quick else self.grid),
-            self._tuned("projected kernel without entanglers", product, selection, inputs),
+            *(self._classical(tune, x) for tune in tqdm(families, "classical", disable=None)),
+            self._tuned("projected kernel without entanglers", product, selection, x),
         ]
-        findings = _compared(quantum, classical)
+        findings = _compared(selection, quantum, classical)
         if self.max_weight is not None:
-            chosen = quantum.settings["scale"] * inputs[quantum.settings["decay"]][:CHECKED_ROWS]
+            chosen = quantum.settings["scale"] * _damped(
+                x[:CHECKED_ROWS], quantum.settings["decay"]
+            )
             _check_cutoff(features, self._features(self.max_weight + 1), chosen, findings)
         return findings
 
@@ -72,34 +80,48 @@ class WideStudy(Study):
         features = ProjectedFeatures(self.circuit, simulator="pauli", max_weight=max_weight)
         return features.to(self.device)
 
-    def _classical(
-        self, selection: Selection, inputs: dict[float, Array], grid: str
-    ) -> list[Tuned]:
-        """Each family at its best decay."""
-        found = []
-        for decay, x in tqdm(inputs.items(), "classical models", disable=None):
-            found.append(contest.classical_models(selection, x, grid))
-            for tuned in found[-1]:
-                tuned.settings = {"decay": decay} | tuned.settings
-        return [best(family) for family in zip(*found, strict=True)]
+    def _decays(self) -> Range:
+        decays = sorted(set(self.decays))
+        further = [largest + step for largest in decays[-1:] for step in DECAY_STEPS]
+        lower = [0.0] if min(decays, default=0) > 0 else []
+        return Range(decays, before=lower, after=further, limits=[0])
+
+    def _classical(self, tune: Family, x: Array) -> Tuned:
+        """One family at its best decay."""
+        tuned = cache(lambda decay: tune(_damped(x, decay)))
+
+        def attempt(decay: float) -> Trial:
+            found = tuned(decay)
+            return Trial(
+                found.settings, found.validation_error, lambda: found.test_errors, found.edges
+            )
+
+        winner = search({"decay": self._decays()}, attempt)
+        return finish(tuned(winner.settings["decay"]).name, winner)
 
     def _tuned(
-        self,
-        name: str,
-        features: ProjectedFeatures,
-        selection: Selection,
-        inputs: dict[float, Array],
+        self, name: str, features: ProjectedFeatures, selection: Selection, x: Array
     ) -> Tuned:
-        def grams() -> Iterator[tuple[Settings, Array]]:
-            settings = [(decay, scale) for decay in inputs for scale in self.scales]
-            for decay, scale in tqdm(settings, name, disable=None):
-                rows = features.transform((scale * inputs[decay]).astype(np.float32), False).cpu()
-                # Most features hardly vary, and their means would set the bandwidth.
-                rows = rows - rows[selection.train].mean(0)
-                width = inputs[decay].shape[1]
-                yield from contest.gaussians(selection, rows, width, decay=decay, scale=scale)
+        @cache
+        def centred(decay: float, scale: float) -> Tensor:
+            rows = features.transform((scale * _damped(x, decay)).astype(np.float32), False).cpu()
+            # Most features hardly vary, and their means would set the bandwidth.
+            return rows - rows[selection.train].mean(0)
 
-        return selection.tune_kernel(name, grams())
+        @lru_cache(1)
+        def family(decay: float, scale: float) -> Callable[[float], Array]:
+            return gaussian_family(centred(decay, scale), x.shape[1], len(selection.train))
+
+        scales = Range.geometric(self.scales, contest.SCALE_STEP)
+        return selection.tune_kernel(
+            name,
+            lambda decay, scale, gamma: family(decay, scale)(gamma),
+            {"decay": self._decays(), "scale": scales, "gamma": contest.GAMMAS},
+        )
+
+
+def _damped(x: Array, decay: float) -> Array:
+    return x * np.arange(1.0, x.shape[1] + 1) ** -decay
 
 
 def _check_cutoff(
@@ -116,20 +138,16 @@ def _check_cutoff(
     )
 
 
-def _compared(quantum: Tuned, classical: list[Tuned]) -> Findings:
+def _compared(selection: Selection, quantum: Tuned, classical: list[Tuned]) -> Findings:
     """The rival is the classical model that cross-validation prefers."""
     rival = best(classical)
-    findings = Findings(tables={"Models": contest.score_rows([quantum, *classical], rival)})
-    findings.metrics["val/acc"] = 1 - quantum.validation_error
+    findings = references.accuracy(quantum)
+    models = [quantum, *classical, selection.constant()]
+    findings.tables["Models"] = contest.score_rows(models, rival)
     findings.metrics["val/classical_acc"] = 1 - rival.validation_error
-    if len(quantum.test_errors):
-        gain = contest.gain(quantum, rival)
-        findings.metrics["test/acc"] = 1 - quantum.test_error
-        findings.metrics["test/classical_acc"] = 1 - rival.test_error
-        findings.metrics["test/gain"] = gain.mean
-        findings.scores["test/acc"] = 1 - quantum.test_errors
-        findings.notes.append(
-            f"The projected kernel's gain in accuracy over the best classical model ({rival.name}) "
-            f"is {gain} on {len(rival.test_errors)} test rows (paired 95% interval)."
-        )
+    if len(selection.test):
+        judgement = judge(selection, [quantum], classical)
+        findings.metrics |= {"test/classical_acc": 1 - rival.test_error} | judgement.metrics()
+        findings.tables["Verdict"] = [judgement.row()]
+        findings.notes.append(f"The projected kernel against the best classical model: {judgement}")
     return findings

@@ -1,23 +1,25 @@
 """Can a quantum kernel help on this table?"""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
+from qtorch.baselines.ranges import Range
 from qtorch.baselines.selection import RIDGES, Array, Selection, Tuned
 from qtorch.kernels import diagnostics
 from qtorch.kernels.embeddings import EMBEDDINGS, named_embedding
-from qtorch.kernels.gaussian import gaussian_grams
+from qtorch.kernels.gaussian import gaussian_family
 from qtorch.kernels.geometry import ClassicalKernels
 from qtorch.kernels.inputs import Reduction
 from qtorch.kernels.spectrum import Spectrum
 from qtorch.kernels.streaming import PROGRESS_DELAY
 from qtorch.support.checks import check_choice
 from qtorch.tasks.findings import Findings, Study
-from qtorch.tasks.kernels import contest
-from qtorch.tasks.kernels.verdict import Candidate, Fit, Outcome
+from qtorch.tasks.kernels import contest, references
+from qtorch.tasks.kernels.verdict import Candidate, Fit, Outcome, error_metrics
 
 WIDTHS = (4, 8, 12)
 QUICK_ROWS = 60
@@ -28,9 +30,11 @@ class Audit(Study):
 
     Args:
         widths: inputs per circuit. By default 4, 8 and 12, but no more than there are columns.
-        scales: the input scales to try, which are the embeddings' bandwidths.
+        scales: the input scales to try, which are the embeddings' bandwidths. They are extended
+            if an edge wins, like every other range.
         max_rows: the most training rows, and the most test rows; the cost is cubic in it.
         grid: "default" or "full", for the classical suite.
+        reference: "trivial" scores only the constant guess, on the same rows.
     """
 
     def __init__(
@@ -42,6 +46,7 @@ class Audit(Study):
         max_rows: int = 1000,
         grid: str = "default",
         seed: int = 0,
+        reference: str | None = None,
     ) -> None:
         super().__init__()
         for name in embeddings:
@@ -58,10 +63,14 @@ class Audit(Study):
         self.max_rows = max_rows
         self.grid = grid
         self.seed = seed
+        self.reference = references.checked(reference, "trivial")
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
         max_rows = min(self.max_rows, QUICK_ROWS) if quick else self.max_rows
         x, y, n_train = contest.labelled_rows(data, test, max_rows, self.seed)
+        if self.reference:
+            selection = Selection(y, n_train, self.folds, self.seed)
+            return Findings(error_metrics(selection, selection.constant()))
         findings = self.examine(x, y, n_train, quick).findings()
         if (available := sum(len(data.splits[name][0]) for name in ("train", "val"))) > n_train:
             findings.notes.append(
@@ -84,7 +93,8 @@ class Audit(Study):
         candidates = []
         for width in tqdm(widths, "widths", delay=PROGRESS_DELAY, disable=None):
             if width < x.shape[1]:  # or what PCA gains would be credited to the circuit
-                classical += contest.classical_kernels(selection, inputs[width], f", width {width}")
+                families = contest.classical_kernels(selection, f", width {width}")
+                classical += [tune(inputs[width]) for tune in families]
             candidates += self._at_width(selection, inputs[width])
         return Outcome(selection, [selection.constant(), *classical], candidates)
 
@@ -114,29 +124,29 @@ class Audit(Study):
 
     def _projected(self, selection: Selection, name: str, x: Array) -> tuple[Tuned, Array]:
         width = x.shape[1]
-        features = {
-            scale: contest.projected_features(named_embedding(name, width, scale), x, self.device)
-            for scale in self.scales
-        }
-        grams = (
-            entry
-            for scale, rows in features.items()
-            for entry in contest.gaussians(selection, rows, width, scale=scale)
+
+        @cache
+        def family(scale: float) -> Callable[[float], Array]:
+            rows = contest.projected_features(named_embedding(name, width, scale), x, self.device)
+            return gaussian_family(rows, width, len(selection.train))
+
+        tuned = selection.tune_kernel(
+            f"projected {name}, width {width}",
+            lambda scale, gamma: family(scale)(gamma),
+            {"scale": Range.geometric(self.scales, contest.SCALE_STEP), "gamma": contest.GAMMAS},
         )
-        tuned = selection.tune_kernel(f"projected {name}, width {width}", grams)
-        chosen = features[tuned.settings["scale"]][selection.train]
-        return tuned, next(gaussian_grams(chosen, [tuned.settings["gamma"]], width))[1]
+        return tuned, family(tuned.settings["scale"])(tuned.settings["gamma"])
 
     def _fidelity(self, selection: Selection, name: str, x: Array) -> tuple[Tuned, Array]:
         width = x.shape[1]
-        grams = {
-            scale: contest.fidelity_gram(named_embedding(name, width, scale), x, self.device)
-            for scale in self.scales
-        }
-        tuned = selection.tune_kernel(
-            f"fidelity {name}, width {width}", (({"scale": s}, k) for s, k in grams.items())
-        )
-        return tuned, grams[tuned.settings["scale"]]
+
+        @cache
+        def gram(scale: float) -> Array:
+            return contest.fidelity_gram(named_embedding(name, width, scale), x, self.device)
+
+        ranges = {"scale": Range.geometric(self.scales, contest.SCALE_STEP)}
+        tuned = selection.tune_kernel(f"fidelity {name}, width {width}", gram, ranges)
+        return tuned, gram(tuned.settings["scale"])
 
 
 def _unit_labels(selection: Selection) -> Array:

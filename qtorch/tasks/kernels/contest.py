@@ -1,20 +1,23 @@
 """What the kernel studies share: tuned contenders, and the paired gap between two of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qtorch.baselines.selection import Array, Selection, Settings, Tuned
-from qtorch.baselines.suite import tune_suite
+from qtorch.baselines.ranges import Range
+from qtorch.baselines.selection import Array, Selection, Tuned
+from qtorch.baselines.suite import Family, suite
 from qtorch.kernels.features import ProjectedFeatures
-from qtorch.kernels.gaussian import gaussian_grams
+from qtorch.kernels.gaussian import gaussian_family
 from qtorch.kernels.modules import FidelityKernel
 from qtorch.tasks.statistics import Estimate, estimate
 
-GAMMAS = (0.025, 0.1, 0.25, 0.5, 1, 2, 5, 20)  # for classical and projected kernels alike
+GAMMAS = Range.geometric((0.025, 0.1, 0.25, 0.5, 1, 2, 5, 20))  # for RBF and projected kernels
+SCALE_STEP = 3  # between the input scales that extend a range
 
 
 def gain(ours: Tuned, rival: Tuned) -> Estimate:
@@ -43,22 +46,27 @@ def labelled_rows(
     return torch.cat(xs).numpy(), torch.cat(ys).numpy(), len(ys[0])
 
 
-def gaussians(
-    selection: Selection, features: Array | Tensor, n_features: int, **settings: Any
-) -> Iterator[tuple[Settings, Array]]:
-    for gamma, gram in gaussian_grams(features, GAMMAS, n_features, len(selection.train)):
-        yield settings | {"gamma": gamma}, gram
+def tune_gaussian(
+    selection: Selection, name: str, features: Array | Tensor, n_features: int | None = None
+) -> Tuned:
+    """The Gaussian kernel of features that come from `n_features` inputs, by default as many."""
+    gram_at = gaussian_family(features, n_features or features.shape[1], len(selection.train))
+    return selection.tune_kernel(name, gram_at, {"gamma": GAMMAS})
 
 
-def classical_kernels(selection: Selection, x: Array, suffix: str = "") -> list[Tuned]:
+def classical_kernels(selection: Selection, suffix: str = "") -> list[Family]:
     return [
-        selection.tune_kernel(f"linear kernel{suffix}", [({}, x @ x.T)]),
-        selection.tune_kernel(f"RBF kernel{suffix}", gaussians(selection, x, x.shape[1])),
+        lambda x: selection.tune_kernel(f"linear kernel{suffix}", lambda: x @ x.T, {}),
+        partial(tune_gaussian, selection, f"RBF kernel{suffix}"),
     ]
 
 
+def classical_families(selection: Selection, grid: str) -> list[Family]:
+    return classical_kernels(selection) + suite(selection, grid)
+
+
 def classical_models(selection: Selection, x: Array, grid: str) -> list[Tuned]:
-    return classical_kernels(selection, x) + tune_suite(selection, x, grid)
+    return [tune(x) for tune in classical_families(selection, grid)]
 
 
 def projected_features(circuit: nn.Module, x: Array, device: torch.device) -> Tensor:

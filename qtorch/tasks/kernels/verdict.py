@@ -1,6 +1,7 @@
 """Turn an audit's tuned models into a verdict and a report."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import sqrt
 from typing import Any, NamedTuple
 
@@ -10,9 +11,10 @@ from qtorch.baselines.selection import Selection, Tuned, best
 from qtorch.kernels.diagnostics import SMALL_G, is_small_g
 from qtorch.tasks.findings import Findings
 from qtorch.tasks.kernels import contest
+from qtorch.tasks.kernels.judgement import Judgement, judge
 from qtorch.tasks.statistics import Estimate
 
-MIN_GAIN = 0.04  # of the constant guess's error; less is not worth a quantum computer
+VERDICTS = {"better": "possible", "inconclusive": "inconclusive", "not better": "no"}
 LEARNED = 0.5  # a model has learned if its error is at most this share of the constant guess's
 
 
@@ -34,6 +36,13 @@ class Candidate:
     d: float
     fit: Fit
     classical_fit: Fit  # of the best linear or RBF kernel on the same inputs
+
+
+def error_metrics(selection: Selection, tuned: Tuned) -> dict[str, float]:
+    """One model's error rate or mean absolute error."""
+    error = "error" if selection.classifies else "mae"
+    tested = {f"test/{error}": tuned.test_error} if len(selection.test) else {}
+    return {f"val/{error}": tuned.validation_error} | tested
 
 
 class Outcome:
@@ -58,11 +67,18 @@ class Outcome:
     def gap(self) -> Estimate:
         return contest.gain(self.champion.tuned, self.rival)
 
+    @cached_property
+    def judgement(self) -> Judgement:
+        return judge(self.selection, [c.tuned for c in self.quantum], self.classical)
+
+    @property
+    def verdict(self) -> str:
+        """One of "possible", "inconclusive" and "no"."""
+        return VERDICTS[self.judgement.answer]
+
     @property
     def possible(self) -> bool:
-        """The quantum kernel leads in cross-validation, and clearly and usefully on test rows."""
-        leads = self.champion.tuned.validation_error < self.rival.validation_error
-        return leads and self.gap.mean > max(self.gap.margin, MIN_GAIN * self.guess.test_error)
+        return self.verdict == "possible"
 
     def findings(self) -> Findings:
         ours = self.champion.tuned
@@ -75,6 +91,7 @@ class Outcome:
             "d": self.champion.d,
             "s": self.champion.fit.s,
         }
+        metrics |= error_metrics(self.selection, best([self.rival, ours]))
         findings = Findings(metrics, notes=[self._geometry()])
         quantum = [candidate.tuned for candidate in self.quantum]
         findings.tables = {
@@ -86,8 +103,8 @@ class Outcome:
             metrics |= {
                 f"test/quantum_{error}": ours.test_error,
                 f"test/classical_{error}": self.rival.test_error,
-                "test/gain": self.gap.mean,
-                "test/gain_margin": self.gap.margin,
+                f"test/constant_{error}": self.guess.test_error,
+                **self.judgement.metrics(),
                 "test/possible": float(self.possible),
             }
             findings.notes = [*self._verdict(), *findings.notes]
@@ -104,8 +121,10 @@ class Outcome:
                 "seen. That is a lead over these models, not proof of an advantage: the circuit "
                 "was itself simulated classically, and without shot noise."
             )
+        elif self.verdict == "inconclusive":
+            answer = f"inconclusive, since {self.judgement.reason}."
         elif gap.mean > gap.margin:
-            answer = "no. The quantum lead is too slight to matter, or absent in cross-validation."
+            answer = "no. The quantum lead is too slight to matter."
         elif rival.test_error <= LEARNED * self.guess.test_error:
             answer = "no. A classical model learns these data; no quantum kernel is clearly better."
         else:
@@ -119,9 +138,10 @@ class Outcome:
             f"The {measure} on {len(self.selection.test)} test rows is {ours.test_error:.3g} for "
             f"the best quantum kernel ({ours.name}), {rival.test_error:.3g} for the best classical "
             f"model ({rival.name}) and {self.guess.test_error:.3g} for a constant guess. The "
-            f"quantum gain is {gap} (paired 95% interval). Both were picked by cross-validation on "
-            f"{len(self.selection.train)} other rows. E1 has a closed form, so it counts as "
-            "classical.",
+            f"quantum gain is {gap} (paired 95% interval), with p = {self.judgement.p_value:.2g} "
+            f"after Holm's correction for {len(self.quantum)} kernels. Both were picked by "
+            f"cross-validation on the same {len(self.selection.train)} other rows. E1 has a closed "
+            "form, so it counts as classical.",
         ]
 
     def _geometry(self) -> str:
