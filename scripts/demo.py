@@ -29,7 +29,7 @@ CONTESTS = [
     Contest(
         "Hybrid classifier",
         "hybrid_digits",
-        ["comparison.only=[hybrid,perceptron]"],
+        ["comparison.only=[hybrid,perceptron,constant]"],
         "accuracy",
         "A TorchQuantum circuit of 6 qubits between two linear layers reads scikit-learn's 8 x 8 "
         "digits. Its rival is a perceptron with at least as many parameters.",
@@ -38,7 +38,7 @@ CONTESTS = [
         "Born-machine network",
         "born_fashion",
         [
-            "comparison.only=[Born,Bernoulli,real-valued]",
+            "comparison.only=[Born,Bernoulli,real-valued,constant]",
             "data=digits",
             "data.batch_size=128",
             "model.held_out=[]",
@@ -54,7 +54,7 @@ CONTESTS = [
         "Quantum RNN",
         "contextual_pauli",
         [
-            "comparison.only=[quantum,automaton,'second-order 10']",
+            "comparison.only=[quantum,automaton,'second-order 10',frequencies,'true law']",
             "trainer.max_epochs=4",
             "+trainer.limit_train_batches=64",
         ],
@@ -93,6 +93,7 @@ def outcomes(contest: Contest, summary: Summary) -> list[Row]:
     scores = {model.name: model.estimate(summary.metric) for model in summary.models}
     winners = {"better": "quantum", "worse": "classical", "no measurable difference": "neither"}
     differences = summary.differences()
+    references = {model.reference: scores[model.name] for model in summary.models}
     if any(row["verdict"] != "better" for row in differences):
         winners["better"] = "(a weaker rival)"
     return [
@@ -103,6 +104,7 @@ def outcomes(contest: Contest, summary: Summary) -> list[Row]:
             "score": contest.metric,
             "quantum": scores[row["model"]],
             "classical": scores[row["against"]],
+            "trivial": references.get("trivial", ""),
         }
         for row in differences
     ]
@@ -153,6 +155,7 @@ def main(arguments: list[str]) -> None:
         "the difference. The quantum model wins only if it beats every rival in its contest.",
         "These runs are short and untuned: every model takes the middle of its search ranges, "
         "so longer, tuned runs may change a verdict.",
+        "The trivial score is that of a predictor that only counts how often each answer occurs.",
         "All circuits are simulated, so nothing here shows a quantum speed-up.",
     ]
     report.write_page(

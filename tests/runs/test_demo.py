@@ -21,5 +21,5 @@ def test_demo_ends_with_one_report_of_every_contest(tmp_path, capsys):
     means = (
         pd.read_csv(tmp_path / "born_fashion" / "results.csv").groupby("model")["test/acc"].mean()
     )
-    for cell, model in [(shown[4], "Born"), (shown[5], "real-valued")]:
+    for cell, model in [(shown[4], "Born"), (shown[5], "real-valued"), (shown[6], "constant")]:
         assert float(cell.partition(" ± ")[0]) == pytest.approx(means[model], abs=0.051)
