@@ -1,23 +1,25 @@
 """Classify measurement records: the shadow kernel against models of local expectations."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from qtorch.baselines.selection import Array, Selection, Settings, Tuned, best
+from qtorch.baselines.ranges import Range
+from qtorch.baselines.selection import Array, Selection, Tuned, best
 from qtorch.data.records.labelled import LabelledRecords
 from qtorch.shadows import ClassicalShadow, shadow_overlaps
 from qtorch.shadows.counting import LETTERS, count
+from qtorch.shadows.similarity import MAX_GAMMA
 from qtorch.support.paulis import PauliString
 from qtorch.tasks.findings import Findings, Study
-from qtorch.tasks.kernels import contest
-from qtorch.tasks.statistics import ABSOLUTE_TOLERANCE, verdict
+from qtorch.tasks.kernels import contest, references
+from qtorch.tasks.kernels.judgement import judge
 
 QUICK_RECORDS = 40
 QUICK_SNAPSHOTS = 20
-Grams = Iterator[tuple[Settings, Array]]
 
 
 class RecordClassification(Study):
@@ -25,6 +27,7 @@ class RecordClassification(Study):
 
     The rivals are a linear and an RBF kernel on the estimates of Pauli strings of one and two
     wires. They read each string's estimate, or its average over all places along the chain.
+    A range whose edge wins is extended.
 
     Args:
         gammas: to try in the shadow kernel.
@@ -32,6 +35,7 @@ class RecordClassification(Study):
         bandwidths: to try as the shadow kernel's tau and as the RBF kernel's factor, in units of
             one over the training records' mean squared distance.
         seed: draws the folds.
+        reference: "trivial" scores only the constant guess.
     """
 
     def __init__(
@@ -40,6 +44,7 @@ class RecordClassification(Study):
         reaches: Sequence[int] = (0, 1, 2, 4, 8, 16, 64),
         bandwidths: Sequence[float] = (0.01, 0.03, 0.1, 0.3, 1, 3, 10),
         seed: int = 0,
+        reference: str | None = None,
     ) -> None:
         super().__init__()
         if min(reaches, default=-1) < 0 or min(bandwidths, default=0) <= 0:
@@ -50,73 +55,86 @@ class RecordClassification(Study):
         self.reaches = reaches
         self.bandwidths = bandwidths
         self.seed = seed
+        self.reference = references.checked(reference, "trivial")
 
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
         if not isinstance(data, LabelledRecords):
             raise ValueError("this study needs measurement records; use data=shadow_records")
         numbers, y, n_train = contest.labelled_rows(data, test, QUICK_RECORDS if quick else None)
+        selection = Selection(y, n_train, seed=self.seed)
+        if self.reference:
+            return references.accuracy(selection.constant())
         records = [data.record(int(number)) for number in numbers[:, 0]]
         if quick:
             records = [record[:QUICK_SNAPSHOTS] for record in records]
-        selection = Selection(y, n_train, seed=self.seed)
-        ours = selection.tune_kernel("shadow kernel", self._shadow_grams(records, n_train))
-        rivals = list(self._rivals(records, selection))
+        ours = self._shadow_kernel(records, selection)
+        rivals = [
+            tuned for pooled in (False, True) for tuned in self._rivals(records, selection, pooled)
+        ]
         rival = best(rivals)
-        models = [ours, *rivals, selection.constant()]
-        findings = Findings(
-            metrics={"val/acc": 1 - ours.validation_error},
-            tables={"Error rates": contest.score_rows(models, rival)},
-        )
+        guess = selection.constant()
+        findings = references.accuracy(ours)
+        findings.tables["Error rates"] = contest.score_rows([ours, *rivals, guess], rival)
         if test:
-            gain = contest.gain(ours, rival)
-            findings.scores["test/acc"] = 1 - ours.test_errors
+            judgement = judge(selection, [ours], rivals)
             findings.metrics |= {
-                "test/acc": 1 - ours.test_error,
                 "test/rival_acc": 1 - rival.test_error,
-                "test/constant_acc": 1 - models[-1].test_error,
-            }
+                "test/constant_acc": 1 - guess.test_error,
+            } | judgement.metrics()
+            findings.tables["Verdict"] = [judgement.row()]
             findings.notes.append(
-                f"The shadow kernel against the rival that won cross-validation ({rival.name}): "
-                f"{verdict(gain, 'max', ABSOLUTE_TOLERANCE)}. Its gain in accuracy on "
-                f"{len(ours.test_errors)} test records is {gain} (paired 95% interval)."
+                f"The shadow kernel against the rival that won cross-validation: {judgement}"
             )
         return findings
 
-    def _shadow_grams(self, records: Sequence[ClassicalShadow], n_train: int) -> Grams:
-        overlaps = shadow_overlaps(records, gammas=self.gammas).numpy()
-        for gamma, inner in zip(self.gammas, overlaps, strict=True):
-            yield from self._gaussians({"gamma": gamma}, inner, n_train)
+    def _shadow_kernel(self, records: Sequence[ClassicalShadow], selection: Selection) -> Tuned:
+        span = Range.geometric(self.gammas, factor=2)
+        span = replace(span, after=[gamma for gamma in span.after if gamma <= MAX_GAMMA])
+        gammas = [*span.before, *span.values, *span.after]  # many cost no more than one
+        overlaps = dict(zip(gammas, shadow_overlaps(records, gammas=gammas).numpy(), strict=True))
+        return selection.tune_kernel(
+            "shadow kernel",
+            lambda gamma, bandwidth: _gaussian(overlaps[gamma], bandwidth, len(selection.train)),
+            {"gamma": span, "bandwidth": Range.geometric(self.bandwidths, factor=3)},
+        )
 
-    def _rivals(self, records: Sequence[ClassicalShadow], selection: Selection) -> Iterator[Tuned]:
-        n_train = len(selection.train)
-        for suffix, is_averaged in (("", False), (", averaged", True)):
-            linear = list(_linear_grams(records, self.reaches, is_averaged))
-            yield selection.tune_kernel(f"linear{suffix}", linear)
-            gaussians = (found for pair in linear for found in self._gaussians(*pair, n_train))
-            yield selection.tune_kernel(f"RBF{suffix}", gaussians)
-
-    def _gaussians(self, settings: Settings, inner: Array, n_train: int) -> Grams:
-        """exp(tau * inner) for each bandwidth, normalised to a diagonal of ones."""
-        distances = (inner.diagonal()[:, None] + inner.diagonal() - 2 * inner).clip(0)
-        distances /= distances[:n_train, :n_train].mean() or 1.0
-        for bandwidth in self.bandwidths:
-            # Subnormal entries would slow the factorisations down.
-            gram = np.exp(-(bandwidth * distances).clip(max=60))
-            yield settings | {"bandwidth": bandwidth}, gram
+    def _rivals(
+        self, records: Sequence[ClassicalShadow], selection: Selection, is_averaged: bool
+    ) -> Iterator[Tuned]:
+        suffix = ", averaged" if is_averaged else ""
+        widest = records[0].n_wires - 1
+        reaches = sorted({min(reach, widest) for reach in self.reaches})
+        span = Range(reaches, before=[0], after=[widest], limits=[0, widest])
+        linear = _linear_grams(records, is_averaged)
+        yield selection.tune_kernel(f"linear{suffix}", linear, {"reach": span})
+        yield selection.tune_kernel(
+            f"RBF{suffix}",
+            lambda reach, bandwidth: _gaussian(linear(reach), bandwidth, len(selection.train)),
+            {"reach": span, "bandwidth": Range.geometric(self.bandwidths, factor=3)},
+        )
 
 
-def _linear_grams(
-    records: Sequence[ClassicalShadow], reaches: Sequence[int], is_averaged: bool
-) -> Grams:
-    """The inner products of the records' `local_expectations`, up to each reach."""
-    widest = records[0].n_wires - 1
-    wanted = {min(reach, widest) for reach in reaches}
-    gram = np.zeros((len(records), len(records)))
-    for distance in range(max(wanted) + 1):
-        features = local_expectations(records, distance, is_averaged)
-        gram = gram + features @ features.T
-        if distance in wanted:
-            yield {"reach": distance}, gram
+def _gaussian(inner: Array, bandwidth: float, n_train: int) -> Array:
+    """exp(tau * inner), normalised to a diagonal of ones."""
+    distances = (inner.diagonal()[:, None] + inner.diagonal() - 2 * inner).clip(0)
+    distances /= distances[:n_train, :n_train].mean() or 1.0
+    # Subnormal entries would slow the factorisations down.
+    return np.exp(-(bandwidth * distances).clip(max=60))
+
+
+def _linear_grams(records: Sequence[ClassicalShadow], is_averaged: bool) -> Callable[[int], Array]:
+    """The inner products of the records' `local_expectations`, up to any reach."""
+    grams = {-1: np.zeros((len(records), len(records)))}
+
+    def gram_at(reach: int) -> Array:
+        if reach not in grams:
+            known = max(distance for distance in grams if distance < reach)
+            distances = range(known + 1, reach + 1)
+            parts = (local_expectations(records, distance, is_averaged) for distance in distances)
+            grams[reach] = sum((features @ features.T for features in parts), grams[known])
+        return grams[reach]
+
+    return gram_at
 
 
 def local_expectations(
