@@ -16,3 +16,4 @@ comparison:
   seeds: 1 # another seed only redraws the folds
   models:
     shadow kernel: {}
+    constant: {overrides: [model.reference=trivial], reference: trivial}

@@ -88,17 +88,12 @@ class Selection:
 
     @_one_blas_thread
     def tune_kernel(
-        self, name: str, gram_at: Any, ranges: Mapping[str, Range] | None = None
+        self, name: str, gram_at: Callable[..., Array], ranges: Mapping[str, Range]
     ) -> Tuned:
         """Ridge regression on each `gram_at(**settings)` of all rows; for classes, also an SVM.
 
         The SVM takes the Gram matrix that was best for ridge regression.
         """
-        if ranges is None:  # pairs of settings and Gram matrices
-            listed = list(gram_at)
-            tuned = self.tune_kernel(name, lambda k: listed[k][1], {"k": Range(range(len(listed)))})
-            tuned.settings = listed[tuned.settings.pop("k")][0] | tuned.settings
-            return tuned
 
         def unit_gram(settings: Settings) -> Array:
             gram = gram_at(**settings)
