@@ -7,7 +7,8 @@ defaults:
 
 description: >-
   Five hidden causes in the chest-clinic network, given a bad X-ray and shortness of breath. A
-  TorchQuantum circuit under three objectives, against independent spins and a Markov chain.
+  TorchQuantum circuit under three objectives, against independent spins, a Markov chain and
+  log-linear models of equal size.
 
 objective: val/free_energy
 metric: test/tvd
@@ -24,6 +25,11 @@ posteriors:
     n_wires: ${circuit.n_wires}
   bernoulli: {_target_: qtorch.born.Bernoullis, size: "${circuit.n_wires}"}
   markov: {_target_: qtorch.born.MarkovChains, n_wires: "${circuit.n_wires}"}
+  pairs: &log_linear
+    _target_: qtorch.studies.born.log_linear.LogLinear
+    n_wires: ${circuit.n_wires}
+    order: 2
+  triples: {<<: *log_linear, order: 3}
 
 comparison:
   length: model.steps
@@ -39,3 +45,5 @@ comparison:
     Markov chain: {overrides: [posterior=markov], baseline: true}
     uniform: {overrides: [+model.guess=uniform], reference: trivial}
     exact posterior: {overrides: [+model.guess=exact], reference: best}
+    log-linear pairs: {overrides: [posterior=pairs], baseline: true}
+    log-linear triples: {overrides: [posterior=triples], baseline: true}
