@@ -16,13 +16,17 @@ from torch import Tensor, nn
 from qtorch import circuits
 from qtorch.engine import (
     Hardware,
+    ModelTraces,
     Noise,
     Resources,
     Settings,
+    call_in_watch,
     check_operators,
     describe_operators,
     forgetting_devices,
     is_drawn_at_random,
+    trusted,
+    watched_model,
 )
 from qtorch.layer import QuantumLayer
 from qtorch.support import portable
@@ -45,9 +49,10 @@ def accelerate(
 ) -> Model:
     """Return the model or function with its circuits run by the fused kernels.
 
-    Its Python code runs as written. TorchQuantum's devices record gates and run them when they are
-    measured or read, and PennyLane's `TorchLayer`s are swapped by `circuits.from_pennylane`. The
-    result shares all weights with `model`, under the same names, and `model` itself runs as before.
+    TorchQuantum's devices record gates and run them when they are measured or read, and PennyLane's
+    `TorchLayer`s are swapped by `circuits.from_pennylane`. As in a `QuantumLayer`, the record of a
+    call serves later ones where that is known to give the same result and to skip no side effect.
+    The result shares all weights with `model`, under the same names, and `model` runs as before.
     If there is nothing to speed up, a warning says so, at the latest after the first call.
 
     Args:
@@ -67,11 +72,18 @@ def accelerate(
         tensors = [own for own in (*args, *kwargs.values()) if isinstance(own, Tensor)]
         return _run(functools.partial(model, *args, **kwargs), options, tensors, None, True)
 
-    return _outside_compiler(run, model)  # type: ignore[return-value]
+    @functools.wraps(model)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        eager = torch.compiler.disable(run) if torch.compiler.is_compiling() else run
+        return eager(*args, **kwargs)
+
+    return wrapper  # type: ignore[return-value]
 
 
 class Options:
-    """What `accelerate` was given."""
+    """What `accelerate` was given, and what its calls have found."""
+
+    may_trace = False  # until a call has used a TorchQuantum device, in a model without `LAYERS`
 
     def __init__(
         self,
@@ -81,6 +93,10 @@ class Options:
     ) -> None:
         self.shots, self.noise, self.generator = shots, noise, generator
         self.needs_a_circuit = True  # until one is found, or the warning has been given
+
+    @functools.cached_property
+    def traces(self) -> ModelTraces:
+        return ModelTraces()
 
     @property
     def models_a_device(self) -> bool:
@@ -233,6 +249,8 @@ def _run(
             _active.reset(token)
         is_found = scope.found_a_device
     if is_found:
+        if options.needs_a_circuit and model is not None:
+            options.may_trace = not any(isinstance(part, LAYERS) for part in model.modules())
         options.needs_a_circuit = False
     elif expects_a_circuit and options.needs_a_circuit:
         options.warn_of_nothing_found()
@@ -241,25 +259,46 @@ def _run(
 
 def _captured(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     def run(self: "Accelerated", *args: Any, **kwargs: Any) -> Any:
-        call = functools.partial(method, self, *args, **kwargs)
-        return _run(call, self.accelerate_options, _leading_weight(self), self, name in _CALLS)
+        options = self.accelerate_options
 
-    return _outside_compiler(run, method)
+        def capture(call: Callable[[], Any]) -> Any:
+            return _run(call, options, _leading_weight(self), self, name in _CALLS)
+
+        if options.may_trace and not options.models_a_device and _active.get() is None:
+            if method is nn.Module.__call__ and _only_calls_forward(self):
+                return method(self, *args, **kwargs)
+            if name != "__call__" and len(args) == 1 and not kwargs:
+                return options.traces.run(method, self, args[0], capture)
+        return capture(functools.partial(method, self, *args, **kwargs))
+
+    @functools.wraps(method)
+    @trusted
+    def wrapper(self: "Accelerated", /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(run)(self, *args, **kwargs)
+        if watched_model.get() is self:  # one of its methods calls another
+            return call_in_watch(method, self, *args, **kwargs)
+        return run(self, *args, **kwargs)
+
+    return wrapper
+
+
+def _only_calls_forward(model: nn.Module) -> bool:
+    """Whether calling the model runs nothing but its captured `forward`, and no hook."""
+    everywhere = torch.nn.modules.module
+    return not (
+        model._forward_hooks
+        or model._forward_pre_hooks
+        or everywhere._global_forward_hooks
+        or everywhere._global_forward_pre_hooks
+        or "forward" in vars(model)
+        or "forward" not in vars(type(model))
+    )
 
 
 def _leading_weight(model: nn.Module) -> Iterable[Tensor | None]:
     weight = first_weight(model)
     yield next(model.parameters(), None) if weight is None else weight
-
-
-def _outside_compiler(run: Callable[..., Any], original: Any) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return (torch.compiler.disable(run) if torch.compiler.is_compiling() else run)(
-            *args, **kwargs
-        )
-
-    return wrapper
 
 
 class Accelerated(StoresStructure):

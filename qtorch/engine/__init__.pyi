@@ -39,6 +39,7 @@ from .record.structure import is_drawn_at_random as is_drawn_at_random
 from .record.tape import Tape as Tape
 from .record.tq.devices import is_capturing as is_capturing
 from .record.tq.hooks import rerouted as rerouted
+from .record.understood import trusted as trusted
 from .simulators.choice import Choice as Choice
 from .simulators.dynamic.simulator import preview as preview
 from .simulators.hardware.shift import shift_rule as shift_rule
@@ -62,7 +63,10 @@ from .simulators.statevector.simulator import STATE_VECTOR as STATE_VECTOR
 from .simulators.wide import cost_of as cost_of
 from .trace.cache import Recording as Recording
 from .trace.cache import TraceCache as TraceCache
+from .trace.models import ModelTraces as ModelTraces
 from .trace.operations import METADATA as METADATA
 from .trace.operations import SELECTIONS as SELECTIONS
 from .trace.operations import SIZES as SIZES
 from .trace.pennylane import PennyLaneTape as PennyLaneTape
+from .trace.watching import call_in_watch as call_in_watch
+from .trace.watching import watched_model as watched_model

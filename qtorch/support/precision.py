@@ -8,12 +8,16 @@ import torch
 _AS_IT_IS = nullcontext()
 
 
+def is_autocast_on(kind: str) -> bool:
+    """For a kind of device, such as "cuda"."""
+    is_available = kind == "cpu" or torch.amp.is_autocast_available(kind)
+    return is_available and torch.is_autocast_enabled(kind)
+
+
 def full_precision(device: torch.device) -> AbstractContextManager[Any]:
     """Switch autocast off. Entering `torch.autocast` is slow, so only where it is on."""
     kind = device.type
-    if (kind == "cpu" or torch.amp.is_autocast_available(kind)) and torch.is_autocast_enabled(kind):
-        return torch.autocast(kind, enabled=False)
-    return _AS_IT_IS
+    return torch.autocast(kind, enabled=False) if is_autocast_on(kind) else _AS_IT_IS
 
 
 def complex_type(dtype: torch.dtype) -> torch.dtype:

@@ -141,6 +141,12 @@ def reads(argument: str, *attributes: str) -> Callable[[Function], Function]:
     return declare
 
 
+def trusted(function: Function) -> Function:
+    """Declare that a function only passes a call on. What it calls is still watched."""
+    TRUSTED_CODE.add(id(function.__code__))
+    return function
+
+
 def is_trusted(module_name: object) -> bool:
     return f"{module_name}.".startswith(_TRUSTED_MODULES)
 

@@ -66,17 +66,17 @@ class TraceCache:
         for known, trace in self._traces:
             if known != key or (trace.input_rows and trace.input_rows != x.shape[0]):  # type: ignore[union-attr]
                 continue
-            weights = trace.current_weights()
-            if weights is None:
+            values = trace.conditions.first_values(x)
+            if values is None:
                 continue
             replay: Recording | None
             if saved_tensor_hooks() is None:
-                replay = trace.replay(weights, x, settings)
-            elif saves_states(trace.matrices, trace.program.is_dynamic, settings):
+                replay = trace.replay(values, settings)
+            elif saves_states(trace.circuit.matrices, trace.circuit.program.is_dynamic, settings):
                 return None
             else:
                 with without_hooks():
-                    replay = trace.replay(weights, x, settings)
+                    replay = trace.replay(values, settings)
                 replay = replay and _WithoutHooks(replay)
             if replay is None:
                 self._replay_failed = True
@@ -147,7 +147,7 @@ class TraceCache:
                 self.reason = None
                 key = _key(circuit, x, readout, tape.settings)
                 self._traces = [(key, trace), *self._traces[: MAX_TRACES - 1]]
-                return trace.with_values(dict(enumerate(tape.graph.values)), x, tape.settings)
+                return trace.with_values(dict(enumerate(tape.graph.values)), tape.settings)
         return tape
 
 

@@ -60,10 +60,11 @@ class Graph(TorchFunctionMode):
         self.uses_batch_size = False  # whether a trace is right for this batch size only
         self._slots: dict[int, int] = {}  # by the id of a tensor
         self._paused = False
+        self._is_blind = False
         self._grad_mode = torch.is_grad_enabled()
         self._rowwise = set[int]()  # slots whose row i comes from x[i] alone
         if x is not None:
-            self._rowwise.add(self._add(x, None))
+            self._rowwise.add(self.add(x))
 
     def fail(self, reason: str) -> None:
         self.failure = self.failure or reason
@@ -80,12 +81,25 @@ class Graph(TorchFunctionMode):
         finally:
             self._paused = False
 
+    @contextmanager
+    def unseen(self) -> Iterator[None]:
+        """What runs inside is left out, code and operations, so the caller must replay it."""
+        before = self._is_blind, self.busy
+        self._is_blind = self.busy = True
+        try:
+            yield
+        except Exception:
+            self.fail("a measurement raised an error")
+            raise
+        finally:
+            self._is_blind, self.busy = before
+
     def slot(self, tensor: Tensor) -> int:
         """A tensor that no operation made must be one that the circuit was seen to fetch."""
         if id(tensor) not in self._slots:
             if id(tensor) not in self._reads.places:
                 raise Untraceable("it uses a tensor made outside torch's operations")
-            self.leaves.append(self._add(tensor, None))
+            self.leaves.append(self.add(tensor))
         return self._slots[id(tensor)]
 
     def original(self, tensor: Tensor) -> int:
@@ -108,7 +122,7 @@ class Graph(TorchFunctionMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if self.failure:
+        if self.failure or self._is_blind:
             return func(*args, **kwargs)
         self.busy = True
         try:
@@ -125,7 +139,8 @@ class Graph(TorchFunctionMode):
             self.busy = False
         return result
 
-    def _add(self, tensor: Tensor, view: View | None) -> int:
+    def add(self, tensor: Tensor, view: View | None = None) -> int:
+        """Give the tensor a new slot."""
         slot = self._slots[id(tensor)] = len(self.values)
         self.values.append(tensor)
         self.views.append(view or View(slot))
@@ -161,7 +176,7 @@ class Graph(TorchFunctionMode):
         else:
             keeps_rows = views is not None and operations.keeps_rows(name, args, kwargs)
         reads_rows = not self._rowwise.isdisjoint(reads)
-        writes = [self._add(out, views[k] if views else None) for k, out in enumerate(outputs)]
+        writes = [self.add(out, views[k] if views else None) for k, out in enumerate(outputs)]
         if reads_rows and keeps_rows:
             self._rowwise.update(writes)
         elif reads_rows:

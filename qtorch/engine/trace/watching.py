@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from torch import Tensor, nn
@@ -16,6 +17,16 @@ from qtorch.engine.simulators.interface import Settings
 from qtorch.engine.trace.graph import Graph
 from qtorch.engine.trace.observer import Observer
 from qtorch.engine.trace.reads import Reads
+
+watched_model: ContextVar[nn.Module | None] = ContextVar("watched_model", default=None)
+
+
+def call_in_watch(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A method of the `watched_model`, which is then followed even if it is a library's."""
+    return method(*args, **kwargs)
+
+
+understood.DECLARED[id(call_in_watch.__code__)] = lambda seen, own: seen.enter(own["method"])
 
 
 class WatchedTape(Tape):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -120,7 +120,7 @@ def _is_all_zeros(state: Tensor) -> bool:
     return not state.requires_grad and amplitudes[0].item() == 1 and not amplitudes[1:].any()
 
 
-class _ModelTape(Tape):
+class ModelTape(Tape):
     """A model does its own measuring, so it may do that under the call's shots and noise too."""
 
     def read(self, readout: Readout) -> Tensor:
@@ -137,6 +137,13 @@ class _ModelTape(Tape):
         return self.run(readout)
 
 
+class Watch(Protocol):
+    """What follows an accelerated call, to make a trace of it."""
+
+    def new_tape(self, n_wires: int, batch: int, settings: Settings) -> ModelTape: ...
+    def fail(self, reason: str) -> None: ...
+
+
 class _Scope:
     """One accelerated call: it records the devices that it makes or meets."""
 
@@ -145,10 +152,12 @@ class _Scope:
         self.borrowed: list[Any] = []
         self.saving_hooks = saved_tensor_hooks()
         self.found_a_device = False
+        self.watch: Watch | None = None
 
     def new_tape(self, n_wires: int, batch: int, device: torch.device) -> Tape:
         self.found_a_device = True
-        tape = _ModelTape(n_wires, batch, self.settings._replace(device=device))
+        make = ModelTape if self.watch is None else self.watch.new_tape
+        tape = make(n_wires, batch, Settings(self.settings.dtype, device, *self.settings[2:]))
         tape.broadcasts = False  # as in TorchQuantum, where a forgotten reset then shows
         return tape
 
@@ -210,11 +219,33 @@ def is_capturing() -> bool:
 
 def is_recorded(device: Any) -> bool:
     """Inside an accelerated call, this turns a device that is older than it into a recorder."""
-    if type(device) is tq.QuantumDevice and (scope := _current_scope()):
-        scope.borrow(device)
-    elif not isinstance(device, Recorder) and (scope := _current_scope()):
+    if isinstance(device, Recorder):
+        return True
+    _end_the_trace()
+    if scope := _current_scope():
+        if type(device) is tq.QuantumDevice:
+            scope.borrow(device)
+            return True
         _refuse_if_noisy(scope, f"a {type(device).__name__}")
-    return isinstance(device, Recorder)
+    return False
+
+
+@contextmanager
+def watched_by(watch: Watch) -> Iterator[None]:
+    """Within `capturing`, let the watch make the tapes of new devices."""
+    scope = _scope.get()
+    assert scope is not None
+    scope.watch = watch
+    try:
+        yield
+    finally:
+        scope.watch = None
+
+
+def _end_the_trace() -> None:
+    """A watch sees neither the state of an older device, nor what TorchQuantum does with one."""
+    if (scope := _scope.get()) and scope.watch:
+        scope.watch.fail("it uses a device that is older than the call, or not a tq.QuantumDevice")
 
 
 @contextmanager
@@ -244,6 +275,7 @@ def init_device(
     """`tq.QuantumDevice.__init__`, which inside an accelerated call allocates no state."""
     scope = _current_scope()
     if scope is None or type(self) is not tq.QuantumDevice:
+        _end_the_trace()
         _native_init(self, n_wires, device_name, bsz, device, record_op)
         return
     self.__class__ = QuantumRecorder

@@ -9,6 +9,7 @@ import torchquantum as tq
 from torch import Tensor
 
 from qtorch.engine.compile.operations import Wires
+from qtorch.engine.record import understood
 from qtorch.engine.record.arguments import as_wires, check_wires
 from qtorch.engine.record.recorder import Recorder
 from qtorch.engine.record.tq import swaps
@@ -23,15 +24,23 @@ def expval(qdev: Recorder, wires: Any, observables: Any) -> Tensor:
     if not isinstance(observables, Sequence):
         wires, observables = [wires], [observables]
     measured = tuple(as_wires("expval", wire) for wire in wires)
-    names = tuple(observable.name for observable in observables)
+    return _expectations(qdev, measured, tuple([_name_of(own) for own in observables]))
+
+
+def _expectations(qdev: Recorder, measured: tuple[Wires, ...], names: tuple[str, ...]) -> Tensor:
     find_terms = _one_wire_terms if torch.compiler.is_compiling() else _remembered_terms
     strings, weights, columns = find_terms(measured, names, qdev.n_wires)
     values = qdev.tape.read(strings).contiguous()
-    if len(strings) == len(observables):
+    if len(strings) == len(names):
         return values
-    total = values.new_zeros(len(values), len(observables))
+    total = values.new_zeros(len(values), len(names))
     owners = torch.tensor(columns, device=values.device)
     return total.index_add(1, owners, values * values.new_tensor(weights))
+
+
+@understood.reads("observable", "name")
+def _name_of(observable: Any) -> str:
+    return observable.name
 
 
 def _one_wire_terms(measured: tuple[Wires, ...], names: tuple[str, ...], n_wires: int) -> list[Any]:
@@ -47,21 +56,24 @@ def _one_wire_terms(measured: tuple[Wires, ...], names: tuple[str, ...], n_wires
 
 _remembered_terms = functools.lru_cache(maxsize=256)(_one_wire_terms)  # Dynamo warns of caches
 _native_measure_all = swaps.clone(tq.MeasureAll.forward)
-_PAULIS = {kind: kind() for kind in (tq.PauliX, tq.PauliY, tq.PauliZ)}
+_PAULIS = {kind: kind().name for kind in (tq.PauliX, tq.PauliY, tq.PauliZ)}
 
 
+@understood.reads("module", "v_c_reg_mapping", "noise_model_tq", "obs")
 def measure_all(module: Any, qdev: Recorder) -> Tensor:
     """The common case, without the operator that TorchQuantum builds on every call."""
     is_plain = module.v_c_reg_mapping is None and module.noise_model_tq is None
     if not (is_plain and module.obs in _PAULIS):
         return _native_measure_all(module, qdev)
-    return expval(qdev, range(qdev.n_wires), [_PAULIS[module.obs]] * qdev.n_wires)
+    wires = tuple([(wire,) for wire in range(qdev.n_wires)])
+    return _expectations(qdev, wires, (_PAULIS[module.obs],) * qdev.n_wires)
 
 
 def expval_joint(qdev: Recorder, observable: str) -> Tensor:
     return qdev.tape.read((parse_string(observable, qdev.n_wires),))[:, 0].contiguous()
 
 
+@understood.reads("module", "obs_list", "v_c_reg_mapping")
 def multiple_times(module: Any, qdev: Recorder) -> Tensor:
     """(settings * batch, wires), with 1 for a wire that a setting does not measure."""
     values = _per_wire(module.obs_list, qdev).transpose(0, 1).flatten(0, 1)
@@ -71,6 +83,7 @@ def multiple_times(module: Any, qdev: Recorder) -> Tensor:
     return values[:, [mapping[k] for k in range(qdev.n_wires) if k in mapping]]
 
 
+@understood.reads("module", "obs_list")
 def one_wire_sums(module: Any, qdev: Recorder) -> Tensor:
     """Each setting's weighted sum of one-wire expectations, (settings * batch,)."""
     values = _per_wire(module.obs_list, qdev)
@@ -81,6 +94,7 @@ def one_wire_sums(module: Any, qdev: Recorder) -> Tensor:
     return torch.cat(sums)
 
 
+@understood.reads("module", "obs_list")
 def string_sum(module: Any, qdev: Recorder) -> Tensor:
     """The weighted sum of the settings' Pauli strings, (batch,)."""
     header, *settings = module.obs_list

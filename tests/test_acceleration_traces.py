@@ -1,0 +1,224 @@
+"""An accelerated model is replayed only where its own code would do the same."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+import torchquantum as tq
+import torchquantum.functional as tqf
+from torch import nn
+from torch.testing import assert_close
+
+from qtorch import accelerate
+from qtorch.engine.trace import model_watch
+from qtorch.engine.trace.models import ModelTrace
+
+CLOSE = {"atol": 2e-5, "rtol": 1e-4}
+
+
+class Hybrid(tq.QuantumModule):
+    def __init__(self):
+        super().__init__()
+        self.before, self.after = nn.Linear(3, 3), nn.Linear(3, 2)
+        gates = [{"input_idx": [k], "func": "ry", "wires": [k]} for k in range(3)]
+        self.encoder = tq.GeneralEncoder(gates)
+        self.layer = tq.RandomLayer(n_ops=6, wires=[0, 1, 2], seed=1)
+        self.rx = tq.RX(has_params=True, trainable=True)
+        self.measure = tq.MeasureAll(tq.PauliZ)
+        self.scale, self.wire = 2.0, 0
+
+    def circuit(self, angles):
+        qdev = tq.QuantumDevice(3, bsz=angles.shape[0], device=angles.device)
+        self.encoder(qdev, angles)
+        self.layer(qdev)
+        self.rx(qdev, wires=self.wire)
+        tqf.cnot(qdev, wires=[0, 1])
+        return qdev
+
+    def forward(self, x):
+        angles = nn.functional.dropout(self.before(x), 0.3, self.training)
+        return self.after(self.measure(self.circuit(self.scale * angles))).log_softmax(1)
+
+
+class Twice(Hybrid):
+    """Two devices, of which the second depends on the first."""
+
+    def __init__(self):
+        super().__init__()
+        self.observables = [tq.PauliX(), tq.PauliY()]
+
+    def forward(self, x):
+        first = self.measure(self.circuit(x))
+        return first, tq.expval(self.circuit(first * x), [0, 2], self.observables)
+
+
+class Sums(Hybrid):
+    def __init__(self):
+        super().__init__()
+        self.settings = [{"wires": [0, 1], "observables": ["x", "z"], "coefficient": [0.5, 2.0]}]
+        self.measure = tq.MeasureMultiPauliSum(self.settings)
+
+    def forward(self, x):
+        return self.measure(self.circuit(x))
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    seen, replay = [], ModelTrace.replay
+    monkeypatch.setattr(ModelTrace, "replay", lambda *args: seen.append(1) or replay(*args))
+    return seen
+
+
+def results(model, x):
+    torch.manual_seed(1)
+    output = model(x)
+    outputs = output if isinstance(output, tuple) else (output,)
+    loss = sum(own.square().sum() for own in outputs)
+    return output, torch.autograd.grad(loss, [x, *model.parameters()], materialize_grads=True)
+
+
+def check(fast, model, calls=3, batch=4):
+    """Against TorchQuantum's own simulator, on new inputs. A copy takes what that leaves behind."""
+    for number in range(calls):
+        x = torch.linspace(-1, 1 + number, 3 * batch).view(batch, 3).clone().requires_grad_()
+        assert_close(results(fast, x), results(copy.deepcopy(model), x), **CLOSE)
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+@pytest.mark.parametrize("kind", [Hybrid, Twice])
+def test_a_whole_model_is_replayed(kind, batch, replays):
+    model = kind()
+    fast = accelerate(model)
+    check(fast, model, 4, batch)
+    assert len(replays) == 2, fast.accelerate_options.traces.reason
+    for twin in (copy.deepcopy(fast), pickle.loads(pickle.dumps(fast))):
+        with torch.no_grad():
+            twin.rx.params += 1
+        x = torch.ones(batch, 3, requires_grad=True)
+        assert not torch.allclose(results(twin, x)[1][0], results(fast, x)[1][0])
+
+
+CHANGES = {
+    "number": lambda model: setattr(model, "scale", 0.5),
+    "wire": lambda model: setattr(model, "wire", 1),
+    "mode": lambda model: model.eval(),
+    "observable": lambda model: setattr(model.measure, "obs", tq.PauliX),
+    "order": lambda model: model.measure.set_v_c_reg_mapping({"c2v": {0: 2, 1: 0, 2: 1}}),
+    "encoder": lambda model: model.encoder.func_list[0].update(func="rx"),
+    "module": lambda model: setattr(model, "after", nn.Linear(3, 5)),
+    "weight": lambda model: setattr(model.rx, "params", nn.Parameter(torch.ones(1, 1))),
+    "inner hook": lambda model: model.before.register_forward_hook(lambda _, __, out: -out),
+    "outer hook": lambda model: model.register_forward_pre_hook(lambda _, args: -args[0]),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_to_the_model_is_seen(change, replays):
+    model = Hybrid()
+    fast = accelerate(model)
+    check(fast, model)
+    assert replays
+    CHANGES[change](model)
+    check(fast, model)
+
+
+def test_a_change_to_what_is_measured_is_seen(replays):
+    model = Twice()
+    fast = accelerate(model)
+    check(fast, model)
+    model.observables[0]._name = "PauliZ"
+    x = torch.rand(4, 3, requires_grad=True)
+    assert_close(fast(x), accelerate(model)(x))
+    model = Sums()
+    fast = accelerate(model)
+    before = [fast(x) for _ in range(3)][-1]
+    assert len(replays) == 2
+    model.settings[0]["coefficient"][:] = 1.0, 4.0
+    assert_close(fast(x), 2 * before)
+
+
+class Counting(Hybrid):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return super().forward(x) * self.calls
+
+
+class Branching(Hybrid):
+    def forward(self, x):
+        return super().forward(x if x.max() < 2.5 else -x)
+
+
+class Keeping(Hybrid):
+    def forward(self, x):
+        self.q_device = self.circuit(x)
+        return self.measure(self.q_device)
+
+
+class ReadingTwice(Hybrid):
+    def forward(self, x):
+        qdev = self.circuit(x)
+        first = self.measure(qdev)
+        qdev.rx(0, first[:, 1])
+        return self.measure(qdev)
+
+
+class Continuing(Hybrid):
+    """Its device is never reset, so each call goes on from the last one's state."""
+
+    def __init__(self):
+        super().__init__()
+        self.own = tq.QuantumDevice(3, bsz=4)
+
+    def forward(self, x):
+        tqf.ry(self.own, wires=0, params=x[:, 0])
+        return self.measure(self.own)
+
+
+@pytest.mark.parametrize("kind", [Counting, Branching, Keeping, ReadingTwice, Continuing])
+def test_what_a_trace_cannot_repeat_runs_as_written(kind, replays):
+    model = kind().eval().requires_grad_(False)
+    fast = accelerate(copy.deepcopy(model))
+    for number in range(4):
+        x = torch.linspace(-1, 1 + number, 12).view(4, 3)
+        assert_close(fast(x), model(x), **CLOSE)
+    assert not replays
+    assert fast.accelerate_options.traces.reason
+    if kind is Keeping:
+        assert_close(fast.q_device.get_states_1d(), model.q_device.get_states_1d(), **CLOSE)
+
+
+def test_an_error_in_a_replay_reaches_the_model(replays):
+    class Forgiving(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder, self.measure = tq.AmplitudeEncoder(), tq.MeasureAll(tq.PauliZ)
+
+        def forward(self, x):
+            qdev = tq.QuantumDevice(1, bsz=len(x))
+            self.encoder(qdev, x)
+            try:
+                return self.measure(qdev)
+            except ValueError:
+                return x[:, :1] - 7
+
+    fast = accelerate(Forgiving())
+    for _ in range(3):
+        assert_close(fast(torch.tensor([[3.0, 4.0]])), torch.tensor([[-0.28]]))
+    assert replays
+    assert fast(torch.zeros(1, 2)).item() == -7
+
+
+def test_other_modes_and_large_tensors_are_not_replayed(replays, monkeypatch):
+    model, x = Hybrid().eval(), torch.rand(4, 3)
+    fast = accelerate(model)
+    expected = [fast(x) for _ in range(3)][-1]
+    with torch.autocast("cpu"):
+        assert_close(fast(x), accelerate(model)(x))
+    assert_close(torch.vmap(fast)(x[None])[0], expected)
+    monkeypatch.setattr(model_watch, "MAX_BYTES", 1000)
+    for _ in range(3):
+        assert_close(fast(x.repeat(50, 1))[:4], expected)
+    assert len(replays) == 1
