@@ -23,6 +23,7 @@ from torch import Tensor
 from qtorch.engine.trace.graph import Graph
 from qtorch.engine.trace.nodes import Slot
 from qtorch.support.constants import on_device
+from qtorch.support.torch_private import outside_transforms
 
 
 class Column(NamedTuple):
@@ -121,7 +122,8 @@ class Columns:
         """Columns of the view's root where that is possible, and otherwise of the view itself."""
         view = self.graph.views[slot]
         root = self.graph.values[view.root]
-        index = self.graph.index(slot).numpy()
+        with outside_transforms():
+            index = self.graph.index(slot).numpy()
         index = index.reshape(len(index) if per_sample else 1, -1)
         rows = np.arange(len(index))[:, None]
         if (index == index[0]).all():  # every row holds the same elements, as after `expand`

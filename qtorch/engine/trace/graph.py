@@ -33,6 +33,7 @@ from qtorch.engine.trace import operations
 from qtorch.engine.trace.nodes import Node, Slot
 from qtorch.engine.trace.operations import AFFINE, COPIES, ELEMENTWISE, METADATA, SELECTIONS, SIZES
 from qtorch.engine.trace.reads import Reads
+from qtorch.support.torch_private import outside_transforms
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,8 @@ class Graph(TorchFunctionMode):
         if index is not None:
             return index
         value = self.values[slot]
-        return torch.arange(value.numel(), device="cpu").view(value.shape)
+        with outside_transforms():  # `grad` would wrap it, and NumPy could not read it
+            return torch.arange(value.numel(), device="cpu").view(value.shape)
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -242,7 +244,8 @@ class Graph(TorchFunctionMode):
         if name in SELECTIONS:
             if view.index is None:
                 view = self.views[slot] = replace(view, index=self.index(slot))
-            picked = func(view.index.contiguous(), *rest, **kwargs)  # type: ignore[union-attr]
+            with outside_transforms():
+                picked = func(view.index.contiguous(), *rest, **kwargs)  # type: ignore[union-attr]
             indices = [picked] if isinstance(picked, Tensor) else picked
             return [View(view.root, index, view.scale, view.offset) for index in indices]
         numbers = all(isinstance(number, int | float) and number != 0 for number in rest)
