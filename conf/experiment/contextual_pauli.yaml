@@ -97,6 +97,14 @@ comparison:
     Transformer 24:
       <<: &transformer {family: Transformer, baseline: true, space: &transformer_space {model.lr: {log: [0.005, 0.05]}}}
       overrides: [model=sequence/outcome_baseline, model.net.kind=transformer, model.net.width=24]
+    fermionic 4:
+      family: fermionic
+      overrides: [model=sequence/fermion_cell]
+    fermionic 4 without back-action:
+      family: fermionic ablation
+      baseline: true
+      overrides: [model=sequence/fermion_cell, model.net.back_action=false]
+      space: {model.lr: {log: [0.005, 0.05]}}
     frequencies:
       reference: trivial
       overrides: [model=sequence/outcome_reference, model.kind=frequencies]
@@ -273,6 +281,17 @@ comparison:
       budget: full
       overrides: [data=pauli_4, model=sequence/outcome_baseline, model.net.kind=second_order, model.net.width=memory]
       space: {<<: *second_order_space, data.focus: *focus_4}
+    fermionic 6, 3 qubits:
+      family: fermionic
+      budget: full
+      overrides: [data=pauli_3, model=sequence/fermion_cell, model.net.n_modes=6]
+      space: {data.focus: *focus_3}
+    fermionic 6 without back-action, 3 qubits:
+      family: fermionic ablation
+      baseline: true
+      budget: full
+      overrides: [data=pauli_3, model=sequence/fermion_cell, model.net.n_modes=6, model.net.back_action=false]
+      space: {model.lr: {log: [0.005, 0.05]}, data.focus: *focus_3}
     frequencies, 4 qubits:
       reference: trivial
       budget: full
@@ -333,3 +352,7 @@ comparison:
     - ["quantum, 3 qubits", "second-order 64, 3 qubits"]
     - ["quantum, 4 qubits", "automaton, 4 qubits"]
     - ["quantum, 4 qubits", "second-order equal memory, 4 qubits"]
+    - ["fermionic 4", "fermionic 4 without back-action"]
+    - ["fermionic 4", "LSTM 64"]
+    - ["fermionic 6, 3 qubits", "fermionic 6 without back-action, 3 qubits"]
+    - ["fermionic 6, 3 qubits", "LSTM 128, 3 qubits"]

@@ -32,10 +32,11 @@ def exp_unitary(generator: Tensor) -> Tensor:
 
 
 def exp_rotation(generator: Tensor) -> Tensor:
-    """Any rotation from the antisymmetric half of a D x D matrix."""
+    """Any rotation from the antisymmetric half of a D x D matrix, or one for each in a batch."""
     if _suits_matrix_exp(generator):
-        return torch.matrix_exp(generator - generator.T)
-    return exponential.run(generator[None], unitary=False)[0].squeeze(0)
+        return torch.matrix_exp(generator - generator.mT)
+    matrices = generator.reshape(-1, *generator.shape[-2:])
+    return exponential.run(matrices, unitary=False)[0].view(generator.shape)
 
 
 def _suits_matrix_exp(generator: Tensor) -> bool:
