@@ -49,7 +49,9 @@ class ContextualCell(Cell):
         w_hh, w_hy, _, _ = blocks = _quarters(coupling)
         dual_hh, dual_hy, dual_yh, dual_yy = blocks if dual is coupling else _quarters(dual)
         features = nn.functional.pad(x, (0, 1), value=1.0)
-        kick, beta = self.drive(x).chunk(2, -1)
+        # The drives and the ancilla's share of the output are linear in the features, so their
+        # matrices are multiplied first.
+        to_kick, to_beta = torch.cat([self.drive.weight, self.drive.bias[:, None]], 1).chunk(2)
         of_phase, of_memory, of_ancilla = self.readout.split([1, *[self.n_lattice] * 2], -1)
         graph, rest = state.split([n * n, self.state_size - n * n], 1)
         graph = graph.unflatten(1, (n, n))
@@ -59,15 +61,14 @@ class ContextualCell(Cell):
             readout=torch.cat([of_memory, of_phase], -1).flatten(1),
             blocks=torch.stack([w_hh, w_hy, dual_hh, dual_yh]),
             features=features,
-            drives=torch.cat([kick, beta @ dual_hy.T], -1),
+            drives=features @ torch.cat([to_kick, dual_hy @ to_beta]).T,
             state=torch.cat([(graph + graph.mT).flatten(1) / 2, rest], 1),
         )
         output, state = lattice.run(inputs, self.epsilon)
-        # What the ancilla adds to the output is linear in x, so its matrices are multiplied first.
-        output = output + beta @ (of_phase[..., 0] @ dual_yy).T
+        to_output = of_phase[..., 0] @ dual_yy @ to_beta
         if self.n_lattice:
-            output = output + features @ ((dual_yy.T @ of_ancilla).flatten(1) @ self.maps[1]).T
-        return output, state
+            to_output = to_output + (dual_yy.T @ of_ancilla).flatten(1) @ self.maps[1]
+        return output + features @ to_output.T, state
 
 
 def _quarters(matrix: Tensor) -> tuple[Tensor, ...]:

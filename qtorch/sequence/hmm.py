@@ -1,5 +1,6 @@
 """Hidden Markov models, classical and basis-enhanced, with or without an input sequence."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
@@ -194,20 +195,40 @@ class BasisEnhancedHMM(MarkovModel):
         rows = exp_unitary(self.basis).unflatten(1, (self.n_outcomes, self.n_states))
         masks = rows.mT @ rows.conj()
         firsts = (start[:, :, None] * start.conj()[:, None])[:, None] * masks
-        masks = masks.flatten(0, 1)
-
-        def channel(keys: Tensor, rho: Tensor) -> Tensor:
-            if self.n_tables == 1:  # one large product is much faster than many small ones
-                moved = ((rho @ transition[0].mH).mT @ transition[0].mT).mT
-            else:
-                own = transition.index_select(0, keys // self.n_outcomes)
-                moved = own @ rho @ own.mH
-            return moved * masks.index_select(0, keys)
-
-        chain = chains.Densities(channel, masks.shape[0], self.dim, self.start.dtype)
+        channel = _channel_in_reals(transition, masks)
+        n_keys = self.n_tables * self.n_outcomes
+        chain = chains.Densities(channel, n_keys, self.dim, self.start.dtype)
         return chain.lifted(keys), chains.from_hermitian(firsts.flatten(0, 1))
 
     def _endings(self) -> Tensor:
         transition = unit_vectors(self.transition)
         overlaps = chains.from_hermitian(transition.conj() @ transition.mT)  # T^H T
         return nn.functional.pad(overlaps, (0, 0, 0, 1), value=1.0)
+
+
+def _channel_in_reals(transition: Tensor, masks: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    """R <- (T R T^H) * G for T (inputs, D, D) and G (inputs, outcomes, D, D), on S = Re R + Im R.
+
+    As (1 - i) R = S - i S^T, with T = P + i Q the new S is M * Re G + M^T * Im G, where
+
+        M = P (S P^T - S^T Q^T) + Q (S Q^T + S^T P^T).
+    """
+    n_inputs, n_outcomes, dim, _ = masks.shape
+    p, q = transition.real.mT, transition.imag.mT
+    right = torch.cat([torch.cat([p, q], 2), torch.cat([-q, p], 2)], 1)
+    left = torch.stack([p, q], 2).flatten(1, 2)
+    real, imaginary = (own.flatten(0, 1).contiguous() for own in (masks.real, masks.imag))
+
+    def times(rows: Tensor, matrices: Tensor, keys: Tensor) -> Tensor:
+        if n_inputs == 1:  # one large product is much faster than many small ones
+            return rows.contiguous() @ matrices[0]
+        return rows @ matrices.index_select(0, keys // n_outcomes)
+
+    def channel(keys: Tensor, state: Tensor) -> Tensor:
+        s = state.unflatten(1, (dim, dim))
+        brackets = times(torch.cat([s, s.mT], 2), right, keys).unflatten(2, (2, dim)).flatten(1, 2)
+        transposed = times(brackets.mT, left, keys)
+        own = real.index_select(0, keys) * transposed.mT
+        return own.addcmul(imaginary.index_select(0, keys), transposed).flatten(1)
+
+    return channel

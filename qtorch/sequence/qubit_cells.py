@@ -96,13 +96,13 @@ class MeasuredCell(QubitCell):
         table = self.kraus(wanted).flatten(0, 1)
         if self.is_pure:
             return chains.amplitudes(table.squeeze(1))
-        chain = chains.Densities(
-            lambda keys, rho: channels.apply_kraus(table.index_select(0, keys), rho),
-            table.shape[0],
-            self.dim,
-            self.start.dtype,
-            n_operators=table.shape[1],
-        )
+
+        def channel(keys: Tensor, state: Tensor) -> Tensor:
+            rho = chains.to_hermitian(state, self.dim)
+            return chains.from_hermitian(channels.apply_kraus(table.index_select(0, keys), rho))
+
+        n_keys, n_operators = table.shape[:2]
+        chain = chains.Densities(channel, n_keys, self.dim, self.start.dtype, n_operators)
         return chain.lifted(tokens)
 
 
@@ -175,11 +175,12 @@ class ExpectationCell(QubitCell):
 
     def _pure(self, x: Tensor, lengths: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
         n_steps = x.shape[0] * x.shape[1]
+        is_free = isinstance(self.unitary, FreePhases)
         if (
-            fused.is_fused("evolution", state)
+            fused.is_fused(evolution.name_for(has_angles=is_free), state)
             and self.bloch.shots is None
             and self.dim <= evolution.LARGEST_FUSED
-            and (isinstance(self.unitary, FreePhases) or n_steps * self.dim**2 <= MAX_STEP_MATRICES)
+            and (is_free or n_steps * self.dim**2 <= MAX_STEP_MATRICES)
         ):
             matrices, angles = self.unitary.steps(x)
             pairs = torch.view_as_real(matrices)

@@ -117,6 +117,41 @@ def training_step(rnn, x, state):
     return output, final, torch.autograd.grad(total, [x, state, *rnn.parameters()])
 
 
+@pytest.mark.parametrize("uses_output", [True, False])
+@pytest.mark.parametrize("x_needs_gradient", [True, False])
+@pytest.mark.parametrize("name", ["phases-1", "phases-3", "contextual-17", "gaussian"])
+def test_numba_layers_match_their_plain_twins(name, x_needs_gradient, uses_output):
+    """Several groups of uneven sequences, longer than a chunk and than the history's interval."""
+    rnn = LAYERS[name]().double()
+    x = (3 * torch.randn(27, 17, 2, dtype=torch.float64)).requires_grad_(x_needs_gradient)
+    state = (1.5 * rnn(x)[1]).detach().requires_grad_()
+    lengths = [27, 1, 24, 25, 26, *torch.randint(1, 28, (12,)).tolist()]
+    leaves = [state, *rnn.parameters(), *[x] * x_needs_gradient]
+
+    def step():
+        output, final = rnn(x, state, lengths=lengths)
+        total = final.sin().sum() + uses_output * (output + 1).sin().sum()
+        return output, final, torch.autograd.grad(total, leaves)
+
+    with mock.patch.object(fused, "is_fused", return_value=False):
+        expected = step()
+    with mock.patch.object(workers, "MIN_WORK", 1):
+        assert_close(step(), expected, atol=1e-10, rtol=1e-10)
+        with torch.no_grad():
+            assert_close(rnn(x, state, lengths=lengths), expected[:2], atol=1e-10, rtol=1e-10)
+
+
+@pytest.mark.device
+def test_triton_lattice_skips_an_unwanted_gradient():
+    rnn = LAYERS["contextual-1"]().double()
+    x = torch.randn(3, 2, 2, dtype=torch.float64)
+    expected = torch.autograd.grad(rnn(x)[0].sin().sum(), list(rnn.parameters()))
+    with triton_kernels() as device:
+        output, _ = rnn.to(device)(x.to(device))
+        found = torch.autograd.grad(output.sin().sum(), list(rnn.parameters()))
+    assert_close(found, expected, check_device=False)
+
+
 @pytest.mark.device
 @pytest.mark.parametrize("name", LAYERS)
 def test_triton_layers_match_the_cpu(name):

@@ -1,12 +1,14 @@
 """Numba kernels for `chains.Vectors`.
 
 A worker takes many sequences through each step together. Those that have the same key go at once,
-so a large matrix is fetched into the cache once for all of them.
+so a large matrix is fetched into the cache once for all of them. Products work on tiles of four
+rows and two registers. At an edge, a tile repeats entries.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -18,22 +20,23 @@ from qtorch.sequence.scans.chains import (
     gradient_limit,
     rounding_of,
 )
+from qtorch.sequence.scans.registers import BYTES, lanes, load, spread, store
 from qtorch.support.numba.compiling import Array
-from qtorch.support.numba.lanes import LANES, load, peek, store, zeros
+from qtorch.support.numba.lanes import peek
 
-TOGETHER = 128  # sequences
+TOGETHER = 256  # sequences
 
 
 class Job(NamedTuple):
     keys: Array  # (batch, time)
     trace: Array  # (size,), or empty for squared norms
-    table: Array  # (keys, size / LANES, size, LANES); transposed when going backward
+    table: Array  # (keys, size / lanes, rows, lanes); transposed when going backward
     weights: Array  # (batch, time)
     history: Array  # (time + 1 or 2, batch, size)
     d_weights: Array
     d_state: Array  # (batch, size): of the final state, and afterwards of the initial one
     d_table: Array  # (workers, *table's shape), never transposed
-    d_moved: Array  # (workers, TOGETHER, size)
+    d_moved: Array  # (batch, size)
     heads: Array  # (workers, keys): the last sequence that waits for each key, or -1
     links: Array  # (workers, 2, TOGETHER): the one that waits before it; then one key's sequences
     floor: float
@@ -61,56 +64,86 @@ def _largest(vector: Array) -> Any:
 
 @workers.inline()
 def _copy(target: Array, source: Array, scale: float) -> None:
-    for block in range(len(target) // LANES):
-        store(target, block, load(source, block) * scale)
+    for block in range(target.nbytes // BYTES):
+        store(target, block, load(source, block) * spread(target, scale))
 
 
 @workers.inline()
-def _times_columns(vector: Array, matrix: Array, block: int) -> Any:
-    size = len(vector)
-    a = b = c = d = zeros(vector)  # four sums hide the latency of each
-    for index in range(0, size, 4):
-        at = block * size + index
-        a = a + load(matrix, at) * peek(vector, index)
-        b = b + load(matrix, at + 1) * peek(vector, index + 1)
-        c = c + load(matrix, at + 2) * peek(vector, index + 2)
-        d = d + load(matrix, at + 3) * peek(vector, index + 3)
-    return (a + b) + (c + d)
+def _pair(array: Array, first: int, second: int) -> Any:
+    return load(array, first), load(array, second)
+
+
+@workers.inline()
+def _put_pair(array: Array, first: int, second: int, pair: Any) -> None:
+    store(array, first, pair[0])
+    store(array, second, pair[1])
+
+
+@workers.inline()
+def _plus(total: Any, pair: Any, array: Array, index: int) -> Any:
+    factor = spread(array, peek(array, index))
+    return total[0] + pair[0] * factor, total[1] + pair[1] * factor
+
+
+@workers.inline()
+def _multiply(new: Array, old: Array, rows: Array, matrix: Array) -> None:
+    """new[rows] = old[rows] @ matrix."""
+    blocks, inner, _ = matrix.shape
+    size = old.shape[1]
+    last = len(rows) - 1
+    zero = spread(old, 0)
+    for left in range(0, blocks, 2):
+        right = min(left + 1, blocks - 1)
+        for place in range(0, len(rows), 4):
+            i, j = rows[place], rows[min(place + 1, last)]
+            k, m = rows[min(place + 2, last)], rows[min(place + 3, last)]
+            a = b = c = d = (zero, zero)
+            for index in range(inner):
+                pair = _pair(matrix, left * inner + index, right * inner + index)
+                a = _plus(a, pair, old, i * size + index)
+                b = _plus(b, pair, old, j * size + index)
+                c = _plus(c, pair, old, k * size + index)
+                d = _plus(d, pair, old, m * size + index)
+            _put_pair(new[i], left, right, a)
+            _put_pair(new[j], left, right, b)
+            _put_pair(new[k], left, right, c)
+            _put_pair(new[m], left, right, d)
 
 
 @workers.inline()
 def _add_outer_products(d_matrix: Array, old: Array, rows: Array, d_moved: Array) -> None:
+    """d_matrix += old[rows]^T @ d_moved[rows]."""
+    blocks, inner, _ = d_matrix.shape
     size = old.shape[1]
-    for block in range(size // LANES):
-        for index in range(0, size, 4):
-            at = block * size + index
-            a = load(d_matrix, at)
-            b = load(d_matrix, at + 1)
-            c = load(d_matrix, at + 2)
-            d = load(d_matrix, at + 3)
-            for place in range(len(rows)):
-                own, start = (
-                    load(d_moved, place * (size // LANES) + block),
-                    peek(rows, place) * size + index,
-                )
-                a = a + own * peek(old, start)
-                b = b + own * peek(old, start + 1)
-                c = c + own * peek(old, start + 2)
-                d = d + own * peek(old, start + 3)
+    for left in range(0, blocks, 2):
+        right = min(left + 1, blocks - 1)
+        for index in range(0, inner, 4):
+            first, second = left * inner + index, right * inner + index
+            a = _pair(d_matrix, first, second)
+            b = _pair(d_matrix, first + 1, second + 1)
+            c = _pair(d_matrix, first + 2, second + 2)
+            d = _pair(d_matrix, first + 3, second + 3)
+            for row in rows:
+                pair = _pair(d_moved, row * blocks + left, row * blocks + right)
+                a = _plus(a, pair, old, row * size + index)
+                b = _plus(b, pair, old, row * size + index + 1)
+                c = _plus(c, pair, old, row * size + index + 2)
+                d = _plus(d, pair, old, row * size + index + 3)
             for offset, total in enumerate((a, b, c, d)):
-                store(d_matrix, at + offset, total)
+                _put_pair(d_matrix, first + offset, second + offset, total)
 
 
 @workers.helper()
 def _noise(job: Job, matrix: Array, old: Array, new: Array) -> float:
     """`Vectors.noise`, within its bounds. Only rare steps need it."""
     total = 0.0
-    for block in range(len(old) // LANES):
-        for lane in range(LANES):
+    blocks, inner, n_lanes = matrix.shape
+    for block in range(blocks):
+        for lane in range(n_lanes):
             unsigned = abs(old[0] * matrix[block, 0, lane])
-            for index in range(1, len(old)):
+            for index in range(1, inner):
                 unsigned += abs(old[index] * matrix[block, index, lane])
-            factor = abs(job.trace[block * LANES + lane]) if len(job.trace) else unsigned
+            factor = abs(job.trace[block * n_lanes + lane]) if len(job.trace) else unsigned
             total += unsigned * factor
     noise = job.rounding * total
     if len(job.trace):
@@ -122,9 +155,7 @@ def _noise(job: Job, matrix: Array, old: Array, new: Array) -> float:
 def _forward(job: Job, step: int, key: int, rows: Array, old: Array, new: Array) -> None:
     squared = len(job.trace) == 0
     matrix = job.table[key]
-    for block in range(old.shape[1] // LANES):
-        for row in rows:
-            store(new[row], block, _times_columns(old[row], matrix, block))
+    _multiply(new, old, rows, matrix)
     for row in rows:
         weight = _dot(new[row], new[row] if squared else job.trace)
         noise = _noise(job, matrix, old[row], new[row]) if weight <= RARE else job.floor
@@ -146,25 +177,21 @@ def _backward(job: Job, worker: int, step: int, key: int, rows: Array) -> None:
     old = job.history[step]
     new = job.history[step + 1]
     squared = len(job.trace) == 0
-    d_moved = job.d_moved[worker]
-    matrix = job.table[key]
-    blocks = old.shape[1] // LANES
-    for place, row in enumerate(rows):
+    for row in rows:
+        d_moved = job.d_moved[row]
         weight = job.weights[row, step]
         cotangent = job.d_state[row]
         along = (1 + squared) * weight * job.d_weights[row, step] - _dot(new[row], cotangent)
         direction = new[row] if squared else job.trace
         scale = 1.0 / (np.sqrt(weight) if squared else weight)
         is_rare = weight <= RARE
-        for block in range(blocks):
-            own = load(cotangent, block) + load(direction, block) * along
-            store(d_moved[place], block, own * (1.0 if is_rare else scale))
+        for block in range(job.table.shape[1]):
+            own = load(cotangent, block) + load(direction, block) * spread(old, along)
+            store(d_moved, block, own * spread(old, 1.0 if is_rare else scale))
         if is_rare:
-            _copy(d_moved[place], d_moved[place], min(scale, job.limit / _largest(d_moved[place])))
-    for block in range(blocks):
-        for place, row in enumerate(rows):
-            store(job.d_state[row], block, _times_columns(d_moved[place], matrix, block))
-    _add_outer_products(job.d_table[worker, key], old, rows, d_moved)
+            _copy(d_moved, d_moved, min(scale, job.limit / _largest(d_moved)))
+    _multiply(job.d_state, job.d_moved, rows, job.table[key])
+    _add_outer_products(job.d_table[worker, key], old, rows, job.d_moved)
 
 
 @workers.inline()
@@ -216,15 +243,15 @@ def _launch(
     keys, trace, table, state = inputs
     size = history.shape[2]
     spare = size - state.shape[1]
-    table = pad(table if cotangents is None else table.mT, (0, spare, 0, spare))
-    table = table.unflatten(2, (-1, LANES)).transpose(1, 2).contiguous()
-    count = workers.count(len(keys), keys.numel() * size**2)
+    table = pad(table if cotangents is None else table.mT, (0, spare, 0, -state.shape[1] % 4))
+    table = table.unflatten(2, (-1, lanes(table.dtype))).transpose(1, 2).contiguous()
+    count = workers.count(len(keys), keys.numel() * table[0].numel())
     d_table = table.new_zeros(0 if cotangents is None else count, *table.shape)
     trace = pad(trace, (0, spare)) if len(trace) else trace
-    tensors = keys, trace, table, weights, history, *(cotangents or (weights, state)), d_table
+    for_backward = *(cotangents or (weights, state)), d_table, torch.empty_like(history[0])
+    tensors = keys, trace, table, weights, history, *for_backward
     arrays: Any = [tensor.numpy() for tensor in tensors]
     arrays += [
-        np.empty((count, TOGETHER, size), arrays[2].dtype),
         np.full((count, len(table) + 16), -1),  # the workers' heads are a cache line apart
         np.empty((count, 2, TOGETHER), np.int64),
     ]
@@ -234,10 +261,10 @@ def _launch(
     return d_table
 
 
-def _by_step(history: Tensor) -> Tensor:
-    """Only the kernels read the history, so they may lay it out time first."""
-    batch, slots, size = history.shape
-    return history.view(slots, batch, size)
+def history_shape(inputs: list[Tensor], keep: bool) -> tuple[int, ...]:
+    keys, _, _, state = inputs
+    batch, size = state.shape
+    return keys.shape[1] + 1 if keep else 2, batch, size + -size % lanes(state.dtype)
 
 
 def forward(
@@ -248,7 +275,6 @@ def forward(
     if keys.max() >= len(table):
         raise ValueError("the keys do not match the table of operators")
     size = state.shape[1]
-    history = _by_step(history)
     history[0] = pad(inputs[-1], (0, history.shape[2] - size))
     _launch(inputs, floor, weights, history)
     state.copy_(history[weights.shape[1] % len(history), :, :size])
@@ -265,6 +291,6 @@ def backward(
 ) -> None:
     size = d_state.shape[1]
     cotangent = pad(d_state, (0, history.shape[2] - size))  # a copy, which the kernel overwrites
-    d_table = _launch(inputs, floor, weights, _by_step(history), (d_weights, cotangent))
+    d_table = _launch(inputs, floor, weights, history, (d_weights, cotangent))
     gradients[0].copy_(d_table.sum(0).transpose(1, 2).flatten(2)[:, :size, :size])
     gradients[1].copy_(cotangent[:, :size])

@@ -176,7 +176,7 @@ def amplitudes(operators: Tensor) -> Vectors:
 
 
 class Densities(Chain):
-    """rho <- channel(keys, rho), which must be linear and keep matrices Hermitian."""
+    """state <- channel(keys, state): a linear map of the states that `from_hermitian` gives."""
 
     def __init__(
         self,
@@ -193,7 +193,7 @@ class Densities(Chain):
         self.step_size = (4 + 8 * n_operators) * dim**2
 
     def advance(self, keys: Tensor, state: Tensor) -> Tensor:
-        return from_hermitian(self.channel(keys, to_hermitian(state, self.dim)))
+        return self.channel(keys, state)
 
     def weight(self, state: Tensor) -> Tensor:
         return state[..., :: self.dim + 1].sum(-1)

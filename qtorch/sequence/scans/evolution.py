@@ -24,9 +24,14 @@ class Inputs(NamedTuple):
     state: Tensor  # (batch, 2 * D): the real, then the imaginary parts, of any norm
 
 
+def name_for(has_angles: bool) -> str:
+    """Only the scan with angles has kernels for the CPU."""
+    return "phases" if has_angles else "evolution"
+
+
 def run(inputs: Inputs) -> tuple[Tensor, Tensor]:
     """Bloch vectors (batch, time, 3 * qubits), arbitrary past the lengths, and the final states."""
-    return fused.run("evolution", list(inputs), 0.0)
+    return fused.run(name_for(inputs.angles.shape[2] > 0), list(inputs), 0.0)
 
 
 def through_phases(psi: Tensor, before: Tensor, phases: Tensor, after: Tensor) -> Tensor:
@@ -83,10 +88,27 @@ def _shapes(inputs: list[Tensor], keep: bool) -> tuple[Any, Any]:
     return (batch, steps, 3 * _n_wires(given.state)), history
 
 
+def check_shapes(given: Inputs) -> None:
+    """The last guard before kernels that check no bounds."""
+    batch, steps, n_angles = given.angles.shape
+    dim = given.matrices.shape[1]
+    if (
+        dim.bit_count() != 1
+        or n_angles not in (0, dim)
+        or given.matrices.shape != (2 if n_angles else batch * steps, dim, dim, 2)
+        or given.lengths.shape != (batch,)
+        or given.state.shape != (batch, 2 * dim)
+    ):
+        raise ValueError("the weights, the input and the state do not match")
+
+
 fused.SCANS["evolution"] = fused.Scan(
     _plain,
     _shapes,
     n_constants=1,
     kernels={"cuda": "evolution_gpu"},
     fits_card=lambda inputs: inputs[-1].shape[1] <= 2 * LARGEST_FUSED,
+)
+fused.SCANS["phases"] = fused.SCANS["evolution"]._replace(
+    kernels={"cpu": "evolution_cpu", "cuda": "evolution_gpu"}
 )

@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from qtorch.sequence.scans import tiles_gpu as tiles
-from qtorch.sequence.scans.evolution import Inputs
+from qtorch.sequence.scans.evolution import Inputs, check_shapes
 
 
 @triton.jit
@@ -238,20 +238,11 @@ def _backward(
 
 
 def _options(given: Inputs) -> dict[str, Any]:
-    """This is also the last guard before kernels that check no bounds."""
-    batch, steps, n_angles = given.angles.shape
+    check_shapes(given)
     dim = given.matrices.shape[1]
-    if (
-        dim != triton.next_power_of_2(dim)
-        or n_angles not in (0, dim)
-        or given.matrices.shape != (2 if n_angles else batch * steps, dim, dim, 2)
-        or given.lengths.shape != (batch,)
-        or given.state.shape != (batch, 2 * dim)
-    ):
-        raise ValueError("the weights, the input and the state do not match")
     n_wires = dim.bit_length() - 1
     return {
-        "PHASES": n_angles > 0,
+        "PHASES": given.angles.shape[2] > 0,
         "DIM": dim,
         "N_WIRES": n_wires,
         "WIRES": triton.next_power_of_2(n_wires),

@@ -26,6 +26,8 @@ class Scan(NamedTuple):
 
     forward(inputs, option, output, state, history)
     backward(inputs, option, output, history, d_output, d_state, gradients)
+
+    A module whose history is not of the scan's shape also has `history_shape(inputs, keep)`.
     """
 
     plain: Callable[[list[Tensor], float], tuple[Tensor, Tensor]]
@@ -33,6 +35,7 @@ class Scan(NamedTuple):
     n_constants: int  # leading inputs, for which the kernels give no gradient
     kernels: dict[str, str]
     fits_card: Callable[[list[Tensor]], bool] = lambda inputs: True  # the Triton kernels' limits
+    optional: tuple[int, ...] = ()  # inputs whose gradient, if unwanted, has an empty last axis
 
 
 SCANS: dict[str, Scan] = {}
@@ -118,6 +121,9 @@ def _forward(
     if any(t.device != state.device or t.dtype not in (state.dtype, torch.int64) for t in inputs):
         raise ValueError("the weights, the input and the state must share one dtype and device")
     output_shape, history_shape = SCANS[name].shapes(inputs, keep_history)
+    kernels = _kernels(name, state.device)
+    if hasattr(kernels, "history_shape"):
+        history_shape = kernels.history_shape(inputs, keep_history)
     require_bytes(
         prod(history_shape) * state.dtype.itemsize,
         state.device,
@@ -128,7 +134,7 @@ def _forward(
     final = state.new_empty(state.shape)
     history = state.new_empty(history_shape)
     with full_precision(state.device):
-        _kernels(name, state.device).forward(_dense(inputs), option, output, final, history)
+        kernels.forward(_dense(inputs), option, output, final, history)
     return output, final, history
 
 
@@ -150,9 +156,16 @@ class _Fused(torch.autograd.Function):
                 lambda tensors: scan.plain(tensors, ctx.option), inputs, [d_output, d_final]
             )
             return None, None, *found
-        gradients = [tensor.new_zeros(tensor.shape) for tensor in inputs[scan.n_constants :]]
+        needed = ctx.needs_input_grad[2:]
+        gradients = [
+            tensor.new_zeros(*tensor.shape[:-1], 0)
+            if index in scan.optional and not needed[index]
+            else tensor.new_zeros(tensor.shape)
+            for index, tensor in enumerate(inputs[scan.n_constants :], scan.n_constants)
+        ]
         given = _dense([output, history, d_output, d_final])
         kernels = _kernels(ctx.scan_name, output.device)
         with full_precision(output.device):
             kernels.backward(_dense(inputs), ctx.option, *given, gradients)
-        return None, None, *[None] * scan.n_constants, *gradients
+        every = [*[None] * scan.n_constants, *gradients]
+        return None, None, *(own if need else None for own, need in zip(every, needed, strict=True))

@@ -63,10 +63,10 @@ def _plain(inputs: list[Tensor], epsilon: float) -> tuple[Tensor, Tensor]:
 
 
 def _shapes(inputs: list[Tensor], keep: bool) -> tuple[Any, Any]:
-    """The history holds the states of groups of 8 sequences, side by side, before each step."""
+    """The history holds the states before each step."""
     given = Inputs(*inputs)
     batch, steps, _ = given.features.shape
-    history = ((batch + 7) // 8, steps + 1 if keep else 2, given.state.shape[1], 8)
+    history = (batch, steps + 1 if keep else 1, given.state.shape[1])
     return (batch, steps, given.readout.shape[0]), history
 
 
@@ -94,4 +94,5 @@ fused.SCANS["lattice"] = fused.Scan(
     n_constants=3,
     kernels={"cpu": "lattice_cpu", "cuda": "lattice_gpu"},
     fits_card=lambda inputs: Inputs(*inputs).blocks.shape[1] <= LARGEST_FUSED,
+    optional=(Inputs._fields.index("features"),),
 )

@@ -1,80 +1,81 @@
 """Numba kernels for the recurrence of lattice.py, whose symbols they use.
 
-Sequences are sorted by length and run in groups of 8, one in each SIMD lane. One that has ended
+Sequences are sorted by length and run in groups, one in each lane of a register. One that has ended
 keeps running on its padding until its group ends, with no effect on the results.
+
+Of long sequences, the history holds only every few states, and going backward recomputes those in
+between. That is cheaper than fresh memory for all of them.
 """
 
+from math import prod
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from qtorch.sequence.scans import workers
+from qtorch.sequence.scans import groups, workers
+from qtorch.sequence.scans.groups import Groups, gather, gather_ending, scatter, scatter_ending
 from qtorch.sequence.scans.lattice import Inputs, check_shapes
 from qtorch.sequence.scans.matrices_cpu import (
+    NO,
+    ONE,
+    PANEL,
+    YES,
+    ZERO,
     Matrix,
     add,
     add_product,
     apply,
     at,
     clear,
-    column,
-    invert,
+    copy,
+    factorise,
+    lower_product,
     matrix,
+    mirror,
+    packed,
+    part,
     product,
     put,
+    solve,
     symmetrise,
     transposed,
 )
+from qtorch.sequence.scans.registers import spread
 from qtorch.sequence.scans.workers import helper, inline
 from qtorch.support.numba.compiling import Array
-from qtorch.support.numba.lanes import LANES
+
+SHORT = 16  # steps up to which the history holds every state
+INTERVAL = 6  # steps between the states that it holds of longer sequences
 
 # Slots of the scratch memory. Those from D_BLOCKS on are the four blocks' gradients.
-MAPPED, _, B, Q, S, X, T, Z, FEATURES, DRIVES, OUTPUT, D_MAPPED, _, D_X, D_STATE, _ = range(16)
-D_BLOCKS = 16
-N_SLOTS = 20
+MAPPED, _, B, T, Z, FEATURES, DRIVES, OUTPUT, D_MAPPED, _, D_STATE, _, D_BLOCKS = range(13)
+N_SLOTS = D_BLOCKS + 4
+X, FACTORS = MAPPED, B  # the readout reuses the update's slots, to stay in the cache
 
 
 class Job(NamedTuple):
-    rows: Array  # (groups, LANES): the sequence in each lane, longest first
-    lengths: Array  # (groups, LANES): 0 in spare lanes
-    maps: Array  # these three are flat
-    readout: Array
-    blocks: Array
+    groups: Groups
+    maps: Array  # these three are packed
+    maps_back: Array  # transposed; empty if the features need no gradient
+    readout: Array  # of X going forward; of c' X, and transposed, going backward
+    blocks: Array  # flat
     features: Array
     drives: Array
     start: Array  # going backward: the cotangent of the final state
     output: Array  # going backward: its cotangent
     end: Array  # going backward: the gradient of the initial state
-    history: Array
     d_features: Array
     d_drives: Array
-    scratch: Array  # (workers, N_SLOTS * slot, LANES)
+    kept: Array  # (groups, states, size, lanes): the state before every `interval`-th step
+    phases: Array  # (groups, time or 1, n, lanes): X[:, -1] of each step
+    recent: Array  # (workers, interval - 1, size, lanes): the states in between
+    scratch: Array  # (workers, N_SLOTS * slot, lanes)
     n: int
     w: int
     epsilon: float
+    interval: int
+    is_read: bool  # False if the output's cotangent is zero, as an encoder's is
     workers: int
-
-
-@helper()
-def _gather(m: Matrix, job: Job, group: int, source: Array, step: int) -> None:
-    """Step `step` of (batch, time, k) into lanes, with zeros for sequences that have ended."""
-    for lane in range(LANES):
-        values = source[job.rows[group, lane], step]
-        running = step < job.lengths[group, lane]
-        for k in range(len(values)):
-            m[0][m[1] + k, lane] = values[k] if running else 0
-
-
-@helper()
-def _scatter(target: Array, step: int, job: Job, group: int, m: Matrix) -> None:
-    for lane in range(LANES):
-        if step < job.lengths[group, lane]:
-            values = target[job.rows[group, lane], step]
-            for k in range(len(values)):
-                values[k] = m[0][m[1] + k, lane]
 
 
 @inline()
@@ -83,197 +84,261 @@ def _slot(scratch: Array, index: int, columns: int) -> Matrix:
 
 
 @inline()
-def _blocks(job: Job) -> tuple[Matrix, Matrix, Matrix, Matrix]:
-    flat = job.blocks
-    n = job.n
-    area = n * n
-    a = matrix(flat, 0, n)
-    b = matrix(flat, area, n)
-    return a, b, matrix(flat, 2 * area, n), matrix(flat, 3 * area, n)
+def _block(job: Job, index: int) -> Matrix:
+    """a, b, a' or c'."""
+    return matrix(job.blocks, index * job.n * job.n, job.n)
+
+
+@inline()
+def _state(job: Job, worker: int, group: int, step: int) -> Matrix:
+    """Where A lies before this step."""
+    if step % job.interval:
+        return matrix(job.recent[worker, step % job.interval - 1], 0, job.n)
+    return matrix(job.kept[group, step // job.interval % job.kept.shape[1]], 0, job.n)
+
+
+@inline()
+def _rest(job: Job, graph: Matrix) -> Matrix:
+    """[P | alpha], which follows A."""
+    return matrix(graph[0], graph[1] + job.n * job.n, job.w)
+
+
+@inline()
+def _phases(job: Job, group: int, step: int) -> Matrix:
+    return matrix(job.phases[group, step % job.phases.shape[1]], 0, 1)
 
 
 @helper()
-def _prepare(job: Job, scratch: Array, group: int, step: int, state: Array) -> None:
-    """Fill the slots that both directions need: r and K, B, Q = b B, S = A^-1 and X."""
+def _fill_ancilla(job: Job, scratch: Array, group: int, step: int) -> None:
+    """The slots of r, K and B."""
     n = job.n
-    w = job.w
-    d = job.features.shape[2]
     features = _slot(scratch, FEATURES, 1)
-    drives = _slot(scratch, DRIVES, 1)
-    _gather(features, job, group, job.features, step)
-    _gather(drives, job, group, job.drives, step)
-    apply(_slot(scratch, MAPPED, 1), matrix(job.maps, 0, d), features, len(job.maps) // d, d)
     root = _slot(scratch, MAPPED, n)
     graph = _slot(scratch, B, n)
-    product(graph, root, transposed(root), n, n, n)
+    gather(features, job.groups, group, job.features, step)
+    apply(root, job.maps, features)
+    lower_product(graph, root, transposed(root), n, NO)
+    mirror(graph, n)
     for i in range(n):
-        put(graph, i, i, at(graph, i, i) + job.epsilon)
-    product(_slot(scratch, Q, n), _blocks(job)[1], graph, n, n, n)
-    inverse = _slot(scratch, S, n)
-    x = _slot(scratch, X, w)
-    rest = matrix(state, n * n, w)
-    invert(inverse, matrix(state, 0, n), n)
-    product(x, inverse, rest, n, n, w - 1)
-    apply(column(x, w - 1), inverse, drives, n, n)
-    add(column(x, w - 1), column(rest, w - 1), 1.0, n, 1)
+        put(graph, i, i, at(graph, i, i) + spread(scratch, job.epsilon))
 
 
 @helper()
-def _step(job: Job, scratch: Array, old: Array, new: Array) -> None:
+def _step_memory(job: Job, scratch: Array, group: int, step: int, old: Matrix, new: Matrix) -> None:
+    """The new A and P."""
     n = job.n
     w = job.w
-    a, b, dual_a, dual_c = _blocks(job)
-    q = _slot(scratch, Q, n)
-    x = _slot(scratch, X, w)
+    a, b = _block(job, 0), _block(job, 1)
     t = _slot(scratch, T, n)
-    product(_slot(scratch, Z, w), dual_c, x, n, n, w)
-    readout = matrix(job.readout, 0, n * w)
-    apply(_slot(scratch, OUTPUT, 1), readout, _slot(scratch, Z, 1), job.output.shape[2], n * w)
-    graph = matrix(new, 0, n)
-    rest = matrix(new, n * n, w)
-    product(t, a, matrix(old, 0, n), n, n, n)
-    product(graph, a, transposed(t), n, n, n)
-    add_product(graph, b, transposed(q), n, n, n)
-    product(rest, a, matrix(old, n * n, w), n, n, w - 1)
-    add_product(rest, q, matrix(scratch, n * n, n), n, n, w - 1)
-    apply(column(rest, w - 1), dual_a, column(x, w - 1), n, n)
-    add(column(rest, w - 1), column(_slot(scratch, DRIVES, 1), n), 1.0, n, 1)
+    rest = _rest(job, new)
+    product(t, a, old, n, n, n)
+    lower_product(new, a, transposed(t), n, NO)
+    _fill_ancilla(job, scratch, group, step)
+    product(t, b, transposed(_slot(scratch, B, n)), n, n, n)
+    lower_product(new, b, transposed(t), n, YES)
+    mirror(new, n)
+    product(rest, a, _rest(job, old), n, n, w - 1)
+    add_product(rest, t, matrix(scratch, n * n, n), n, n, w - 1)
 
 
 @helper()
-def _unstep_memory(job: Job, scratch: Array, old: Array) -> None:
-    """With G, H, g the cotangents of the new A (symmetric), P and alpha, and Z = G b + H K^T:
+def _fill_solution(
+    job: Job, scratch: Array, group: int, step: int, old: Matrix, first: int, sign: float
+) -> None:
+    """The slots of the drives, of A's factors, and of X = sign A^-1 [P | f] from a column on."""
+    n = job.n
+    w = job.w
+    x = _slot(scratch, X, w)
+    drives = _slot(scratch, DRIVES, 1)
+    factors = _slot(scratch, FACTORS, n + 1)
+    gather(drives, job.groups, group, job.drives, step)
+    factorise(factors, old, n)
+    copy(part(x, 0, first), part(_rest(job, old), 0, first), sign, n, w - 1 - first)
+    copy(part(x, 0, w - 1), drives, sign, n, ONE)
+    solve(part(x, 0, first), factors, n, w - first)
 
-    db = (Z + G b) B,   dB = b^T Z,   dr = (dB + dB^T) r,   dK = Q^T H
+
+@helper()
+def _step_readout(
+    job: Job, scratch: Array, group: int, step: int, old: Matrix, new: Matrix
+) -> None:
+    """The output and the new alpha."""
+    n = job.n
+    w = job.w
+    x = _slot(scratch, X, w)
+    u = part(x, 0, w - 1)
+    alpha = part(_rest(job, new), 0, w - 1)
+    _fill_solution(job, scratch, group, step, old, ZERO, 1.0)
+    add(u, part(_rest(job, old), 0, w - 1), n, ONE)
+    copy(_phases(job, group, step), u, 1.0, n, ONE)
+    apply(_slot(scratch, OUTPUT, 1), job.readout, x)
+    scatter(job.output, step, job.groups, group, _slot(scratch, OUTPUT, 1))
+    product(alpha, _block(job, 2), u, n, n, ONE)
+    add(alpha, part(_slot(scratch, DRIVES, 1), n, 0), n, ONE)
+
+
+@helper()
+def _unstep_memory(job: Job, scratch: Array, group: int, step: int, old: Matrix) -> None:
+    """With G, H the cotangents of the new A (symmetric) and P, and Z = G b + H K^T:
+
+    db = (Z + G b) B,   dB = b^T Z,   dr = (dB + dB^T) r,   dK = B b^T H
     da = 2 G a A + H P^T,   dA = a^T G a,   dP = a^T H
     """
     n = job.n
     w = job.w
-    a, b, _, _ = _blocks(job)
+    a, b = _block(job, 0), _block(job, 1)
     d_a = _slot(scratch, D_BLOCKS, n)
-    d_b = _slot(scratch, D_BLOCKS + 1, n)
     g = _slot(scratch, D_STATE, n)
     t = _slot(scratch, T, n)
     z = _slot(scratch, Z, n)
-    h = matrix(scratch, g[1] + n * n, w)
-    d_root = _slot(scratch, D_MAPPED, n)
+    h = _rest(job, g)
+    ancilla = _slot(scratch, B, n)
     symmetrise(g, 0.5, n)
-    product(t, transposed(b), g, n, n, n)  # t and z hold transposes
-    product(z, matrix(scratch, n * n, n), transposed(h), n, w - 1, n)
-    add(z, t, 1.0, n, n)
-    add(t, z, 1.0, n, n)
-    add_product(d_b, transposed(t), _slot(scratch, B, n), n, n, n)
-    product(t, transposed(b), transposed(z), n, n, n)
-    symmetrise(t, 1.0, n)
-    product(d_root, t, _slot(scratch, MAPPED, n), n, n, n)
-    product(matrix(scratch, d_root[1] + n * n, n), transposed(_slot(scratch, Q, n)), h, n, n, w - 1)
-    product(t, transposed(a), g, n, n, n)
-    product(g, transposed(a), transposed(t), n, n, n)
-    add(t, t, 1.0, n, n)
-    add_product(d_a, transposed(t), matrix(old, 0, n), n, n, n)
-    add_product(d_a, h, transposed(matrix(old, n * n, w)), n, w - 1, n)
+    _fill_ancilla(job, scratch, group, step)
+    product(t, transposed(b), transposed(g), n, n, n)  # t and z hold transposes
+    copy(z, t, 1.0, n, n)
+    add_product(z, matrix(scratch, n * n, n), transposed(h), n, w - 1, n)
+    add(t, z, n, n)
+    add_product(_slot(scratch, D_BLOCKS + 1, n), transposed(t), transposed(ancilla), n, n, n)
+    if len(job.maps_back):
+        d_root = _slot(scratch, D_MAPPED, n)
+        product(t, transposed(b), transposed(z), n, n, n)
+        symmetrise(t, 1.0, n)
+        product(d_root, t, _slot(scratch, MAPPED, n), n, n, n)
+        product(t, transposed(b), h, n, n, w - 1)
+        product(matrix(scratch, d_root[1] + n * n, n), ancilla, t, n, n, w - 1)
+        apply(_slot(scratch, FEATURES, 1), job.maps_back, d_root)
+        scatter(job.d_features, step, job.groups, group, _slot(scratch, FEATURES, 1))
+    product(t, transposed(a), transposed(g), n, n, n)
+    lower_product(g, transposed(a), transposed(t), n, NO)
+    mirror(g, n)
+    copy(t, t, 2.0, n, n)
+    add_product(d_a, transposed(t), transposed(old), n, n, n)
+    add_product(d_a, h, transposed(_rest(job, old)), n, w - 1, n)
     product(t, transposed(a), h, n, n, w - 1)
-    clear(h, n, w - 1)
-    add(h, t, 1.0, n, w - 1)
+    copy(h, t, 1.0, n, w - 1)
 
 
 @helper()
-def _unstep_readout(job: Job, scratch: Array, old: Array) -> None:
-    """With Y the cotangent of c' X, u = X[:, -1] and M = [P | f]:
+def _unstep_readout(job: Job, scratch: Array, group: int, step: int, old: Matrix) -> None:
+    """With Y and g the cotangents of c' X and of the new alpha, u = X[:, -1] and M = [P | f]:
 
     dc' = Y X^T,   da' = g u^T,   dpush = g,   dX = c'^T Y + [0 | a'^T g]
-    dalpha = dX[:, -1],   dM = S dX,   dA -= dM (S M)^T
+    dalpha = dX[:, -1],   dM = A^-1 dX,   dA -= dM (A^-1 M)^T
     """
     n = job.n
     w = job.w
     last = w - 1
-    _, _, dual_a, dual_c = _blocks(job)
+    first = 0 if job.is_read else last  # the columns before it have no cotangent
     x = _slot(scratch, X, w)
-    d_x = _slot(scratch, D_X, w)
     y = _slot(scratch, Z, w)
+    d_x = _slot(scratch, T, w)
     d_graph = _slot(scratch, D_STATE, n)
     d_drives = _slot(scratch, DRIVES, 1)
-    d_rest = matrix(scratch, d_graph[1] + n * n, w)
-    g = column(d_rest, last)
-    readout = transposed(matrix(job.readout, 0, n * w))
-    apply(_slot(scratch, Z, 1), readout, _slot(scratch, OUTPUT, 1), n * w, job.output.shape[2])
-    add_product(_slot(scratch, D_BLOCKS + 3, n), y, transposed(x), n, w, n)
-    add_product(_slot(scratch, D_BLOCKS + 2, n), g, transposed(column(x, last)), n, 1, n)
-    product(d_x, transposed(dual_c), y, n, n, w)
-    add_product(column(d_x, last), transposed(dual_a), g, n, n, 1)
-    product(y, _slot(scratch, S, n), d_x, n, n, w)  # now dM
-    add(d_rest, y, 1.0, n, last)
-    for i in range(n):
-        put(d_drives, i, 0, at(y, i, last))
-        put(d_drives, n + i, 0, at(g, i, 0))
-        put(g, i, 0, at(d_x, i, last))
-    add(column(x, last), column(matrix(old, n * n, w), last), -1.0, n, 1)
-    add(y, y, -2.0, n, w)
-    add_product(d_graph, y, transposed(x), n, w, n)
+    d_rest = _rest(job, d_graph)
+    g = part(d_rest, 0, last)
+    u = _phases(job, group, step)
+    _fill_solution(job, scratch, group, step, old, first, -1.0)
+    if job.is_read:
+        gather(_slot(scratch, OUTPUT, 1), job.groups, group, job.output, step)
+        apply(y, job.readout, _slot(scratch, OUTPUT, 1))
+        product(d_x, transposed(_block(job, 3)), y, n, n, w)
+    else:
+        clear(part(d_x, 0, last), n, ONE)
+    add_product(part(d_x, 0, last), transposed(_block(job, 2)), g, n, n, ONE)
+    add_product(_slot(scratch, D_BLOCKS + 2, n), g, transposed(u), n, ONE, n)
+    copy(part(d_drives, n, 0), g, 1.0, n, ONE)
+    copy(g, part(d_x, 0, last), 1.0, n, ONE)
+    d_m = part(d_x, 0, first)
+    solve(d_m, _slot(scratch, FACTORS, n + 1), n, w - first)
+    add(d_rest, d_x, n, last - first)
+    add_product(d_graph, d_m, transposed(part(x, 0, first)), n, w - first, n)
+    copy(d_drives, part(d_x, 0, last), 1.0, n, ONE)
+    scatter(job.d_drives, step, job.groups, group, d_drives)
+    if job.is_read:  # like the slot of X, that of dc' has the opposite sign
+        copy(part(x, 0, last), u, -1.0, n, ONE)
+        add_product(_slot(scratch, D_BLOCKS + 3, n), y, transposed(x), n, w, n)
 
 
 @workers.kernel
 def _forward(job: Job, worker: int, _round: int) -> None:
     scratch = job.scratch[worker]
-    size = job.start.shape[1]
-    for group in range(worker, len(job.rows), job.workers):
-        history = job.history[group]
-        for lane in range(LANES):
-            for k in range(size):
-                history[0, k, lane] = job.start[job.rows[group, lane], k]
-        for step in range(job.lengths[group, 0]):
-            old = history[step % len(history)]
-            new = history[(step + 1) % len(history)]
-            _prepare(job, scratch, group, step, old)
-            _step(job, scratch, old, new)
-            _scatter(job.output, step, job, group, _slot(scratch, OUTPUT, 1))
-            for lane in range(LANES):
-                if job.lengths[group, lane] == step + 1:
-                    for k in range(size):
-                        job.end[job.rows[group, lane], k] = new[k, lane]
+    for group in range(worker, len(job.kept), job.workers):
+        groups.gather_rows(matrix(job.kept[group, 0], 0, job.n), job.groups, group, job.start)
+        for step in range(job.groups.lengths[group, 0]):
+            old = _state(job, worker, group, step)
+            new = _state(job, worker, group, step + 1)
+            _step_readout(job, scratch, group, step, old, new)
+            _step_memory(job, scratch, group, step, old, new)
+            scatter_ending(job.end, step, job.groups, group, new)
 
 
 @workers.kernel
 def _backward(job: Job, worker: int, _round: int) -> None:
     scratch = job.scratch[worker]
-    size = job.start.shape[1]
-    d = job.features.shape[2]
     d_state = _slot(scratch, D_STATE, 1)
-    d_features = _slot(scratch, FEATURES, 1)
-    maps = transposed(matrix(job.maps, 0, d))
-    for group in range(worker, len(job.rows), job.workers):
-        clear(d_state, size, 1)
-        for step in range(job.lengths[group, 0] - 1, -1, -1):
-            for lane in range(LANES):
-                if job.lengths[group, lane] == step + 1:
-                    for k in range(size):
-                        scratch[d_state[1] + k, lane] = job.start[job.rows[group, lane], k]
-            old = job.history[group, step]
-            _prepare(job, scratch, group, step, old)
-            _gather(_slot(scratch, OUTPUT, 1), job, group, job.output, step)
-            _unstep_memory(job, scratch, old)
-            _unstep_readout(job, scratch, old)
-            apply(d_features, maps, _slot(scratch, D_MAPPED, 1), d, len(job.maps) // d)
-            _scatter(job.d_features, step, job, group, d_features)
-            _scatter(job.d_drives, step, job, group, _slot(scratch, DRIVES, 1))
-        for lane in range(LANES):
-            if job.lengths[group, lane]:
-                for k in range(size):
-                    job.end[job.rows[group, lane], k] = scratch[d_state[1] + k, lane]
+    for group in range(worker, len(job.kept), job.workers):
+        clear(d_state, job.start.shape[1], ONE)
+        last = job.groups.lengths[group, 0] - 1
+        for step in range(last, -1, -1):
+            if step == last or (step + 1) % job.interval == 0:
+                for earlier in range(step - step % job.interval, step):
+                    old = _state(job, worker, group, earlier)
+                    new = _state(job, worker, group, earlier + 1)
+                    _step_memory(job, scratch, group, earlier, old, new)
+            gather_ending(d_state, job.groups, group, job.start, step)
+            old = _state(job, worker, group, step)
+            _unstep_memory(job, scratch, group, step, old)
+            _unstep_readout(job, scratch, group, step, old)
+        groups.scatter_rows(job.end, job.groups, group, d_state)
 
 
-def _job(given: Inputs, epsilon: float, *tensors: Tensor) -> Job:
-    """`tensors` are the fields from `start` to `d_drives`."""
+def _interval(steps: int) -> int:
+    return 1 if steps <= SHORT else INTERVAL
+
+
+def _history_parts(given: Inputs, keep: bool) -> list[tuple[int, ...]]:
+    """The shapes of `kept` and `phases`."""
+    batch, steps, _ = given.features.shape
+    count, lanes = groups.shape(batch, given.state.dtype)
+    states = steps // _interval(steps) + 1 if keep else 2
+    size, n = given.state.shape[1], given.blocks.shape[1]
+    return [(count, states, size, lanes), (count, steps if keep else 1, n, lanes)]
+
+
+def history_shape(inputs: list[Tensor], keep: bool) -> tuple[int, ...]:
+    return (sum(map(prod, _history_parts(Inputs(*inputs), keep))),)
+
+
+def _launch(
+    kernel: Any,
+    given: Inputs,
+    epsilon: float,
+    history: Tensor,
+    weights: tuple[Tensor, Tensor],
+    tensors: tuple[Tensor, ...],
+    is_read: bool = True,
+) -> Tensor:
+    """`weights` are `maps_back` and `readout`, and `tensors` the fields from `start` to `d_drives`.
+    Returns the scratch memory."""
     n = given.blocks.shape[1]
-    d = given.features.shape[2]
-    lengths, order = given.lengths.sort(descending=True, stable=True)
-    groups = [pad(t, (0, -len(t) % LANES)).view(-1, LANES) for t in (order, lengths)]
-    count = workers.count(len(groups[0]), int(lengths.sum()) * 10 * n**3)
-    slot = max(n * (n + 1), d, len(given.readout)) | 1  # odd, so slots share few cache sets
-    scratch = given.state.new_zeros(count, N_SLOTS * slot, LANES)
-    flat = [tensor.flatten() for tensor in (given.maps, given.readout, given.blocks)]
-    arrays: Any = [t.numpy() for t in (*groups, *flat, *given[4:6], *tensors, scratch)]
-    return Job._make([*arrays, n, given.readout.shape[1] // n, float(epsilon), count])
+    _, steps, d = given.features.shape
+    shapes = _history_parts(given, keep=len(history) > history_shape(list(given), False)[0])
+    parts = history.split([prod(shape) for shape in shapes])
+    kept, phases = (own.view(shape) for own, shape in zip(parts, shapes, strict=True))
+    n_groups, _, size, lanes = kept.shape
+    count = workers.count(n_groups, int(given.lengths.sum()) * 10 * n**3)
+    slot = (max(n * (n + 1), d, len(given.readout)) + PANEL) | 1  # odd, to share few cache sets
+    scratch = history.new_empty(count, N_SLOTS, slot, lanes)
+    scratch[:, D_BLOCKS:] = 0
+    recent = history.new_empty(count, _interval(steps) - 1, size, lanes)
+    constants = *map(packed, (given.maps.flatten(0, 1), *weights)), given.blocks.flatten()
+    buffers = kept, phases, recent, scratch.flatten(1, 2)
+    arrays = [t.numpy() for t in (*constants, given.features, given.drives, *tensors, *buffers)]
+    numbers = n, given.readout.shape[1] // n, float(epsilon), _interval(steps), is_read, count
+    job = Job._make([groups.of(given.lengths, steps, history.dtype), *arrays, *numbers])
+    kernel.launch((job,), job.scratch.dtype, count)
+    return scratch
 
 
 def forward(
@@ -281,10 +346,10 @@ def forward(
 ) -> None:
     given = Inputs(*inputs)
     check_shapes(given)
-    if given.lengths.min() < 1 or given.lengths.max() > output.shape[1]:
-        raise ValueError("the lengths do not match the input")
-    job = _job(given, epsilon, given.state, output, state, history, output, output)
-    _forward.launch((job,), job.history.dtype, job.workers)
+    dual_c = given.blocks[3]
+    readout = (dual_c.T @ given.readout.unflatten(1, (len(dual_c), -1))).flatten(1)
+    tensors = given.state, output, state, output, output
+    _launch(_forward, given, epsilon, history, (readout[:0], readout), tensors)
 
 
 def backward(
@@ -296,8 +361,10 @@ def backward(
     d_state: Tensor,
     gradients: list[Tensor],
 ) -> None:
+    given = Inputs(*inputs)
     d_blocks, d_features, d_drives, d_start = gradients
-    job = _job(Inputs(*inputs), epsilon, d_state, d_output, d_start, history, d_features, d_drives)
-    _backward.launch((job,), job.history.dtype, job.workers)
-    slots = torch.from_numpy(job.scratch).unflatten(1, (N_SLOTS, -1))
-    d_blocks.copy_(slots[:, D_BLOCKS:, : job.n**2].sum((0, 3)).view_as(d_blocks))
+    weights = given.maps.flatten(0, 1).T[: d_features.shape[2]], given.readout.T
+    tensors = d_state, d_output, d_start, d_features, d_drives
+    scratch = _launch(_backward, given, epsilon, history, weights, tensors, bool(d_output.any()))
+    d_blocks.copy_(scratch[:, D_BLOCKS:, : d_blocks[0].numel()].sum((0, 3)).view_as(d_blocks))
+    d_blocks[3].neg_()

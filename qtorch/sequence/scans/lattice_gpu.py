@@ -255,7 +255,6 @@ def _launch(kernel: Any, given: Inputs, epsilon: float, *tensors: Tensor, **opti
 def forward(
     inputs: list[Tensor], epsilon: float, output: Tensor, state: Tensor, history: Tensor
 ) -> None:
-    """Only the kernels read the history, so they may lay it out by sequence."""
     given = Inputs(*inputs)
     check_shapes(given)
     batch, steps, _ = output.shape
@@ -284,4 +283,5 @@ def backward(
     tensors = (history, d_measured, d_state, parts, d_mapped, d_drives, d_start)
     _launch(_backward, given, epsilon, *tensors)
     torch.sum(parts, 0, out=d_blocks)
-    torch.matmul(d_mapped, maps, out=d_features)
+    if d_features.numel():
+        torch.matmul(d_mapped, maps, out=d_features)
