@@ -24,8 +24,8 @@ FAMILIES = {
 # Each kind of evidence, with its legend and its marker.
 EVIDENCE: dict[str, tuple[str, dict[str, Any]]] = {
     "construction": ("construction: enough", {"marker": "s", "fillstyle": "none", "ms": 9}),
-    "bound": ("proven bound: less is not enough", {"marker": "^", "ms": 7}),
-    "trained": ("trained, and matched", {"marker": "o", "ms": 5}),
+    "bound": ("proven bound: less is not enough", {"marker": "^", "fillstyle": "none", "ms": 9}),
+    "trained": ("trained, and matched", {"marker": "o", "ms": 4}),
     "failed": ("failed to train, up to this size", {"marker": "x", "ms": 8, "mew": 2}),
 }
 
@@ -65,12 +65,12 @@ def draw(points: Sequence[Point]) -> Figure:
     counts = list(map(count_states, qubits))
     left.plot(qubits, counts, color="0.6", linestyle=":", label="stabiliser states")
     for n_qubits, count in zip(qubits, counts, strict=True):
-        place = {"xytext": (-8, 6), "textcoords": "offset points", "ha": "right"}
-        left.annotate(f"{count:,}", (n_qubits, count), color="0.4", **place)  # type: ignore[arg-type]
+        left.text(n_qubits - 0.08, 1.2 * count, f"{count:,}", color="0.4", ha="right")
     for axes, unit in (left, STATES), (right, NUMBERS):
         _draw_families(axes, points, unit)
         axes.set(xlabel="qubits measured", ylabel=f"memory in {unit}", yscale="log", xticks=qubits)
         axes.margins(0.12)
+        axes.set_ylim(top=2 * axes.get_ylim()[1])  # room for the legend
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
         axes.legend(frameon=False, fontsize="small", loc="upper left")
