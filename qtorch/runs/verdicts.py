@@ -45,7 +45,8 @@ def judge(matches: Sequence[Match], better: str) -> list[dict[str, object]]:
 
 
 def sentence(row: dict[str, object]) -> str:
-    return _SENTENCES[str(row["verdict"])].format(**row)
+    caveat = f", although {row['why']}" if row["verdict"] == "worse" and row["why"] else ""
+    return _SENTENCES[str(row["verdict"])].format(**row) + caveat
 
 
 def _row(match: Match, better: str, p: float | None) -> dict[str, object]:
@@ -55,7 +56,11 @@ def _row(match: Match, better: str, p: float | None) -> dict[str, object]:
     difference = paired_difference(match.by_seed, match.by_sample)
     outcome = verdict(difference, better, match.matters, p)
     why = _objection(outcome, difference, match)
-    outcome = "inconclusive" if why else outcome
+    if why:
+        outcome = "inconclusive"
+    elif outcome == "worse" and match.ours.doubts:
+        # The burden of proof is on our model, which had the rival's budget, so a loss stands.
+        why = f"{match.ours.name} {' and '.join(match.ours.doubts)}"
     return row | {"difference": difference, "p": float(f"{p:.2g}"), "verdict": outcome, "why": why}
 
 
@@ -65,9 +70,8 @@ def _objection(outcome: str, difference: Estimate, match: Match) -> str:
         if abs(difference.mean) > difference.margin:
             return "the difference does not survive the correction for the number of rivals"
         return f"the interval holds zero, and differences of over {match.matters:.2g}"
-    if outcome in ("better", "worse"):
-        loser = match.rival if outcome == "better" else match.ours
-        return f"{loser.name} is behind, but {' and '.join(loser.doubts)}" if loser.doubts else ""
+    if outcome == "better" and match.rival.doubts:
+        return f"{match.rival.name} is behind, but {' and '.join(match.rival.doubts)}"
     if outcome == "no measurable difference":
         for side in (match.rival, match.ours):
             if side.doubts:
