@@ -38,7 +38,8 @@ class _WithoutHooks(NamedTuple):
     inner: Recording
 
     def prepare(self, readout: Readout) -> Call:
-        return self.inner.prepare(readout)
+        with without_hooks():
+            return self.inner.prepare(readout)
 
     def run(self, readout: Readout) -> Tensor:
         with without_hooks():

@@ -66,17 +66,17 @@ class Bundle:
         self.function = function
         self.members: dict[tuple[Any, ...], int] = {}  # the column of each in the result
         self.per_sample = any(isinstance(a, Column) and a.per_sample for a in arguments)
-        self.reads = [a.slot for a in arguments if isinstance(a, Column)]
+        self.operands = [(a.slot, a.per_sample) for a in arguments if isinstance(a, Column)]
         self._dtype = like.dtype
         self._device = like.device
-        self._operands: list[Any] = []
+        self._arguments: list[Any] = []
 
     def freeze(self, shape_of: Callable[[int, bool], tuple[int, ...]]) -> None:
         """Once all members have joined, turn their arguments into operands."""
         for given in zip(*self.members, strict=True):
             first = given[0]
             if not isinstance(first, Column):  # a number, which all members share
-                self._operands.append(first)
+                self._arguments.append(first)
                 continue
             _, _, elements, scales, offsets = zip(*given, strict=True)
             is_whole = elements == tuple(range(prod(shape_of(first.slot, first.per_sample))))
@@ -88,11 +88,11 @@ class Bundle:
                 None if is_plain else on_device(scales, self._dtype, self._device),
                 None if is_plain else on_device(offsets, self._dtype, self._device),
             )
-            self._operands.append(operand)
+            self._arguments.append(operand)
 
     def run(self, values: dict[int, Tensor]) -> Tensor:
         return self.function(
-            *[each.pick(values) if type(each) is _Operand else each for each in self._operands]
+            *[each.pick(values) if type(each) is _Operand else each for each in self._arguments]
         )
 
 

@@ -82,7 +82,7 @@ class ModelTrace:
             if nodes and not replay(nodes, values):
                 return None
             try:
-                values[slot] = circuit.with_values(values, circuit.batch, settings).run()
+                values[slot] = circuit.run(values, circuit.batch, settings)
             except (RuntimeError, ValueError, MemoryError):
                 return None
         if not replay(self._last_nodes, values):

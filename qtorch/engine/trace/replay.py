@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
 from torch import Tensor
 
 from qtorch.engine.compile.operations import Angle
@@ -14,15 +17,22 @@ from qtorch.engine.record.understood import Untraceable
 from qtorch.engine.simulators import wide
 from qtorch.engine.simulators.execution import Call
 from qtorch.engine.simulators.interface import Inputs, Settings
-from qtorch.engine.simulators.statevector.adjoint import Job
 from qtorch.engine.simulators.statevector.simulator import STATE_VECTOR
-from qtorch.engine.trace.columns import Columns
+from qtorch.engine.trace.columns import Bundle, Columns
 from qtorch.engine.trace.conditions import Conditions
+from qtorch.engine.trace.jobs import Fused, windows_for
 from qtorch.engine.trace.nodes import replay
 from qtorch.engine.trace.watching import WatchedTape
 from qtorch.support.torch_private import under_transform
 
+if TYPE_CHECKING:
+    from qtorch.engine.trace.arithmetic.tables import Tables
+
 MAX_JOBS = 32
+# Beyond so many angles, or tensors that are only joined, torch makes the tables as fast.
+MAX_TABLE_ENTRIES = 1 << 16
+MAX_JOINED_TENSORS = 8
+Values = dict[int, Tensor]  # by slot
 
 
 class Recipe:
@@ -31,8 +41,8 @@ class Recipe:
     def __init__(self, tape: WatchedTape, readout: Readout) -> None:
         graph = tape.graph
         self.batch = tape.batch
-        self.jobs: dict[tuple[int, Settings], Job] = {}  # by batch size: calls already checked
-        self.normalise = tape.normalise
+        self._jobs: dict[tuple[int, Settings], Callable[[Values], Tensor]] = {}  # by batch size
+        self._normalise = tape.normalise
         slots = list(map(graph.slot, tape.tensors))
         sources = [e.source for e in tape.entries if isinstance(e, Entry) and e.source]
         self.per_sample = [slot for slot, s in zip(slots, sources, strict=True) if s.per_sample]
@@ -52,24 +62,99 @@ class Recipe:
         self._bundles = finder.finish()
         roots = list(dict.fromkeys((column.slot, column.per_sample) for column in columns))
         numbers = {root: number for number, root in enumerate(roots)}
-        self.layout = Layout(
-            [Source(finder.shape(slot, per_sample), per_sample) for slot, per_sample in roots]
-        )
+        operands = [root for bundle in self._bundles for root in bundle.operands]
+        self._shapes = {root: finder.shape(*root) for root in roots + operands}
+        self._layout = Layout([Source(self._shapes[root], root[1]) for root in roots])
         angles = (
-            Angle(self.layout.column(numbers[c.slot, c.per_sample], c.element), c.scale, c.offset)
+            Angle(self._layout.column(numbers[c.slot, c.per_sample], c.element), c.scale, c.offset)
             for c in columns
         )
         steps = to_steps(tape.entries, angles, (Angle(offset=number) for number in tape.numbers))
         self.program = compile_program(tape.n_wires, steps, readout, tape.start is None)
-        self.roots = [slot for slot, _ in roots]
-        self.reads = self.roots + self.matrices + self.initial  # the slots that must be filled
-        self.reads += [slot for bundle in self._bundles for slot in bundle.reads]
+        self._roots = roots
+        self._root_slots = [slot for slot, _ in roots]
+        # The slots that a call must fill.
+        self.reads = [slot for slot, _ in self._shapes] + self.matrices + self.initial
 
-    def with_values(self, values: dict[int, Tensor], batch: int, settings: Settings) -> Replay:
-        """`values` are those of the graph's slots."""
-        for bundle in self._bundles:
-            values[bundle.slot] = bundle.run(values)
-        return Replay(self, values, batch, settings)
+    def prepare(self, values: Values, batch: int, settings: Settings) -> Call:
+        _run_bundles(self._bundles, values)
+        return self._call(values, batch, settings)
+
+    def run(self, values: Values, batch: int, settings: Settings) -> Tensor:
+        """(batch, outputs). A call like an earlier one goes straight to the kernels."""
+        key = batch, settings
+        job = None if under_transform() else self._jobs.get(key)
+        if job is not None:
+            return job(values)
+        call = self.prepare(values, batch, settings)
+        output = call.run()
+        is_special = self.program.is_dynamic or wide.takes_over(call.program, settings)
+        if call.inputs.rows == batch and not (is_special or under_transform()):
+            job = self._job_for(call, values)
+        if job is not None:
+            self._jobs = {key: job} | (self._jobs if len(self._jobs) < MAX_JOBS else {})
+        return output
+
+    def _call(self, values: Values, batch: int, settings: Settings) -> Call:
+        inputs = Inputs(
+            *self._layout.gather([values[slot] for slot in self._root_slots], settings),
+            [values[slot] for slot in self.matrices],
+            values[self.initial[0]] if self.initial else None,
+        )
+        return Call(self.program, inputs, settings, batch, self._normalise)
+
+    def _job_for(self, call: Call, values: Values) -> Callable[[Values], Tensor] | None:
+        """What runs later calls like this one, without its checks."""
+        if (windows := windows_for(call)) is None:
+            return None
+        program, _, settings, batch, _ = call
+        if (tables := self._tables_for(call, values)) is not None:
+
+            def unfused(tensors: Sequence[Tensor]) -> Tensor:
+                given = dict(zip(tables.slots, tensors, strict=True))
+                _run_bundles(tables.bundles, given)
+                return self._call(given, batch, settings).run()
+
+            def with_tables(values: Values) -> Tensor:
+                _run_bundles(tables.left_to_torch, values)
+                return fused.run(list(map(values.__getitem__, tables.slots)))
+
+            fused = Fused(windows, tables, batch, unfused)
+            return with_tables
+
+        def in_turn(angles: Sequence[Tensor]) -> Tensor:
+            inputs = Inputs(angles[0].unsqueeze(-1).flatten(1), angles[1].flatten(), [], None)
+            return STATE_VECTOR.run(program, inputs, settings)
+
+        def with_layout(values: Values) -> Tensor:
+            _run_bundles(self._bundles, values)
+            roots = list(map(values.__getitem__, self._root_slots))
+            angles = self._layout.gather(roots, settings, flat=False)
+            return fused.run(angles) if windows.ends else windows.jobs[0].run(*angles, None)
+
+        fused = Fused(windows, None, batch, in_turn)
+        return with_layout
+
+    def _tables_for(self, call: Call, values: Values) -> Tables | None:
+        """None unless they would spare torch some operations."""
+        given = [values[slot] for slot, _ in self._shapes]
+        is_plain = all(own.is_cpu and own.dtype == call.settings.dtype for own in given)
+        if not is_plain or call.settings.device.type != "cpu":
+            return None
+        if sum(own.numel() for own in given) > MAX_TABLE_ENTRIES:
+            return None
+        from qtorch.engine.trace.arithmetic.tables import Tables  # loads Numba
+
+        tables = Tables(self._layout, self._roots, self._bundles, self._shapes)
+        sources = {Source(self._shapes[root], root[1]) for root in self._roots}
+        joins_shapes = len(sources) > len({source.per_sample for source in sources})
+        pays = tables.bundles or (joins_shapes and len(tables.slots) <= MAX_JOINED_TENSORS)
+        return tables if pays else None
+
+
+def _run_bundles(bundles: Sequence[Bundle], values: Values) -> None:
+    for bundle in bundles:
+        values[bundle.slot] = bundle.run(values)
 
 
 class Trace:
@@ -90,53 +175,30 @@ class Trace:
         )
         self.input_rows = None if self._takes_any_batch or x is None else x.shape[0]
 
-    def replay(self, values: dict[int, Tensor], settings: Settings) -> Replay | None:
+    def replay(self, values: Values, settings: Settings) -> Replay | None:
         """Repeat the circuit's tensor operations. None if they turn out not to fit these values."""
         if self._nodes and not replay(self._nodes, values):
             return None
         return self.with_values(values, settings)
 
-    def with_values(self, values: dict[int, Tensor], settings: Settings) -> Replay:
+    def with_values(self, values: Values, settings: Settings) -> Replay:
         batch = values[0].shape[0] if self._takes_any_batch else self.circuit.batch
-        return self.circuit.with_values(values, batch, settings)
+        return Replay(self.circuit, values, batch, settings)
 
 
-class Replay:
-    """A recipe with the tensors of one call. It stands in for the tape of a recording."""
+class Replay(NamedTuple):
+    """A recipe with the tensors of one call. It stands in for the tape of a recording.
 
-    __slots__ = ("batch", "recipe", "settings", "values")
+    The `readout` that it is asked for can only be the one that the recipe was made for.
+    """
 
-    def __init__(
-        self, recipe: Recipe, values: dict[int, Tensor], batch: int, settings: Settings
-    ) -> None:
-        self.recipe = recipe
-        self.values = values
-        self.batch = batch
-        self.settings = settings
+    recipe: Recipe
+    values: Values
+    batch: int
+    settings: Settings
 
-    def prepare(self, readout: Readout | None = None) -> Call:
-        """`readout` can only be the one that the recipe was made for."""
-        recipe = self.recipe
-        inputs = Inputs(
-            *recipe.layout.gather([self.values[slot] for slot in recipe.roots], self.settings),
-            [self.values[slot] for slot in recipe.matrices],
-            self.values[recipe.initial[0]] if recipe.initial else None,
-        )
-        return Call(recipe.program, inputs, self.settings, self.batch, recipe.normalise)
+    def prepare(self, readout: Readout) -> Call:
+        return self.recipe.prepare(self.values, self.batch, self.settings)
 
-    def run(self, readout: Readout | None = None) -> Tensor:
-        """(batch, outputs). A call like an earlier one goes straight to the kernels."""
-        recipe = self.recipe
-        key = self.batch, self.settings
-        job = None if under_transform() else recipe.jobs.get(key)
-        if job is not None:
-            roots = list(map(self.values.__getitem__, recipe.roots))
-            return job.run(*recipe.layout.gather(roots, self.settings, flat=False), None)
-        call = self.prepare(readout)
-        output = call.run()
-        is_special = recipe.program.is_dynamic or wide.takes_over(call.program, self.settings)
-        if call.inputs.rows == self.batch and not (is_special or under_transform()):
-            job = STATE_VECTOR.repeatable_job(call.program, call.inputs, self.settings)
-        if job is not None:
-            recipe.jobs = {key: job} | (recipe.jobs if len(recipe.jobs) < MAX_JOBS else {})
-        return output
+    def run(self, readout: Readout) -> Tensor:
+        return self.recipe.run(self.values, self.batch, self.settings)
