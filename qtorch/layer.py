@@ -33,7 +33,7 @@ from qtorch.engine import (
 from qtorch.functions import Circuit, as_circuit
 from qtorch.support import memory, portable
 from qtorch.support.arguments import wires_of
-from qtorch.support.modules import first_weight
+from qtorch.support.modules import child, first_weight
 from qtorch.support.precision import complex_type, full_precision
 from qtorch.support.stored_structure import StoresStructure
 from qtorch.support.torch_private import under_make_fx
@@ -187,10 +187,11 @@ class QuantumLayer(StoresStructure):
     def _record_or_reuse(
         self, rows: Tensor | None, readout: Readout, settings: Settings
     ) -> Recording:
-        if self.backend == "torchquantum" and not torch.compiler.is_compiling():
-            return record_on_torchquantum(self.circuit, rows, self.n_wires, settings)
-        traces = self._traces if self.trace and not torch.compiler.is_compiling() else None
-        return record_or_reuse(self.circuit, rows, self.n_wires, readout, settings, traces)
+        circuit, is_eager = child(self, "circuit"), not torch.compiler.is_compiling()
+        if self.backend == "torchquantum" and is_eager:
+            return record_on_torchquantum(circuit, rows, self.n_wires, settings)
+        traces = self._traces if self.trace and is_eager else None
+        return record_or_reuse(circuit, rows, self.n_wires, readout, settings, traces)
 
     def _shaped_like(self, x: Tensor | None, output: Tensor, dtype: torch.dtype) -> Tensor:
         """Rows of outputs with the leading shape of x, in the layer's dtype."""
@@ -315,7 +316,7 @@ class QuantumLayer(StoresStructure):
 
     def placement(self, x: Tensor | None) -> tuple[torch.dtype, torch.device]:
         """The weights' dtype and device. A circuit without weights also follows its input."""
-        if (weight := first_weight(self.circuit)) is not None:
+        if (weight := first_weight(child(self, "circuit"))) is not None:
             device = weight.device
             if x is not None and x.device != device:
                 raise ValueError(f"x is on {x.device} but the layer is on {device}; use .to()")

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from qtorch import QuantumLayer
+from qtorch import QuantumLayer, circuits
 
 ANGLES = {
     "affine": lambda x, w, v: w[0] * x.atan() + w[1],
@@ -66,3 +66,21 @@ def test_a_weight_that_changes_before_backward_is_noticed():
         layer.circuit.w += 1
     with pytest.raises(RuntimeError, match="inplace"):
         output.sum().backward()
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+@pytest.mark.parametrize(("batch", "has_own_angles"), [(1, False), (3, False), (3, True)])
+def test_a_replay_from_amplitudes_has_the_derivatives_of_plain_torch(batch, has_own_angles, dtype):
+    def turn(qdev, x):
+        qdev.ry(1, x[:, 0].abs() if has_own_angles else 0.3)
+
+    parts = circuits.AmplitudeEncoding(), turn, circuits.StronglyEntangling(3)
+    circuit = circuits.Chain(*parts).double().requires_grad_(batch > 1)
+    layer, plain = QuantumLayer(circuit), QuantumLayer(circuit, backend="torch", trace=False)
+    x = torch.randn(batch, 6, dtype=dtype, requires_grad=True)
+    for _ in range(3):
+        found, expected = layer(x), plain(x)
+        assert_close(found, expected)
+        assert_close(*(torch.autograd.grad(own.square().sum(), x) for own in (found, expected)))
+    with pytest.raises(ValueError, match="row of zeros"):
+        layer(0 * x)

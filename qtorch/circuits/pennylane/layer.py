@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from qtorch.circuits.parts import Device
 from qtorch.engine import PennyLaneTape
 from qtorch.layer import QuantumLayer
+from qtorch.support.modules import child
 from qtorch.support.saved_tensors import without_hooks
 from qtorch.support.torch_private import saved_tensor_hooks
 
@@ -107,24 +108,28 @@ class PennyLaneLayer(nn.Module):
         x, shape = self._given(inputs)
         layer = self._layers.get(shape)
         script = None
-        if layer is None or layer.circuit._parameters is not self._parameters:  # as in a replica
+        circuit: Any = None if layer is None else child(layer, "circuit")
+        if layer is None or circuit._parameters is not self._parameters:  # as in a replica
             script = self._source.script(x, _weights_for(self, x))
         else:
             try:
-                output = layer(_rows(x, layer.circuit.layout))
+                output = layer(_rows(x, circuit.layout))
             except _OtherLayout as changed:
                 script = changed.script
         if script is not None:  # the function has run, and must not run twice
             layer = self._layers[shape] = self._layer(shape, script.layout)
+            circuit = layer.circuit
             once = self._layer(shape, script.layout, script)
             output = once(_rows(x, script.layout))
         assert layer is not None
         self._last[:] = [layer]
-        layout = layer.circuit.layout
+        layout = circuit.layout
         batch_shape = torch.Size() if inputs is None else inputs.shape[:-1]
         output = output[None] if x is None and layout.broadcast is None else output
         output = layout.arrange(output, batch_shape)
-        return output.to(x.dtype) if x is not None and x.is_floating_point() else output
+        if x is None or output.dtype == x.dtype or not x.is_floating_point():
+            return output
+        return output.to(x.dtype)
 
     def quantum_layer(self, inputs: Tensor | None = None) -> QuantumLayer:
         """A `QuantumLayer` with the same weights, for inputs shaped like these.
@@ -144,7 +149,7 @@ class PennyLaneLayer(nn.Module):
             raise TypeError(f"inputs must be a tensor (..., features), got {type(inputs).__name__}")
         if inputs.dim() < 2:
             return inputs, tuple(inputs.shape)
-        return inputs.flatten(0, -2), (-1, inputs.shape[-1])
+        return inputs if inputs.dim() == 2 else inputs.flatten(0, -2), (-1, inputs.shape[-1])
 
     def _layer(
         self, shape: Shape, layout: "Layout", script: "Script | None" = None

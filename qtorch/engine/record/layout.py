@@ -61,7 +61,10 @@ class Layout:
             if piece.dtype != dtype or piece.device != device:
                 piece = piece.to(device, dtype)
             pieces[per_sample].append(piece)
-        return _join(pieces[True], 1, flat, settings), _join(pieces[False], 0, flat, settings)
+        shared, own = pieces
+        if not flat and len(own) == len(shared) == 1:
+            return own[0], shared[0]
+        return _join(own, 1, flat, settings), _join(shared, 0, flat, settings)
 
 
 def _join(pieces: list[Tensor], axis: int, flat: bool, settings: Settings) -> Tensor:

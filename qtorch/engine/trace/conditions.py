@@ -26,7 +26,7 @@ class Conditions:
         self._weights = Weights(reads, [graph.values[slot] for slot in graph.leaves])
 
     def first_values(self, x: Tensor | None) -> dict[int, Tensor] | None:
-        """The input and the weights by slot, or None if a condition no longer holds."""
+        """The weights and then the input, by slot, or None if a condition no longer holds."""
         weights = self._weights.current() if self._guards.hold() else None
         if weights is None:
             return None

@@ -32,7 +32,8 @@ class Guards:
 
     def __init__(self) -> None:
         self._namespaces: dict[int, _Namespace] = {}
-        self._lengths: list[tuple[Collection[Any], int]] = []
+        self._sized: list[Collection[Any]] = []
+        self._lengths: list[int] = []
         self._containers: list[Collection[Any]] = []
         self._items: list[Any] = []
         self._fields: list[tuple[Any, str, Any]] = []
@@ -68,7 +69,8 @@ class Guards:
         return value
 
     def length(self, container: Collection[Any]) -> None:
-        self._lengths.append((container, len(container)))
+        self._sized.append(container)
+        self._lengths.append(len(container))
 
     def items(self, container: Collection[Any]) -> list[Any]:
         """The very objects in a container, in order: of a dictionary, its keys and its values."""
@@ -119,9 +121,8 @@ class Guards:
                     return False
         except (KeyError, ValueError):  # a name or a closure's variable was deleted
             return False
-        for container, length in self._lengths:
-            if len(container) != length:
-                return False
+        if list(map(len, self._sized)) != self._lengths:
+            return False
         for summarise, array, summary in self._summaries:
             if summarise(array) != summary:
                 return False

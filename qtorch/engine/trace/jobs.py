@@ -72,6 +72,22 @@ def windows_for(call: Call) -> Windows | None:
     return Windows(jobs, *indices, ends=ends)  # type: ignore[misc]
 
 
+def job_from_amplitudes(call: Call) -> Job | None:
+    """What does all of `call.run` for a circuit that starts from a row of amplitudes per sample."""
+    program, inputs, settings, batch, normalise = call
+    start = inputs.initial
+    if start is None or not normalise or settings.choice is not None or program.has_channels:
+        return None
+    found = len(start), start.dtype.to_real(), start.device
+    if found != (batch, settings.dtype, settings.device):
+        return None
+    angles = inputs._replace(per_sample=inputs.per_sample.expand(batch, -1), initial=None)
+    job = STATE_VECTOR.repeatable_job(program, angles, settings)
+    if job is None or not job.runner.normalises:
+        return None
+    return job._replace(trains=inputs.trains, normalise=True)
+
+
 class Fused(NamedTuple):
     """From the tensors that `tables` takes, or without it from the two tables, to the output."""
 

@@ -6,6 +6,7 @@ from which later operations go on. Whatever is not understood leaves the model t
 """
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 MAX_TRACES = 16
 FREE_ATTEMPTS = 8  # after as many misses in all, a call is watched only at powers of two
 Key = tuple[Any, ...]
+_device_of = attrgetter("device")
 
 
 class _Stage(NamedTuple):
@@ -56,7 +58,7 @@ class ModelTrace:
         circuits = [Recipe(own.tape, own.readout) for own in measured]
         self.conditions = Conditions(watch.reads, graph, sum(len(m.tape.entries) for m in measured))
         # Unlike a layer, a model may keep its weights on several devices, and ask them for theirs.
-        self._devices = [(slot, graph.values[slot].device) for slot in graph.leaves]
+        self._devices = [graph.values[slot].device for slot in (*graph.leaves, 0)]
         wanted = self._outputs + [slot for circuit in circuits for slot in circuit.reads]
         needed = set(map(id, graph.needed_for(wanted)))
         ends = [own.n_nodes for own in measured]
@@ -72,7 +74,7 @@ class ModelTrace:
     def first_values(self, x: Tensor) -> dict[int, Tensor] | None:
         """As for `Conditions`."""
         values = self.conditions.first_values(x)
-        if values is None or any(values[slot].device != own for slot, own in self._devices):
+        if values is None or list(map(_device_of, values.values())) != self._devices:
             return None
         return values
 
@@ -167,7 +169,6 @@ def _key(method: Callable[..., Any], model: nn.Module, x: Tensor) -> Key:
         model,
         x.shape,
         x.dtype,
-        x.device,
         x.requires_grad,
         None if weight is None else weight.dtype,
         torch.is_grad_enabled(),

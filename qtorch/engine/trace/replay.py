@@ -14,13 +14,13 @@ from qtorch.engine.record.arguments import Entry
 from qtorch.engine.record.layout import Layout, Source
 from qtorch.engine.record.tape import to_steps
 from qtorch.engine.record.understood import Untraceable
-from qtorch.engine.simulators import wide
+from qtorch.engine.simulators import initial, wide
 from qtorch.engine.simulators.execution import Call
 from qtorch.engine.simulators.interface import Inputs, Settings
 from qtorch.engine.simulators.statevector.simulator import STATE_VECTOR
 from qtorch.engine.trace.columns import Bundle, Columns
 from qtorch.engine.trace.conditions import Conditions
-from qtorch.engine.trace.jobs import Fused, windows_for
+from qtorch.engine.trace.jobs import Fused, job_from_amplitudes, windows_for
 from qtorch.engine.trace.nodes import replay
 from qtorch.engine.trace.watching import WatchedTape
 from qtorch.support.torch_private import under_transform
@@ -105,9 +105,26 @@ class Recipe:
 
     def _job_for(self, call: Call, values: Values) -> Callable[[Values], Tensor] | None:
         """What runs later calls like this one, without its checks."""
+        program, _, settings, batch, _ = call
+
+        def gathered(values: Values) -> tuple[Tensor, Tensor]:
+            if self._bundles:
+                _run_bundles(self._bundles, values)
+            roots = list(map(values.__getitem__, self._root_slots))
+            return self._layout.gather(roots, settings, flat=False)
+
+        if (job := job_from_amplitudes(call)) is not None:
+
+            def from_amplitudes(values: Values) -> Tensor:
+                per_sample, shared = gathered(values)
+                if len(per_sample) != batch:  # it has no columns
+                    per_sample = per_sample.expand(batch, -1)
+                start = initial.padded(values[self.initial[0]], program.n_wires)
+                return job.run(per_sample, shared, start)
+
+            return from_amplitudes
         if (windows := windows_for(call)) is None:
             return None
-        program, _, settings, batch, _ = call
         if (tables := self._tables_for(call, values)) is not None:
 
             def unfused(tensors: Sequence[Tensor]) -> Tensor:
@@ -126,14 +143,10 @@ class Recipe:
             inputs = Inputs(angles[0].unsqueeze(-1).flatten(1), angles[1].flatten(), [], None)
             return STATE_VECTOR.run(program, inputs, settings)
 
-        def with_layout(values: Values) -> Tensor:
-            _run_bundles(self._bundles, values)
-            roots = list(map(values.__getitem__, self._root_slots))
-            angles = self._layout.gather(roots, settings, flat=False)
-            return fused.run(angles) if windows.ends else windows.jobs[0].run(*angles, None)
-
+        if not windows.ends:
+            return lambda values: windows.jobs[0].run(*gathered(values), None)
         fused = Fused(windows, None, batch, in_turn)
-        return with_layout
+        return lambda values: fused.run(gathered(values))
 
     def _tables_for(self, call: Call, values: Values) -> Tables | None:
         """None unless they would spare torch some operations."""

@@ -261,6 +261,7 @@ def capturing(settings: Settings | None) -> Iterator[_Scope | None]:
             scope.give_back()
 
 
+_CPU = torch.device("cpu")
 _native_init = tq.QuantumDevice.__init__
 
 
@@ -279,6 +280,6 @@ def init_device(
         _native_init(self, n_wires, device_name, bsz, device, record_op)
         return
     self.__class__ = QuantumRecorder
-    place = torch.empty(0, device=device).device
+    place = _CPU if device in (_CPU, "cpu") else torch.empty(0, device=device).device
     self.__init__(scope.new_tape(n_wires, bsz, place))
     vars(self).update(device_name=device_name, bsz=bsz, record_op=record_op)
