@@ -105,6 +105,7 @@ def test_wide_gates_agree_with_their_transfer_matrices(monkeypatch, device):
         patch.setattr(memory, "SMALL", 0)
         assert_close(with_gradients(), by_kernels)
     monkeypatch.setattr(transfer, "MAX_GATE_WIRES", 4)
+    monkeypatch.setattr(transfer, "stages", transfer.stages.__wrapped__)
     assert_close(with_gradients(), by_kernels)
 
 

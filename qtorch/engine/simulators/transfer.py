@@ -1,7 +1,8 @@
 """A program's steps as real matrices that act on the expectations of Pauli strings."""
 
-from collections import defaultdict
+import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -9,15 +10,17 @@ from torch import Tensor
 
 from qtorch.engine.compile.channels import DEPHASE, KRAUS, RESET, Channel, Fault, NoiseSite
 from qtorch.engine.compile.gates import DenseGate, Gate
-from qtorch.engine.compile.operations import Wires, evaluate_angles
+from qtorch.engine.compile.operations import Wires
 from qtorch.engine.compile.program import Program
-from qtorch.engine.simulators.faults import Channels
-from qtorch.engine.simulators.interface import Inputs, Settings
+from qtorch.engine.simulators.faults import Channels, Source
+from qtorch.engine.simulators.interface import Inputs
+from qtorch.engine.simulators.maps.network import Network
+from qtorch.engine.simulators.maps.tables import Catalogue
 from qtorch.engine.simulators.statevector import dense
-from qtorch.engine.simulators.statevector.matrices import gate_matrices
-from qtorch.support.constants import on_device
+from qtorch.support.constants import Constant, on_device
 from qtorch.support.host import may_inspect
 from qtorch.support.paulis import MATRICES
+from qtorch.support.torch_private import outside_transforms
 
 MAX_GATE_WIRES = 3  # a wider gate gets no matrix of 16**k entries
 MAX_KRAUS_WIRES = 5
@@ -25,76 +28,126 @@ _FIXED = {
     RESET: ((1, 0, 0, 0), (0, 0, 0, 0), (0, 0, 0, 0), (1, 0, 0, 0)),
     DEPHASE: ((1, 0, 0, 0), (0, 0, 0, 0), (0, 0, 0, 0), (0, 0, 0, 1)),
 }
+Rows = tuple[tuple[int, ...], ...]
 
 
-class Map(NamedTuple):
-    wires: Wires
-    matrix: Tensor  # (rows or 1, 4**k, 4**k), on the wires that follow the bits
-    n_bits: int = 0  # it acts only where the first wires, which hold measured bits, are all 1
+class Stage(NamedTuple):
+    """Steps that run as one network."""
+
+    network: Network
+    catalogue: Catalogue
+    bits: Wires = ()  # it acts only where these wires, which hold measured bits, are all 1
+
+    def tables(self, inputs: Inputs, noise: Channels | None) -> list[Tensor]:
+        return [
+            kind.table(tuple(members), inputs, *[noise] * isinstance(kind, _Faults))
+            for kind, members in self.catalogue.kinds.items()
+        ]
 
 
 class WideGate(NamedTuple):
     """A gate that the state vector's kernels apply to both sides of the density matrix."""
 
-    wires: Wires
     gate: Gate | DenseGate
-    matrices: list[Tensor]  # that of a dense gate
+    places: tuple[int, ...]  # that of a dense gate's matrix among the inputs'
 
 
-Operation = Map | WideGate
+@functools.lru_cache(maxsize=128)
+def stages(
+    program: Program, per_sample: tuple[bool, ...], letters: tuple[tuple[int, ...], ...]
+) -> list[Stage | WideGate]:
+    """The whole program. `per_sample` says which of the inputs' matrices have a row per sample.
 
+    The first stage starts from nothing if the program starts from |0...0>. The last one leaves on
+    each wire only the 1, 2 or 4 Paulis that `letters` lists, as numbers within IXYZ.
+    """
+    found: list[Stage | WideGate] = []
+    catalogue = Catalogue(_of_unitaries)
 
-def operations(
-    program: Program, inputs: Inputs, settings: Settings, noise: Channels | None
-) -> list[Operation]:
-    """The whole program, in as few operations as fusing neighbours allows."""
-    steps = [step for step in program.steps if not isinstance(step, NoiseSite)]
-    narrow = [s for s in steps if isinstance(s, Gate) and 0 < len(s.wires) <= MAX_GATE_WIRES]
-    of_gates = _of_named_gates(narrow, inputs, settings)
-    sources = [step.source for step in steps if isinstance(step, Fault)]
-    of_faults = {} if noise is None else noise.transfer_matrices(sources, inputs.shared)
-    of_faults = {source: matrix[None] for source, matrix in of_faults.items()}
-    matrices = iter(inputs.matrices)
-    found: list[Operation] = []
-    for step in steps:
+    def close_stage(bits: Wires = (), read: Sequence[int] | None = None) -> None:
+        nonlocal catalogue
+        if catalogue.maps:
+            from_zero = program.from_zero and not found
+            network = Network(program.n_wires, catalogue.maps, False, from_zero, read)
+            found.append(Stage(network, catalogue, bits))
+        catalogue = Catalogue(_of_unitaries)
+
+    for wire in range(program.n_wires if program.from_zero else 0):
+        catalogue.add((wire,), _Fixed(), _FIXED[RESET])
+    place = 0
+    for step in program.steps:
         if isinstance(step, Fault):
-            found.append(Map(step.wires, of_faults[step.source], step.n_bits))
+            bits, wires = step.wires[: step.n_bits], step.wires[step.n_bits :]
+            if stands_alone := bool(bits) or len(wires) > MAX_GATE_WIRES:
+                close_stage()
+            catalogue.add(wires, _Faults(len(wires)), step.source)
+            if stands_alone:
+                close_stage(bits)
         elif isinstance(step, Channel) and step.name == KRAUS:
-            found.append(Map(step.wires, _of_kraus(next(matrices), step.wires)))
+            if stands_alone := len(step.wires) > MAX_GATE_WIRES:  # it is too wide for the kernel
+                close_stage()
+            catalogue.add(step.wires, _Kraus(len(step.wires), per_sample[place]), place)
+            if stands_alone:
+                close_stage()
+            place += 1
         elif isinstance(step, Channel):
-            fixed = on_device(_FIXED[step.name], settings.dtype, settings.device)
-            found += [Map((wire,), fixed[None]) for wire in step.wires]
-        elif not isinstance(step, Gate | DenseGate):
+            for wire in step.wires:
+                catalogue.add((wire,), _Fixed(), _FIXED[step.name])
+        elif isinstance(step, Gate | DenseGate):
+            is_dense = isinstance(step, DenseGate)
+            if len(step.wires) > MAX_GATE_WIRES:
+                close_stage()
+                found.append(WideGate(step, (place,) * is_dense))
+            elif isinstance(step, DenseGate):
+                catalogue.add_dense(step, place, per_sample[place])
+            elif step.wires:
+                catalogue.add_named(step)
+            place += is_dense
+        elif not isinstance(step, NoiseSite):
             raise ValueError(f"a density matrix cannot run the step {step.name}")
-        elif len(step.wires) > MAX_GATE_WIRES:
-            own = [next(matrices)] if isinstance(step, DenseGate) else []
-            found.append(WideGate(step.wires, step, own))
-        elif isinstance(step, DenseGate):
-            found.append(Map(step.wires, _of_unitaries(dense.full_matrix(step, next(matrices)))))
-        elif step.wires:
-            found.append(Map(step.wires, of_gates[step]))
-    return _fuse(found, inputs.shared)
-
-
-def _of_named_gates(gates: list[Gate], inputs: Inputs, settings: Settings) -> dict[Gate, Tensor]:
-    """Gates of a kind are computed together."""
-    kinds: dict[tuple[str, int, bool, bool], list[Gate]] = defaultdict(list)
-    for gate in gates:
-        per_sample = any(angle.per_sample for angle in gate.angles)
-        kinds[gate.name, len(gate.wires), gate.inverse, per_sample].append(gate)
-    found: dict[Gate, Tensor] = {}
-    for (name, width, inverse, per_sample), members in kinds.items():
-        rows = inputs.per_sample if per_sample else inputs.per_sample[:1]
-        # Re-uploading repeats a gate with the same angles, and fixed gates have none.
-        distinct = list(dict.fromkeys(gate.angles for gate in members))
-        values = evaluate_angles([a for group in distinct for a in group], rows, inputs.shared)
-        values = values.reshape(len(rows) * len(distinct), len(distinct[0]))
-        stacked = _of_unitaries(gate_matrices(name, width, inverse, values, settings.fused))
-        by_angles = dict(
-            zip(distinct, stacked.unflatten(0, (len(rows), -1)).unbind(1), strict=True)
-        )
-        found |= {gate: by_angles[gate.angles] for gate in members}
+    for wire, own in enumerate(letters):
+        rows = tuple(tuple(int(letter == column) for column in range(4)) for letter in own)
+        catalogue.add((wire,), _Fixed(), rows + ((0, 0, 0, 0),) * (4 - len(own)))
+    close_stage(read=list(map(len, letters)))
     return found
+
+
+@dataclass(frozen=True)
+class _Fixed:
+    def table(self, members: tuple[Rows, ...], inputs: Inputs) -> Tensor:
+        return on_device((members,), inputs.shared.dtype, inputs.shared.device)
+
+
+@dataclass(frozen=True)
+class _Faults:
+    width: int
+
+    def table(self, members: tuple[Source, ...], inputs: Inputs, noise: Channels) -> Tensor:
+        if noise.tensors:
+            return _of_faults(members, noise, inputs.shared)
+        return _of_fixed_faults(members, noise).like(inputs.shared)
+
+
+@dataclass(frozen=True)
+class _Kraus:
+    width: int
+    per_sample: bool
+
+    def table(self, members: tuple[int, ...], inputs: Inputs) -> Tensor:
+        return torch.stack([_of_kraus(inputs.matrices[place], self.width) for place in members], 1)
+
+
+def _of_faults(sources: tuple[Source, ...], noise: Channels, like: Tensor) -> Tensor:
+    matrices = noise.transfer_matrices(sources, like)
+    return torch.stack([matrices[source] for source in sources])[None]
+
+
+@functools.lru_cache(maxsize=128)
+def _of_fixed_faults(sources: tuple[Source, ...], noise: Channels) -> Constant:
+    with outside_transforms():
+        return Constant(
+            _of_faults(sources, noise, torch.empty(0, dtype=torch.float64, device="cpu"))
+        )
 
 
 def paulis(like: Tensor) -> Tensor:
@@ -104,15 +157,14 @@ def paulis(like: Tensor) -> Tensor:
 
 
 def _of_unitaries(unitaries: Tensor) -> Tensor:
-    return _in_pauli_basis(_kron([unitaries, unitaries.conj()]))
+    outer = unitaries[:, :, None, :, None] * unitaries.conj()[:, None, :, None, :]
+    return _in_pauli_basis(outer.flatten(3).flatten(1, 2))
 
 
-def _of_kraus(stacked: Tensor, wires: Wires) -> Tensor:
+def _of_kraus(stacked: Tensor, width: int) -> Tensor:
     """From the operators one above the other, (rows, m * 2**k, 2**k)."""
-    if len(wires) > MAX_KRAUS_WIRES:
-        raise ValueError(
-            f"a Kraus channel may act on at most {MAX_KRAUS_WIRES} wires, got {len(wires)}"
-        )
+    if width > MAX_KRAUS_WIRES:
+        raise ValueError(f"a Kraus channel may act on at most {MAX_KRAUS_WIRES} wires, got {width}")
     size = stacked.shape[-1]
     operators = stacked.unflatten(1, (-1, size))
     on_entries = torch.einsum("rmac,rmbd->rabcd", operators, operators.conj())
@@ -135,58 +187,3 @@ def _in_pauli_basis(on_entries: Tensor) -> Tensor:
         basis = torch.kron(basis, single)
     flat = basis.flatten(1)
     return (flat.conj() @ on_entries @ flat.T).real / basis.shape[-1]
-
-
-def _kron(factors: Sequence[Tensor]) -> Tensor:
-    """The Kronecker product of each row's matrices."""
-    product = factors[0]
-    for factor in factors[1:]:
-        outer = product[:, :, None, :, None] * factor[:, None, :, None, :]
-        product = outer.flatten(3).flatten(1, 2)
-    return product
-
-
-def _fuse(separate: list[Operation], like: Tensor) -> list[Operation]:
-    """One-wire maps wait, and join the next wider one. Successive maps on the same wires merge."""
-    identity = torch.eye(4, dtype=like.dtype, device=like.device)[None]
-    waiting: dict[int, Tensor] = {}
-    fused: list[Operation] = []
-    last: dict[int, int] = {}  # for each wire, the place in `fused` of its latest operation
-
-    def flush(wires: Sequence[int]) -> None:
-        pending = [wire for wire in wires if wire in waiting]
-        for start in range(0, len(pending), 2):
-            pair = tuple(pending[start : start + 2])
-            append(Map(pair, _kron([waiting.pop(wire) for wire in pair])))
-
-    def append(operation: Operation) -> None:
-        places = {last.get(wire) for wire in operation.wires}
-        place = places.pop() if len(places) == 1 else None
-        if place is not None and _can_merge(earlier := fused[place], operation):
-            assert isinstance(earlier, Map)
-            assert isinstance(operation, Map)
-            fused[place] = Map(operation.wires, operation.matrix @ earlier.matrix)
-        else:
-            last.update(dict.fromkeys(operation.wires, len(fused)))
-            fused.append(operation)
-
-    for operation in separate:
-        wires = operation.wires
-        if isinstance(operation, WideGate) or operation.n_bits:
-            flush(wires)
-            append(operation)
-            continue
-        matrix = operation.matrix
-        if not waiting.keys().isdisjoint(wires):
-            matrix = matrix @ _kron([waiting.pop(wire, identity) for wire in wires])
-        if len(wires) == 1:
-            waiting[wires[0]] = matrix
-        else:
-            append(Map(wires, matrix))
-    flush(list(waiting))
-    return fused
-
-
-def _can_merge(first: Operation, second: Operation) -> bool:
-    are_plain = all(isinstance(own, Map) and not own.n_bits for own in (first, second))
-    return are_plain and first.wires == second.wires

@@ -1,7 +1,8 @@
-"""Gates given as matrices. They run in plain torch between the fused segments."""
+"""Gates given as matrices, in plain torch. On the CPU, matrix_runs.py takes the narrow ones."""
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from qtorch.engine.compile.gates import DenseGate
 from qtorch.support.torch_private import under_transform
@@ -30,14 +31,19 @@ def apply(gate: DenseGate, matrix: Tensor, state: Tensor, n_wires: int) -> Tenso
 
 def full_matrix(gate: DenseGate, matrix: Tensor) -> Tensor:
     """The gate on its own wires, controls included: (rows, 2**k, 2**k)."""
-    width = len(gate.wires)
-    basis = torch.eye(1 << width, dtype=matrix.dtype, device=matrix.device).repeat(len(matrix), 1)
-    own = gate._replace(wires=tuple(range(width)))
-    columns = apply(own, matrix.repeat_interleave(1 << width, dim=0), basis, width)
-    return columns.unflatten(0, (len(matrix), -1)).mT
+    if gate.checked and not under_transform():
+        _check_unitary(matrix)
+    matrix = matrix.mH if gate.inverse else matrix
+    if not gate.n_controls:
+        return matrix
+    size = 1 << len(gate.wires)
+    idle = size - matrix.shape[-1]  # the basis states in which a control is 0
+    identity = torch.eye(idle, size, dtype=matrix.dtype, device=matrix.device)
+    return torch.cat([identity.expand(len(matrix), -1, -1), pad(matrix, (idle, 0))], dim=1)
 
 
 def _check_unitary(matrix: Tensor) -> None:
+    matrix = matrix.detach()
     identity = torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
     if not torch.allclose(matrix @ matrix.mH, identity, atol=UNITARITY_TOLERANCE):
         raise ValueError(

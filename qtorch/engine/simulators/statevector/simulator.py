@@ -9,7 +9,8 @@ from qtorch.engine.compile.gates import DenseGate
 from qtorch.engine.compile.program import Program, compile_program
 from qtorch.engine.compile.segment import Segment
 from qtorch.engine.simulators.interface import Inputs, Settings
-from qtorch.engine.simulators.statevector import adjoint, dense
+from qtorch.engine.simulators.maps.execution import has_kernel
+from qtorch.engine.simulators.statevector import adjoint, dense, matrix_runs
 from qtorch.engine.simulators.statevector import bases as many_bases
 from qtorch.support import memory
 from qtorch.support.constants import take_columns
@@ -29,6 +30,9 @@ class StateVector:
             return take_columns(torch.cat(outputs, dim=1), windows.order)
         if program.factors:
             return _product_of_factors(program, inputs, settings)
+        if inputs.matrices and inputs.rows and has_kernel(settings.device, settings.fused):
+            chain = matrix_runs.chain_of(program, inputs)
+            return run_chain(chain, program.n_wires, inputs, settings, normalise)
         return run_chain(program.chain, program.n_wires, inputs, settings, normalise)
 
     def probabilities(
@@ -76,7 +80,7 @@ def _product_of_factors(program: Program, inputs: Inputs, settings: Settings) ->
 
 
 def run_chain(
-    chain: Sequence[Segment | DenseGate],
+    chain: Sequence[Segment | DenseGate | matrix_runs.Run],
     n_wires: int,
     inputs: Inputs,
     settings: Settings,
@@ -86,15 +90,19 @@ def run_chain(
     if inputs.matrices:
         memory.require_states(4 * rows, n_wires, settings.dtype, settings.device)
     per_sample = _with_rows(inputs.per_sample, rows)
-    matrices = iter(inputs.matrices)
+    place = 0  # of the next matrix
     options = settings.fused, settings.memory_budget, normalise
     state = None if inputs.initial is None else _with_rows(inputs.initial, rows)
     for link in chain:
         if isinstance(link, Segment):
             state = adjoint.run(link, per_sample, inputs.shared, state, *options)
+        elif isinstance(link, matrix_runs.Run):
+            state = _with_rows(link.apply(inputs, state), rows)
+            place += link.n_matrices
         else:
-            assert state is not None  # a chain from |0...0> starts with a segment
-            state = dense.apply(link, next(matrices), state, n_wires)
+            assert state is not None  # a chain from |0...0> starts with a segment or a run
+            state = dense.apply(link, inputs.matrices[place], state, n_wires)
+            place += 1
     assert state is not None
     return state
 

@@ -1,0 +1,1 @@
+"""The Numba kernel that interprets the instructions of a network's schedule."""
