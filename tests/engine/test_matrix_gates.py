@@ -1,4 +1,4 @@
-"""Gates that are given as matrices, and named gates beside them, on the kernel for dense matrices."""
+"""Gates given as matrices, and the named gates beside them, on the kernel for dense matrices."""
 
 import pytest
 import torch
@@ -65,7 +65,7 @@ class Mixed(nn.Module):
 
 
 def with_gradients(layer, x):
-    output = layer(x)
+    output = layer(x).flatten(1)
     loss = (output * torch.arange(output.shape[1]).cos()).real.sum()
     return output, torch.autograd.grad(loss, [x, *layer.parameters()])
 
@@ -75,7 +75,7 @@ def with_gradients(layer, x):
 )
 def test_the_kernel_and_a_replay_agree_with_plain_torch(measure, noise):
     circuit = Mixed(unitary=noise is not None)
-    layer = QuantumLayer(circuit, measure=measure, noise=noise).to(torch.float64)
+    layer = QuantumLayer(circuit, measure=measure, noise=noise).double()
     for batch in (3, 3, 1):  # the second call is a replay
         x = torch.randn(batch, 2, dtype=torch.float64, requires_grad=True)
         plain = QuantumLayer(circuit, measure=measure, noise=noise, backend="torch").double()

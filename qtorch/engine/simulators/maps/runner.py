@@ -25,7 +25,7 @@ STATE_BITS = 12  # a state of more vectors gives lanes to its own bits, so that 
 MATRIX_SHARE_BITS = 4  # so does one that would still have 16 times as many vectors as a matrix
 HISTORY_BITS = 13  # log2 of the vectors in all the tiles that backward recomputes at once
 KEPT_BYTES = 1 << 27  # if the states before all passes take more, most are recomputed
-MIN_VECTORS_FOR_THREADS = 1 << 15  # times maps; less is over before a thread wakes
+MIN_VECTORS_FOR_THREADS = 1 << 16  # times maps; less is over before a thread wakes
 SHARING_COST = 1.25  # of workers that share each state, against those that have their own
 
 
@@ -82,8 +82,8 @@ class Runner:
 
     def _divide(self, plan: Plan, n_threads: int) -> tuple[int, int]:
         """The number of teams, and of workers in each."""
-        work = self.groups * sum(len(own.steps) << len(own.layouts[0]) for own in plan.passes)
-        work = max(work, self.groups * len(self.network.maps) << len(plan.passes[-1].layouts[-1]))
+        widest = max(len(layout) for own in plan.passes for layout in own.layouts)
+        work = self.groups * len(self.network.maps) << widest
         workers = n_threads if work >= MIN_VECTORS_FOR_THREADS else 1
 
         def busy(pieces: int) -> float:

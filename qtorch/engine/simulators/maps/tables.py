@@ -63,7 +63,7 @@ class NamedGates:
             return matrices[None, :1]
         rows = inputs.per_sample if self.per_sample else inputs.per_sample.new_empty(1, 0)
         angles = evaluate_angles([angle for own in members for angle in own], rows, inputs.shared)
-        phases = angles.reshape(-1, len(members[0])) @ frequencies.like(angles)
+        phases = (angles.reshape(-1, len(members[0]), 1) * frequencies.like(angles)).sum(1)
         entries = torch.cat([phases.cos(), phases.sin()], dim=1) @ matrices.flatten(1)
         return entries.view(len(rows), len(members), *matrices.shape[1:])
 

@@ -56,7 +56,9 @@ def _check_unitary(matrix: Tensor) -> None:
 def nearest_unitary(matrix: Tensor) -> Tensor:
     """The polar factor, by scaled Newton steps: an SVD's gradient is not finite at a unitary."""
     if not torch.compiler.is_compiling() and has_torch_function((matrix,)):
-        return handle_torch_function(nearest_unitary, (matrix,), matrix)  # to a trace, one operation
+        return handle_torch_function(
+            nearest_unitary, (matrix,), matrix
+        )  # to a trace, one operation
     for _ in range(POLAR_ITERATIONS):
         inverse = torch.linalg.inv(matrix).mH
         norms = [torch.linalg.matrix_norm(m.detach(), keepdim=True) for m in (inverse, matrix)]

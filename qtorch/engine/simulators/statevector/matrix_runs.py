@@ -16,7 +16,6 @@ from qtorch.engine.simulators.interface import Inputs
 from qtorch.engine.simulators.maps import execution
 from qtorch.engine.simulators.maps.network import Network
 from qtorch.engine.simulators.maps.tables import Catalogue
-from qtorch.support.constants import on_device
 
 MAX_MATRIX_WIRES = 4  # controls included; a wider gate is faster as one product in torch
 MAX_NAMED_WIRES = 2
@@ -95,8 +94,6 @@ def _may_join(gates: list[Gate], n_wires: int) -> bool:
 
 def _as_real(matrices: Tensor) -> Tensor:
     """Each entry a + ib becomes [[a, -b], [b, a]]."""
-    parts = torch.view_as_real(matrices.resolve_conj())
-    units = on_device(((1, 0, 0, 1), (0, -1, 1, 0)), parts.dtype, parts.device)
-    count, size = matrices.shape[:2]
-    blocks = (parts.reshape(-1, 2) @ units).view(count, size, size, 2, 2)
-    return blocks.transpose(2, 3).reshape(count, 2 * size, 2 * size)
+    conjugates = matrices.conj_physical()
+    rows = torch.view_as_real(torch.stack([conjugates, 1j * conjugates], dim=2))
+    return rows.flatten(3).flatten(1, 2)

@@ -5,18 +5,26 @@ gain from every lane and register. Each `@intrinsic` runs at compile time on the
 arguments. A pointer points to floats, and offsets count floats. Nothing is bounds-checked.
 """
 
+import platform
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-_HAS_AVX512 = binding.get_host_cpu_features().get("avx512f", False)
-VECTOR_BYTES = 64 if _HAS_AVX512 else 32
+
+def _has_avx512() -> bool:
+    """Of the CPU that Numba compiles for, by which it also tells its cached kernels apart."""
+    if config.CPU_FEATURES is not None:
+        return "+avx512f" in config.CPU_FEATURES.split(",")
+    return platform.machine() in ("x86_64", "AMD64") and binding.get_host_cpu_features()["avx512f"]
+
+
+VECTOR_BYTES = 64 if _has_avx512() else 32
 # The sums of a patch stay in registers, of which AVX-512 has twice as many.
 PATCH_ROWS = 4
-PATCH_COLUMNS = 4 if _HAS_AVX512 else 2
+PATCH_COLUMNS = 4 if _has_avx512() else 2
 
 _INT32 = ir.IntType(32)
 
