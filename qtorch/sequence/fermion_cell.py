@@ -27,8 +27,8 @@ class FermionCell(nn.Module):
 
     The memory is n (2 n - 1) numbers, so the cell is an efficient classical model. Three modes can
     hold two qubits, whose 15 Paulis are such operators A, but those of three qubits are not. Inputs
-    and outcomes are (*batch, time) tokens, and a step costs O(n**3). In float32, a long run of
-    nearly impossible outcomes can be scored 1% wrong; `.double()` is for those.
+    and outcomes are (*batch, time) tokens, and a step costs O(n**3). The memory is held in
+    float64, since unlikely outcomes amplify rounding errors.
 
     Args:
         n_inputs: the number of input tokens.
@@ -54,7 +54,7 @@ class FermionCell(nn.Module):
         """(*batch,)"""
         layout = Layout("x", x, 0, True, None)
         keys = 2 * layout.tokens(self.n_inputs) + layout.matching_tokens("outcomes", outcomes, 2)
-        n_matrices = 8 * (keys.numel() if torch.is_grad_enabled() else len(keys))
+        n_matrices = 16 * (keys.numel() if torch.is_grad_enabled() else len(keys))
         require_numbers(n_matrices * self.size**2, self.start, "the covariances of all steps")
         with full_precision(keys.device):
             step = self._stepper()
@@ -63,7 +63,8 @@ class FermionCell(nn.Module):
             for key in keys.unbind(1):
                 probability, covariance = step(covariance, key)
                 probabilities.append(probability)
-            return torch.stack(probabilities).log().sum(0).reshape(layout.batch_shape)
+        logs = torch.stack(probabilities).log().sum(0)
+        return logs.to(self.start.dtype).reshape(layout.batch_shape)
 
     @torch.no_grad()
     def sample(self, x: Tensor, *, generator: torch.Generator | None = None) -> Tensor:
@@ -83,22 +84,24 @@ class FermionCell(nn.Module):
 
     def initial_covariance(self) -> Tensor:
         """(2 n, 2 n): a learned rotation of the vacuum."""
-        first, second = exp_rotation(self.start).chunk(2, 1)
+        first, second = exp_rotation(self.start.double()).chunk(2, 1)
         return first @ second.T - second @ first.T
 
     def measurements(self) -> tuple[Tensor, Tensor, Tensor]:
         """Each input's u and v, both (inputs, 2 n), and its strength t."""
-        u, v = self.planes.unbind(1)
+        u, v = self.planes.double().unbind(1)
         u = normalize(u)
         v = normalize(v - (u * v).sum(1, keepdim=True) * u)
-        return u, v, MAX_STRENGTH * self.strength_angles.sin()
+        return u, v, MAX_STRENGTH * self.strength_angles.double().sin()
 
     def _stepper(self) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
         """From covariances and keys 2 x + y to the outcomes' probabilities and new covariances."""
         u, v, strength = self.measurements()
         signed = torch.stack([strength, -strength], 1).view(-1, 1)
         table = torch.cat([torch.cat([u, v], 1).repeat_interleave(2, 0), signed], 1)
-        rotations = None if self.rotations is None else exp_rotation(self.rotations).flatten(1)
+        rotations = None
+        if self.rotations is not None:
+            rotations = exp_rotation(self.rotations.double()).flatten(1)
 
         def step(covariance: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
             plane, s = embedding(keys, table).split([2 * self.size, 1], 1)

@@ -60,7 +60,7 @@ def test_float32_stays_close_over_many_unlikely_outcomes():
     cell.strength_angles.fill_(torch.pi / 2)
     x, y = torch.randint(3, (8, 500)), torch.randint(2, (8, 500))
     single = cell.log_prob(y, x)
-    torch.testing.assert_close(single, cell.double().log_prob(y, x).float(), rtol=0.02, atol=0)
+    torch.testing.assert_close(single, cell.double().log_prob(y, x).float())
 
 
 def test_the_cell_learns_the_square():
