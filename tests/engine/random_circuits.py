@@ -55,6 +55,8 @@ def check_against_qiskit(
         if name != "triton":  # its interpreter is slow
             layer(torch.rand_like(x).requires_grad_())  # the call under test replays a trace
         output = layer(x)
+        with torch.no_grad():  # the CPU then has a schedule of its own
+            inferred = layer(x) if name == "numba" else output
         cotangent = torch.randn_like(output)
         cotangent[1:-1] = 0  # Qiskit checks the first and the last sample
         loss = (output * cotangent.conj()).real.sum() + 0 * (x.sum() + circuit.weight.sum())
@@ -64,6 +66,7 @@ def check_against_qiskit(
         return oracle.read(oracle.final_state(n_wires, gates, angles), measure)
 
     tolerance = 1e-12 if dtype == torch.float64 else 2e-5
+    torch.testing.assert_close(inferred, output, atol=tolerance, rtol=0)
     directions = np.random.default_rng(seed).normal(size=N_INPUTS + N_WEIGHTS)
     slope, claimed = 0.0, dw @ directions[N_INPUTS:]
     for row in {0, batch - 1}:

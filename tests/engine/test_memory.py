@@ -46,6 +46,19 @@ def test_reused_arrays_leak_nothing_into_a_later_step(measure):
     assert_close(*results)
 
 
+@pytest.mark.parametrize("n_used", [5, 12, 14])
+def test_a_state_of_many_tiles_reads_no_row_that_was_never_written(n_used):
+    layer, x = QuantumLayer(circuits.Reuploading(n_used, 2), 14, "state"), torch.randn(1, n_used)
+    results = []
+    workspace_pool.clear()
+    for _ in range(2):
+        with torch.no_grad():
+            results.append(layer(x))
+        ((workspace,),) = workspace_pool.idle.values()
+        workspace.job.psi.base.fill(255)
+    assert_close(*results)
+
+
 def test_budget_bounds_the_peak():
     layer = QuantumLayer(circuits.Reuploading(14, 2), 14, memory_budget=2**21)
     assert peak_of_step(layer, torch.randn(64, 14)) < 2**22 < 64 * 8 * 2**14

@@ -4,6 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qtorch import QuantumLayer
+from qtorch.engine.compile import tiling
+from qtorch.engine.simulators.statevector.cpu import rewriting
 from qtorch.engine.simulators.statevector.cpu import runner as cpu_runner
 from qtorch.support.numba import threads
 from tests import oracle
@@ -71,6 +73,32 @@ def test_layers_of_turns_and_phases(seed, monkeypatch):
     check_against_qiskit(
         "numba", 50_000 + seed, 10 + seed % 2, batch, 4, torch.float64, draw=layers
     )
+
+
+def bricks(rng, n_wires, n_gates, n_angles):
+    """Runs of random gates, each on two wires."""
+    gates = []
+    for _ in range(n_gates // 4):
+        pair = rng.sample(range(n_wires), 2)
+        for name, wires, *rest in oracle.random_gates(rng, 2, 4, n_angles):
+            gates.append((name, [pair[wire] for wire in wires], *rest))
+    return gates
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_runs_on_two_wires(seed, monkeypatch):
+    """Inference applies them as matrices. The tiles are cut as those of a wide state are."""
+    monkeypatch.setattr(cpu_runner, "TILE_BITS", [4, 6, 12][seed % 3])
+    monkeypatch.setattr(rewriting, "MIN_TILE_BITS_TO_FUSE", 4)
+    monkeypatch.setattr(tiling, "MIN_ROW_BITS_FOR_RUNS", 1)
+    batch = [1, 2, 4, 7, 11, 3][seed // 3]
+    measure = ["state", "probs"][seed % 2]
+    check_against_qiskit("numba", 60_000 + seed, 11, batch, 80, torch.float64, bricks, measure)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_state_that_is_fetched_ahead(batch):
+    check_against_qiskit("numba", batch, 17, batch, 80, torch.float32, bricks, "state")
 
 
 @pytest.mark.parametrize(("seed", "batch"), [(1, 1), (2, 8)])

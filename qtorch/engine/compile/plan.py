@@ -1,10 +1,4 @@
-"""Group blocks into passes, and lay them out as the integer tables that kernels read.
-
-A pass is a run of blocks whose pair masks span at most `tile_bits` dimensions. Each coset of that
-span is a tile: it is loaded once, meets all the pass's blocks in cache or registers, and is stored.
-From |0...0> the state stays inside the span of the pair masks met so far, so the tiles and rows
-outside it are skipped, forwards and backwards.
-"""
+"""Lay out passes of blocks as the integer tables that kernels read. See tiling.py for the words."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qtorch.engine.compile.frame import Frame
+from qtorch.engine.compile.frame import Block, Frame
+from qtorch.engine.compile.layout import Layout
 from qtorch.engine.compile.segment import Segment
-from qtorch.engine.compile.spans import Shear, Span, TileSpan, combinations, parities
+from qtorch.engine.compile.spans import Span, TileSpan, combinations, parities
+from qtorch.engine.compile.tiling import Shape, tiles_of
 
 Table = NDArray[np.int64]
 MIN_BLOCKS_PER_PASS = 8  # fewer cost less than loading and storing their tiles
@@ -24,7 +20,8 @@ MIN_BLOCKS_PER_PASS = 8  # fewer cost less than loading and storing their tiles
 PASS_FIRST_BLOCK = 0
 PASS_END_BLOCK = 1
 PASS_BASE_BITS = 2  # log2 of the number of tiles
-PASS_COLUMNS = 3
+PASS_ROWS = 3  # later rows of a tile are zero when the pass starts
+PASS_COLUMNS = 4
 
 BLOCK_LOCAL_PAIR = 0
 BLOCK_LOCAL_SIGN = 1
@@ -70,51 +67,47 @@ class Plan(NamedTuple):
     tables: Tables
     columns: Table  # per angle, as in `Angle`; 0 for a constant
     affine: NDArray[np.float64]  # (angles, AFFINE_COLUMNS)
-    lane_bits: int
-    first_addresses: Table  # as from `address_table`
-    last_addresses: Table
+    first_pairs: list[int]  # per wire, at the start of the circuit
+    last_pairs: list[int]
 
 
 class Pass(NamedTuple):
+    """One from `into_passes`."""
+
     first: int  # the number of its first block
     tile: list[int]  # a basis of the addresses within one tile
     bases: list[int]  # a basis of the tiles that are not zero
     local_pairs: list[int]  # per block, in the coordinates of `tile`
-    rows_in_use: list[int]  # per block: later rows of a tile are still zero
 
 
-def make_plan(segment: Segment, tile_bits: int, *, lane_bits: int = 0) -> Plan:
-    """Plan the blocks in their order, for tiles as in `TileSpan`."""
+def make_plan(segment: Segment, layout: Layout, passes: list[list[Block]], shape: Shape) -> Plan:
+    """The CPU's tables, for a segment whose blocks are those of the passes, in this layout."""
     n_wires = segment.n_wires
-    shear = Shear({block.pair for block in segment.blocks}, n_wires, lane_bits)
-    lane_bits = len(shear.shifts)
-    tile_bits = min(tile_bits, n_wires - lane_bits)
-    pairs = [shear.pair(block.pair) for block in segment.blocks]
-    passes = into_passes(pairs, n_wires, segment.from_zero, tile_bits, lane_bits=lane_bits)
-
+    all_tiles = list(tiles_of(passes, shape, segment.from_zero))
     angle_index = {angle: index for index, angle in enumerate(segment.angles)}
     blocks: list[tuple[int, ...]] = []
     controls: list[tuple[int, int]] = []
     rotations: list[tuple[int, int]] = []
-    for step in passes:
-        for pair, rows in zip(step.local_pairs, step.rows_in_use, strict=True):
-            block = segment.blocks[len(blocks)]
+    pass_rows = []
+    for members, tiles in zip(passes, all_tiles, strict=True):
+        block_range = len(blocks), len(blocks) + len(members)
+        pass_rows.append((*block_range, len(tiles.bases), tiles.rows_before))
+        for block, pair, rows in zip(members, tiles.local_pairs, tiles.rows_in_use, strict=True):
             control_range = len(controls), len(controls) + len(block.controls)
             rotation_range = len(rotations), len(rotations) + len(block.rotations)
-            signs = _localise(shear.sign(block.sign), step.tile)
+            signs = _localise(block.sign, tiles.basis)
             blocks.append((pair, *signs, rows, *control_range, *rotation_range))
-            controls += [_localise(shear.sign(mask), step.tile) for mask in block.controls]
+            controls += [_localise(mask, tiles.basis) for mask in block.controls]
             rotations += [(axis, angle_index[angle]) for axis, angle in block.rotations]
     terms = sorted(
-        (shear.pair(term.flip), term.imaginary, shear.sign(term.sign), term.factor, output)
+        (layout.pair(term.flip), term.imaginary, layout.sign(term.sign), term.factor, output)
         for output, term in enumerate(segment.terms)
     )
-    pass_rows = [(p.first, p.first + len(p.local_pairs), len(p.bases)) for p in passes]
     affine = [(angle.scale, angle.offset) for angle in segment.angles]
     tables = Tables(
         as_table(pass_rows, PASS_COLUMNS),
-        np.stack([combinations(p.tile) for p in passes]),
-        as_table([p.bases + [0] * (n_wires - len(p.bases)) for p in passes], n_wires),
+        np.stack([combinations(tiles.basis) for tiles in all_tiles]),
+        as_table([t.bases + [0] * (n_wires - len(t.bases)) for t in all_tiles], n_wires),
         as_table(blocks, BLOCK_COLUMNS),
         as_table(controls, CONTROL_COLUMNS),
         as_table(rotations, ROTATION_COLUMNS),
@@ -124,47 +117,33 @@ def make_plan(segment: Segment, tile_bits: int, *, lane_bits: int = 0) -> Plan:
         tables,
         np.array([angle.column or 0 for angle in segment.angles], np.int64),
         np.array(affine, float).reshape(-1, AFFINE_COLUMNS),
-        lane_bits,
-        address_table(list(map(shear.pair, Frame(n_wires).pair))),
-        address_table(list(map(shear.pair, segment.frame.pair))),
+        list(map(layout.pair, Frame(n_wires).pair)),
+        list(map(layout.pair, segment.frame.pair)),
     )
 
 
 def into_passes(
-    pairs: list[int],
-    n_wires: int,
-    from_zero: bool,
-    tile_bits: int,
-    *,
-    lane_bits: int = 0,
-    run_bits: int = 0,
+    pairs: list[int], n_wires: int, from_zero: bool, tile_bits: int, *, run_bits: int = 0
 ) -> list[Pass]:
-    """Cut the blocks with these pair masks into passes, for tiles as in `TileSpan`."""
+    """The GPU's passes for blocks with these pair masks, for tiles as in `TileSpan`."""
     units = [1 << bit for bit in range(n_wires)]
     support = Span([] if from_zero else units)
-    limit = lane_bits + tile_bits
     passes: list[Pass] = []
     last = 0
     while last < len(pairs) or not passes:
-        first, span = last, TileSpan(tile_bits, lane_bits, run_bits)
-        reach = Span(units[:lane_bits] + support.basis)
+        first, span = last, TileSpan(tile_bits, run_bits)
+        reach = Span(support.basis)
         while last < len(pairs):
             # Beyond one tile, a block that doubles the state would do so for its whole pass.
-            doubles = len(reach.basis) >= limit and reach.reduce(pairs[last])[0]
+            doubles = len(reach.basis) >= tile_bits and reach.reduce(pairs[last])[0]
             if (doubles and last - first >= MIN_BLOCKS_PER_PASS) or not span.admit(pairs[last]):
                 break
             reach.extend([pairs[last]])
             last += 1
-        span.extend(support.basis + units, limit)
+        span.extend(support.basis + units, tile_bits)
         span.extend(support.basis)
-        local = [
-            span.reduce(mask)[1] % (1 << limit) >> lane_bits
-            for mask in support.basis + pairs[first:last]
-        ]
-        n_old = len(support.basis)
-        rows = [1 << int(top).bit_length() for top in np.maximum.accumulate(local)[n_old:]]
-        tile, bases = span.basis[lane_bits:limit], span.basis[limit:]
-        passes.append(Pass(first, tile, bases, local[n_old:], rows))
+        local = [span.reduce(mask)[1] for mask in pairs[first:last]]
+        passes.append(Pass(first, span.basis[:tile_bits], span.basis[tile_bits:], local))
         support.extend(pairs[first:last], n_wires)
     return passes
 

@@ -2,7 +2,7 @@
 
 A block mixes each row i with row i ^ pair, or if it is diagonal, multiplies each row by a phase.
 A controlled block visits only the rows in which its controls are on. Backward, the quaternion that
-these functions get is that of the inverse.
+these functions get is that of the inverse. Quaternions and torques are packed rows here.
 """
 
 from qtorch.engine.compile.operations import X, Y, Z
@@ -11,294 +11,193 @@ from qtorch.engine.compile.plan import (
     BLOCK_FIRST_CONTROL,
     BLOCK_LOCAL_PAIR,
     BLOCK_LOCAL_SIGN,
-    BLOCK_ROWS,
     BLOCK_SIGN,
     CONTROL_LOCAL_MASK,
     CONTROL_MASK,
     Table,
 )
+from qtorch.engine.simulators.statevector.cpu.packed import load_row, store_row, times_i
 from qtorch.engine.simulators.statevector.cpu.rows import (
     ALL_LANES,
     Job,
-    Pair,
     Quaternion,
+    Row,
     Torque,
-    Vector,
     add_to,
-    cross,
-    get,
+    folded,
     negate,
     odd_lanes,
-    put,
     quaternion_of,
-    times,
+    twice,
 )
 from qtorch.engine.simulators.statevector.cpu.schedule import (
     ABOUT_X,
+    ABOUT_Y,
     ANY_BLOCK,
+    CONTROL_SWITCH,
     SWEEP_FIRST_BLOCK,
     SWEEP_KIND,
+    SWEEP_TURNS,
     Schedule,
 )
-from qtorch.support.numba.compiling import Array, inline
-from qtorch.support.numba.lanes import load, parity, peek, select, store, trailing_zeros, zeros
+from qtorch.engine.simulators.statevector.cpu.tiles import NextTile, Walk, request
+from qtorch.support.numba.compiling import Array, inline, non_literal
+from qtorch.support.numba.lanes import parity, peek, select, trailing_zeros, zeros
 
-# `Job.integers` starts with each control's `odd_lanes`. From BASIS on it holds masks, whose
-# combinations lead from the first active row to all others.
-BASIS = 64
-N_INTEGERS = 2 * BASIS
+_ANY_BLOCK, _ABOUT_X, _ABOUT_Y = map(non_literal, (ANY_BLOCK, ABOUT_X, ABOUT_Y))
 
 
 @inline()
-def _find_active_rows(block: Table, controls: Table, integers: Table, lane: int) -> tuple[int, int]:
-    """The rows in which the block acts on this lane: the first, and their number.
-
-    Each control asks for one parity of the row's number, so this is Gaussian elimination on bits.
-    It leaves the basis in `integers`.
-    """
-    start = 0
-    n_free = 0
-    while 1 << n_free < block[BLOCK_ROWS]:
-        integers[BASIS + n_free] = 1 << n_free
-        n_free += 1
-    for index in range(-1 if block[BLOCK_LOCAL_PAIR] else 0, len(controls)):
-        if index < 0:  # first the wire itself must be 0, which picks one row of each pair
-            mask = block[BLOCK_LOCAL_SIGN]
-            wrong_parity = 1
-        else:
-            mask = controls[index, CONTROL_LOCAL_MASK]
-            wrong_parity = integers[index] >> lane & 1
-        pivot = 0
-        n_kept = 0
-        for place in range(n_free):
-            vector = integers[BASIS + place]
-            if parity(vector & mask) and not pivot:
-                pivot = vector
-            else:
-                integers[BASIS + n_kept] = vector ^ (pivot * parity(vector & mask))
-                n_kept += 1
-        n_free = n_kept
-        if parity(start & mask) == wrong_parity:
-            if not pivot:
-                return 0, 0
-            start ^= pivot
-    return start, 1 << n_free
-
-
-@inline()
-def _mix(tile: Array, i: int, j: int, a: Pair, b: Pair, q: Quaternion) -> None:
-    """Rows (i, j) <- (w - i (x X + y Y + z Z)) (a, b)."""
+def _mix(tile: Array, i: int, j: int, a: Row, b: Row, q: Quaternion, kind: int) -> None:
+    """Rows (i, j) <- (w - i (x X + y Y + z Z)) (a, b). One axis takes half the arithmetic."""
     w, x, y, z = q
-    ar, ai = a
-    br, bi = b
-    put(tile, i, (w * ar + z * ai - y * br + x * bi, w * ai - z * ar - y * bi - x * br))
-    put(tile, j, (w * br - z * bi + y * ar + x * ai, w * bi + z * br + y * ai - x * ar))
+    new_a = w * a
+    new_b = w * b
+    if kind != ABOUT_X:
+        new_a = new_a - y * b
+        new_b = new_b + y * a
+    if kind != ABOUT_Y:
+        new_a = new_a - x * times_i(b)
+        new_b = new_b - x * times_i(a)
+    if kind == ANY_BLOCK:
+        new_a = new_a - z * times_i(a)
+        new_b = new_b + z * times_i(b)
+    store_row(tile, i, new_a)
+    store_row(tile, j, new_b)
 
 
 @inline()
-def _rotate_pair(
-    tile: Array, i: int, pair: int, q: Quaternion, torque: Torque, backward: bool
-) -> Torque:
-    """Apply a block to rows i and i ^ pair. Backward, the torque gains Im <adjoint|sigma|psi>."""
-    j = i ^ pair
-    adjoint = len(tile) // 2  # its first row
-    tx, ty, tz = torque
-    a = get(tile, i)
-    b = get(tile, j)
-    if backward:
-        c = get(tile, adjoint + i)
-        d = get(tile, adjoint + j)
-        ar, ai = a
-        br, bi = b
-        cr, ci = c
-        dr, di = d
-        tx = tx + (cr * bi - ci * br + dr * ai - di * ar)
-        ty = ty + (dr * ar + di * ai - cr * br - ci * bi)
-        tz = tz + (cr * ai - ci * ar - dr * bi + di * br)
-        _mix(tile, adjoint + i, adjoint + j, c, d, q)
-    _mix(tile, i, j, a, b, q)
-    return tx, ty, tz
-
-
-@inline()
-def _rotate_plane(
-    tile: Array, u: int, v: int, cos_sin: Pair, torque: Vector, backward: bool
-) -> Vector:
-    """A real rotation of the tile's vectors number u and v. A row is two vectors."""
-    adjoint = len(tile)  # its first vector
-    a = load(tile, u), load(tile, v)
-    if backward:
-        c = load(tile, adjoint + u), load(tile, adjoint + v)
-        torque = torque + cross(a, c)
-        c = times(c, cos_sin)
-        store(tile, adjoint + u, c[0])
-        store(tile, adjoint + v, c[1])
-    a = times(a, cos_sin)
-    store(tile, u, a[0])
-    store(tile, v, a[1])
-    return torque
-
-
-@inline()
-def _rotate_about_one_axis(
+def _rotate_pairs(
     tile: Array,
-    first_row: int,
-    integers: Table,
-    n_rows: int,
+    walk: Walk,
     pair: int,
-    about_x: int,
     q: Quaternion,
-    backward: bool,
-) -> Torque:
-    """`_rotate_pair` on all active rows, for a rotation about X or Y alone, at half the cost.
-
-    Y mixes the real parts of a pair and its imaginary parts. X mixes them crosswise.
-    """
-    w, x, y, _ = q
-    zero = zeros(tile)
-    for_real = (w, zero - x) if about_x else (w, y)
-    for_imaginary = (w, x) if about_x else (w, y)
-    real_torque = zero
-    imaginary_torque = zero
-    at = 2 * first_row
-    partner = 2 * pair + about_x
-    for count in range(1, n_rows + 1):
-        real_torque = _rotate_plane(tile, at, at ^ partner, for_real, real_torque, backward)
-        imaginary_torque = _rotate_plane(
-            tile, at + 1, (at + 1) ^ partner, for_imaginary, imaginary_torque, backward
-        )
-        at ^= 2 * peek(integers, BASIS + trailing_zeros(count))
-    if about_x:
-        return imaginary_torque - real_torque, zero, zero
-    return zero, real_torque + imaginary_torque, zero
-
-
-@inline()
-def _keep_signs(tile: Array, z: Vector) -> None:
-    """Put z, -z, 1 and -1 in the tile's last, spare rows: a load is faster than a branch."""
-    zero = zeros(tile)
-    put(tile, len(tile) - 2, (z, zero - z))
-    put(tile, len(tile) - 1, (zero + 1.0, zero - 1.0))
-
-
-@inline()
-def _rotate_phase(
-    tile: Array, i: int, sign: int, w: Vector, torque: Torque, backward: bool
-) -> Torque:
-    """Apply a diagonal block to row i, after `_keep_signs`."""
-    adjoint = len(tile) // 2  # its first row
-    tx, ty, tz = torque
-    signed = 2 * len(tile) - 4 + parity(i & sign)
-    z = load(tile, signed)
-    a = get(tile, i)
-    put(tile, i, (w * a[0] + z * a[1], w * a[1] - z * a[0]))
-    if backward:
-        c = get(tile, adjoint + i)
-        tz = tz + cross(c, a) * load(tile, signed + 2)
-        put(tile, adjoint + i, (w * c[0] + z * c[1], w * c[1] - z * c[0]))
-    return tx, ty, tz
-
-
-@inline()
-def _all_rows(tile: Array, block: Table, q: Quaternion, backward: bool) -> Torque:
-    """Apply a block that has no controls."""
-    pair = block[BLOCK_LOCAL_PAIR]
-    sign = block[BLOCK_LOCAL_SIGN]
-    n_rows = block[BLOCK_ROWS]
-    zero = zeros(tile)
-    torque = (zero, zero, zero)
-    if pair:
-        below = (pair & -pair) - 1  # the bits below the pair's lowest
-        for count in range(n_rows // 2):
-            i = count + (count & ~below)  # the count with a 0 put in at that bit
-            i ^= pair & -parity(i & sign)  # the member of the pair in which the wire is 0
-            torque = _rotate_pair(tile, i, pair, q, torque, backward)
-    else:
-        w, _, _, z = q
-        _keep_signs(tile, z)
-        for i in range(n_rows):
-            torque = _rotate_phase(tile, i, sign, w, torque, backward)
-    return torque
-
-
-@inline()
-def _active_rows(
-    tile: Array,
-    block: Table,
     kind: int,
-    q: Quaternion,
-    controls: Table,
-    integers: Table,
+    next_tile: NextTile,
     backward: bool,
 ) -> Torque:
-    """Apply a block where its controls are on.
-
-    Lanes that agree on every control share their active rows. Each such set of lanes takes a turn,
-    during which the others get the identity. Rows are visited in Gray code order.
-    """
-    pair = block[BLOCK_LOCAL_PAIR]
-    sign = block[BLOCK_LOCAL_SIGN]
-    zero = zeros(tile)
-    tx = ty = tz = zero
-    waiting = ALL_LANES
-    while waiting:
-        lane = trailing_zeros(waiting)
-        lanes = waiting
-        for index in range(len(controls)):
-            lanes &= ~integers[index] ^ -(integers[index] >> lane & 1)  # those like `lane`
-        waiting &= ~lanes
-        w = select(lanes, q[0], zero + 1.0)
-        x = select(lanes, q[1], zero)
-        y = select(lanes, q[2], zero)
-        z = select(lanes, q[3], zero)
-        i, n_rows = _find_active_rows(block, controls, integers, lane)
-        torque = (zero, zero, zero)
-        if kind != ANY_BLOCK:
-            about_x = 1 if kind == ABOUT_X else 0
-            torque = _rotate_about_one_axis(
-                tile, i, integers, n_rows, pair, about_x, (w, x, y, z), backward
-            )
-        elif pair:
-            for count in range(1, n_rows + 1):
-                torque = _rotate_pair(tile, i, pair, (w, x, y, z), torque, backward)
-                i ^= peek(integers, BASIS + trailing_zeros(count))
+    """Apply a block to each row i of the walk and i ^ pair. Backward, find its torque."""
+    i, steps, n_turns = walk
+    adjoint = len(tile) // 2  # its first row
+    tx = ty = tz = twice(zeros(tile))
+    for turn in range(n_turns):
+        j = i ^ pair
+        a = load_row(tile, i)
+        b = load_row(tile, j)
+        if backward:
+            c = load_row(tile, adjoint + i)
+            d = load_row(tile, adjoint + j)
+            if kind != ABOUT_Y:
+                tx = tx - (c * times_i(b) + d * times_i(a))
+            if kind != ABOUT_X:
+                ty = ty + (d * a - c * b)
+            if kind == ANY_BLOCK:
+                tz = tz + (d * times_i(b) - c * times_i(a))
+            _mix(tile, adjoint + i, adjoint + j, c, d, q, kind)
         else:
-            _keep_signs(tile, z)
-            for count in range(1, n_rows + 1):
-                torque = _rotate_phase(tile, i, sign, w, torque, backward)
-                i ^= peek(integers, BASIS + trailing_zeros(count))
-        tx = select(lanes, torque[X], tx)
-        ty = select(lanes, torque[Y], ty)
-        tz = select(lanes, torque[Z], tz)
+            request(next_tile, turn)
+        _mix(tile, i, j, a, b, q, kind)
+        i ^= peek(steps, trailing_zeros(turn + 1))
     return tx, ty, tz
+
+
+@inline()
+def _rotate_phases(tile: Array, walk: Walk, sign: int, q: Quaternion, backward: bool) -> Torque:
+    """Apply a diagonal block to each row of the walk. Backward, find its torque."""
+    i, steps, n_turns = walk
+    w, _, _, z = q
+    adjoint = len(tile) // 2  # its first row
+    zero = tz = twice(zeros(tile))
+    # z, -z, 1 and -1 go in the tile's last, spare rows: a load is faster than a branch.
+    signs = len(tile) - 4
+    store_row(tile, signs, z)
+    store_row(tile, signs + 1, zero - z)
+    store_row(tile, signs + 2, twice(zeros(tile) + 1.0))
+    store_row(tile, signs + 3, twice(zeros(tile) - 1.0))
+    for turn in range(n_turns):
+        signed = signs + parity(i & sign)
+        z = load_row(tile, signed)
+        a = load_row(tile, i)
+        store_row(tile, i, w * a - z * times_i(a))
+        if backward:
+            c = load_row(tile, adjoint + i)
+            tz = tz - c * times_i(a) * load_row(tile, signed + 2)
+            store_row(tile, adjoint + i, w * c - z * times_i(c))
+        i ^= peek(steps, trailing_zeros(turn + 1))
+    return zero, zero, tz
+
+
+@inline()
+def _first_active_row(
+    controls: Table, base: int, sample_bits: int, waiting: int
+) -> tuple[int, int]:
+    """The lanes that agree on every control with the first waiting one, and their first row.
+
+    The row is -1 if the controls are on nowhere in the tile.
+    """
+    lane = trailing_zeros(waiting)
+    lanes = waiting
+    row = 0
+    is_active = True
+    for index in range(len(controls)):
+        odd = odd_lanes(controls[index, CONTROL_MASK], base, sample_bits)
+        lanes &= ~odd ^ -(odd >> lane & 1)
+        if parity(row & controls[index, CONTROL_LOCAL_MASK]) == odd >> lane & 1:
+            row ^= controls[index, CONTROL_SWITCH]
+            is_active &= controls[index, CONTROL_SWITCH] != 0
+    return lanes, row if is_active else -1
 
 
 @inline()
 def run_block(
-    schedule: Schedule, job: Job, worker: int, sweep: int, base: int, backward: bool
+    schedule: Schedule,
+    job: Job,
+    worker: int,
+    tile: Array,
+    sweep: int,
+    base: int,
+    next_tile: NextTile,
+    backward: bool,
 ) -> None:
-    """Apply the sweep's block to the worker's tile, whose first row has the address `base`."""
+    """Apply the sweep's block to a tile, whose first row has the address `base`.
+
+    Lanes that agree on every control share their active rows. Each such set of lanes has a walk of
+    its own, during which the others get the identity.
+    """
     kind = schedule.sweeps[sweep, SWEEP_KIND]
     number = schedule.sweeps[sweep, SWEEP_FIRST_BLOCK]
     block = schedule.blocks[number]
-    tile = job.tiles[worker]
+    pair = block[BLOCK_LOCAL_PAIR]
+    controls = schedule.controls[block[BLOCK_FIRST_CONTROL] : block[BLOCK_END_CONTROL]]
+    zero = zeros(tile)
     # In odd lanes the wire's values are exchanged, which negates Y and Z. The inverse negates all.
     odd = odd_lanes(block[BLOCK_SIGN], base, job.sample_bits)
     inverted = ALL_LANES if backward else 0
     w, x, y, z = quaternion_of(job.quaternions[worker], number)
-    q = w, negate(inverted, x), negate(odd ^ inverted, y), negate(odd ^ inverted, z)
-    first_control = block[BLOCK_FIRST_CONTROL]
-    end_control = block[BLOCK_END_CONTROL]
-    if first_control == end_control and kind == ANY_BLOCK:
-        tx, ty, tz = _all_rows(tile, block, q, backward)
-    else:
-        controls = schedule.controls[first_control:end_control]
-        integers = job.integers[worker]
-        for index in range(len(controls)):
-            integers[index] = odd_lanes(controls[index, CONTROL_MASK], base, job.sample_bits)
-        tx, ty, tz = _active_rows(tile, block, kind, q, controls, integers, backward)
-    if backward:
-        torques = job.torques[worker]
-        add_to(torques, 3 * number + X, tx)
-        add_to(torques, 3 * number + Y, negate(odd, ty))
-        add_to(torques, 3 * number + Z, negate(odd, tz))
+    x, y, z = negate(inverted, x), negate(odd ^ inverted, y), negate(odd ^ inverted, z)
+    waiting = ALL_LANES
+    while waiting:
+        lanes, row = _first_active_row(controls, base, job.sample_bits, waiting)
+        waiting &= ~lanes
+        if row < 0:
+            continue
+        walk = row, schedule.steps[sweep], schedule.sweeps[sweep, SWEEP_TURNS]
+        q = (
+            twice(select(lanes, w, zero + 1.0)),
+            twice(select(lanes, x, zero)),
+            twice(select(lanes, y, zero)),
+            twice(select(lanes, z, zero)),
+        )
+        if not pair:
+            tx, ty, tz = _rotate_phases(tile, walk, block[BLOCK_LOCAL_SIGN], q, backward)
+        elif kind == ABOUT_X:  # each kind as a constant, so that it gets a loop of its own
+            tx, ty, tz = _rotate_pairs(tile, walk, pair, q, _ABOUT_X, next_tile, backward)
+        elif kind == ABOUT_Y:
+            tx, ty, tz = _rotate_pairs(tile, walk, pair, q, _ABOUT_Y, next_tile, backward)
+        else:
+            tx, ty, tz = _rotate_pairs(tile, walk, pair, q, _ANY_BLOCK, next_tile, backward)
+        if backward:
+            torques = job.torques[worker]
+            add_to(torques, 3 * number + X, select(lanes, folded(tx), zero))
+            add_to(torques, 3 * number + Y, select(lanes, negate(odd, folded(ty)), zero))
+            add_to(torques, 3 * number + Z, select(lanes, negate(odd, folded(tz)), zero))

@@ -9,16 +9,20 @@ sums into torques.
 
 from qtorch.engine.compile.operations import Z
 from qtorch.engine.compile.plan import BLOCK_LOCAL_SIGN, BLOCK_SIGN, Table
+from qtorch.engine.simulators.statevector.cpu.packed import load_row, store_row, times_i
+from qtorch.engine.simulators.statevector.cpu.rewriting import TABLE_BITS
 from qtorch.engine.simulators.statevector.cpu.rows import (
     Job,
     add_to,
     cross,
     dot,
+    folded,
     get,
     negate,
     odd_lanes,
     put,
     quaternion_of,
+    scaled,
     times,
 )
 from qtorch.engine.simulators.statevector.cpu.schedule import (
@@ -28,10 +32,10 @@ from qtorch.engine.simulators.statevector.cpu.schedule import (
     PHASES_SIZE,
     SWEEP_END_TABLE,
     SWEEP_FIRST_TABLE,
-    SWEEP_ROWS,
-    TABLE_BITS,
+    SWEEP_TURNS,
     Schedule,
 )
+from qtorch.engine.simulators.statevector.cpu.tiles import NextTile, request
 from qtorch.support.numba.compiling import Array, helper, inline
 from qtorch.support.numba.lanes import load, peek, store, trailing_zeros, zeros
 
@@ -108,7 +112,13 @@ def _add_torques(
 
 @inline()
 def run_diagonals(
-    schedule: Schedule, job: Job, worker: int, sweep: int, base: int, backward: bool
+    schedule: Schedule,
+    job: Job,
+    worker: int,
+    sweep: int,
+    base: int,
+    next_tile: NextTile,
+    backward: bool,
 ) -> None:
     """Apply the sweep's blocks to the worker's tile, whose first row has the address `base`."""
     blocks = schedule.blocks
@@ -128,27 +138,43 @@ def run_diagonals(
 
     adjoint = len(tile) // 2  # its first row
     end = len(layouts) * ENTRIES
-    entries = 0  # the row's entry in each table, ENTRY_BITS for each
-    for i in range(schedule.sweeps[sweep, SWEEP_ROWS]):
-        phase = get(tables, entries & _ENTRY_MASK)
-        rest = entries >> ENTRY_BITS
-        start = ENTRIES
-        while start < end:
-            phase = times(phase, get(tables, start | (rest & _ENTRY_MASK)))
-            rest >>= ENTRY_BITS
-            start += ENTRIES
-        a = get(tile, i)
-        put(tile, i, times(a, phase))
+    entries = 0  # an even row's entry in each table, ENTRY_BITS for each
+    to_odd = peek(steps, 0)
+    for turn in range(schedule.sweeps[sweep, SWEEP_TURNS]):
+        i = 2 * turn
+        a = c = load_row(tile, i)
+        b = d = load_row(tile, i + 1)
         if backward:
-            c = get(tile, adjoint + i)
-            put(tile, adjoint + i, times(c, phase))
-            rest = entries
-            start = 0
-            while start < end:
-                add_to(sums, start | (rest & _ENTRY_MASK), cross(c, a))
-                rest >>= ENTRY_BITS
-                start += ENTRIES
-        entries ^= peek(steps, trailing_zeros(i + 1))
+            c = load_row(tile, adjoint + i)
+            d = load_row(tile, adjoint + i + 1)
+        else:
+            request(next_tile, turn)
+        even_torque = folded(times_i(c) * a)
+        odd_torque = folded(times_i(d) * b)
+        even_rest = entries
+        odd_rest = entries ^ to_odd
+        start = 0
+        while start < end:
+            even = start | (even_rest & _ENTRY_MASK)
+            odd = start | (odd_rest & _ENTRY_MASK)
+            even_phase = get(tables, even)
+            odd_phase = get(tables, odd)
+            a = scaled(a, even_phase)
+            b = scaled(b, odd_phase)
+            if backward:
+                c = scaled(c, even_phase)
+                d = scaled(d, odd_phase)
+                add_to(sums, even, even_torque)
+                add_to(sums, odd, odd_torque)
+            even_rest >>= ENTRY_BITS
+            odd_rest >>= ENTRY_BITS
+            start += ENTRIES
+        store_row(tile, i, a)
+        store_row(tile, i + 1, b)
+        if backward:
+            store_row(tile, adjoint + i, c)
+            store_row(tile, adjoint + i + 1, d)
+        entries ^= to_odd ^ peek(steps, trailing_zeros(i + 2))
 
     if backward:
         for t in range(len(layouts)):

@@ -7,7 +7,7 @@ for each other, so for them each stage is a round.
 
 from functools import partial
 
-from qtorch.engine.compile.plan import PASS_BASE_BITS, PASS_END_BLOCK, PASS_FIRST_BLOCK, Table
+from qtorch.engine.compile.plan import PASS_BASE_BITS, PASS_END_BLOCK, PASS_FIRST_BLOCK, PASS_ROWS
 from qtorch.engine.simulators.statevector.cpu.binding import (
     bind,
     read_angles,
@@ -16,6 +16,7 @@ from qtorch.engine.simulators.statevector.cpu.binding import (
 )
 from qtorch.engine.simulators.statevector.cpu.blocks import run_block
 from qtorch.engine.simulators.statevector.cpu.diagonals import run_diagonals
+from qtorch.engine.simulators.statevector.cpu.fused import apply_matrix, start_matrix
 from qtorch.engine.simulators.statevector.cpu.norms import (
     find_scales,
     project_gradient,
@@ -24,19 +25,28 @@ from qtorch.engine.simulators.statevector.cpu.norms import (
 from qtorch.engine.simulators.statevector.cpu.readout import measure, start_adjoint
 from qtorch.engine.simulators.statevector.cpu.rows import (
     Job,
-    get,
-    put,
-    shuffled,
     state_index,
     stretch,
 )
 from qtorch.engine.simulators.statevector.cpu.schedule import (
     DIAGONALS,
+    IDENTITY,
+    MATRIX,
     PASS_END_SWEEP,
     PASS_FIRST_SWEEP,
     SWEEP_KIND,
+    SWEEP_PAIR_A,
+    SWEEP_PAIR_B,
+    SWEEP_TURNS,
     TWO_ABOUT_Y,
     Schedule,
+)
+from qtorch.engine.simulators.statevector.cpu.tiles import (
+    MAX_CACHED_ROWS,
+    NextTile,
+    clear_rows,
+    move_tile,
+    without_first,
 )
 from qtorch.engine.simulators.statevector.cpu.transfer import (
     READ_PROBS,
@@ -48,8 +58,8 @@ from qtorch.engine.simulators.statevector.cpu.transfer import (
     move_amplitudes,
 )
 from qtorch.engine.simulators.statevector.cpu.y_rotations import run_y_rotations
-from qtorch.support.numba.compiling import Array, helper, inline, non_literal
-from qtorch.support.numba.lanes import LANE_BITS, LANES, peek, poke, prefetch, store
+from qtorch.support.numba.compiling import Array, inline, non_literal
+from qtorch.support.numba.lanes import LANE_BITS, LANES, poke, store
 from qtorch.support.numba.launching import WorkerKernel
 
 # The stages. After the passes comes one more, which reads the output.
@@ -58,8 +68,6 @@ LOAD = 1
 SCALE = 2
 FIRST_PASS = 3
 
-PREFETCH_ROWS = 32
-
 INTO_TILE = non_literal(True)
 OUT_OF_TILE = non_literal(False)
 BACKWARD = non_literal(True)
@@ -67,6 +75,7 @@ FORWARD = non_literal(False)
 PER_SAMPLE = non_literal(True)
 SHARED = non_literal(False)
 ANY_GROUP = non_literal(0)  # shared angles belong to none
+FIRST_ROW = non_literal(0)
 FIRST_BLOCK = non_literal(0)
 
 
@@ -74,28 +83,12 @@ def n_rounds(schedule: Schedule, job: Job) -> int:
     return 1 if job.parts == 1 else FIRST_PASS + len(schedule.passes) + 1
 
 
-@helper()
-def _move_tile(
-    state: Array, tile: Array, offsets: Table, base: int, sample_bits: int, into_tile: bool
-) -> None:
-    """Copy between the tile's row i and the state's row at the address offsets[i] ^ base."""
-    lane_bits = LANE_BITS - sample_bits
-    if len(state) == len(offsets) and not lane_bits:  # a small state: all of it is in the cache
-        for i in range(len(offsets)):
-            row = peek(offsets, i)
-            if into_tile:
-                put(tile, i, get(state, row))
-            else:
-                put(state, row, get(tile, i))
-        return
-    for i in range(len(offsets)):
-        address = peek(offsets, i) ^ base
-        ahead = peek(offsets, (i + PREFETCH_ROWS) & (len(offsets) - 1)) ^ base
-        prefetch(state, 2 * (ahead >> lane_bits))
-        if into_tile:
-            put(tile, i, shuffled(get(state, address >> lane_bits), address, sample_bits))
-        else:
-            put(state, address >> lane_bits, shuffled(get(tile, i), address, sample_bits))
+@inline()
+def _base_of(schedule: Schedule, step: int, tile_number: int) -> int:
+    base = 0
+    for bit in range(schedule.passes[step, PASS_BASE_BITS]):
+        base ^= schedule.bases[step, bit] & -(tile_number >> bit & 1)
+    return base
 
 
 @inline()
@@ -109,27 +102,43 @@ def _run_pass(
     offsets = schedule.offsets[step]
     tile = job.tiles[worker]
     adjoint_tile = tile[len(tile) // 2 :]
-    for tile_number in stretch(1 << base_bits, worker % job.parts, job.parts):
-        base = 0
-        for bit in range(base_bits):
-            base ^= schedule.bases[step, bit] & -(tile_number >> bit & 1)
-        _move_tile(psi, tile, offsets, base, job.sample_bits, INTO_TILE)
+    n_loaded = len(offsets) if backward else schedule.passes[step, PASS_ROWS]
+    numbers = stretch(1 << base_bits, worker % job.parts, job.parts)
+    for tile_number in numbers:
+        base = _base_of(schedule, step, tile_number)
+        move_tile(psi, tile, offsets[:n_loaded], base, job.sample_bits, INTO_TILE)
+        clear_rows(tile, range(n_loaded, len(offsets)))
         if backward:
-            _move_tile(adjoint, adjoint_tile, offsets, base, job.sample_bits, INTO_TILE)
+            move_tile(adjoint, adjoint_tile, offsets, base, job.sample_bits, INTO_TILE)
+        looks_ahead = not backward and len(psi) > MAX_CACHED_ROWS and tile_number + 1 < numbers.stop
+        next_base = _base_of(schedule, step, tile_number + 1)
+        next_offsets = offsets[: len(offsets) * looks_ahead]
+        next_tile = NextTile(psi, next_offsets, next_base, LANE_BITS - job.sample_bits)
+        target = tile  # of single blocks: a matrix takes the adjoint's place while it is built
         for count in range(end_sweep - first_sweep):
             sweep = end_sweep - 1 - count if backward else first_sweep + count
             kind = schedule.sweeps[sweep, SWEEP_KIND]
             if kind == TWO_ABOUT_Y:
-                run_y_rotations(schedule, job, worker, sweep, base, backward)
+                run_y_rotations(schedule, job, worker, sweep, base, next_tile, backward)
             elif kind == DIAGONALS:
-                run_diagonals(schedule, job, worker, sweep, base, backward)
+                run_diagonals(schedule, job, worker, sweep, base, next_tile, backward)
+            elif kind == IDENTITY and not backward:
+                target = adjoint_tile
+                start_matrix(target)
+            elif kind == MATRIX and not backward:
+                row = schedule.sweeps[sweep]
+                walk = FIRST_ROW, schedule.steps[sweep], row[SWEEP_TURNS]
+                apply_matrix(tile, target, walk, row[SWEEP_PAIR_A], row[SWEEP_PAIR_B], next_tile)
+                target = tile
             else:
-                run_block(schedule, job, worker, sweep, base, backward)
+                run_block(schedule, job, worker, target, sweep, base, next_tile, backward)
+            if looks_ahead:
+                next_tile = without_first(next_tile, schedule.sweeps[sweep, SWEEP_TURNS])
         # Backward ends with pass 0. After it only the gradient of given initial states is needed.
         if not backward or step > 0:
-            _move_tile(psi, tile, offsets, base, job.sample_bits, OUT_OF_TILE)
+            move_tile(psi, tile, offsets, base, job.sample_bits, OUT_OF_TILE)
         if backward and (step > 0 or not job.from_zero):
-            _move_tile(adjoint, adjoint_tile, offsets, base, job.sample_bits, OUT_OF_TILE)
+            move_tile(adjoint, adjoint_tile, offsets, base, job.sample_bits, OUT_OF_TILE)
 
 
 @inline()
@@ -138,8 +147,8 @@ def _groups_of(job: Job, worker: int) -> range:
 
 
 @inline()
-def _clear(array: Array, part: int, parts: int) -> None:
-    for i in stretch(array.size // LANES, part, parts):
+def _clear(array: Array) -> None:
+    for i in range(array.size // LANES):
         store(array, i, 0.0)
 
 
@@ -170,8 +179,10 @@ def forward(
         for stage in range(first_stage, last_stage + 1):
             if stage == PREPARE:
                 read_angles(schedule, job, worker, group, per_sample, PER_SAMPLE)
-                if job.from_zero:
-                    _clear(psi, worker % job.parts, job.parts)
+                if job.from_zero:  # a pass reads only what an earlier one wrote, or the first row
+                    last_rows = schedule.offsets.shape[1] << passes[-1, PASS_BASE_BITS]
+                    n_rows = 1 if last_rows == len(psi) else len(psi)
+                    clear_rows(psi, stretch(n_rows, worker % job.parts, job.parts))
                 elif job.normalises:
                     find_scales(job, worker, group, initial)
             elif stage == LOAD and job.from_zero:
@@ -179,8 +190,8 @@ def forward(
                     poke(psi, lane, 1)
             elif stage == LOAD:
                 mode = WRITE_REAL if job.real_start else WRITE_STATE
-                addresses = schedule.first_addresses
-                move_amplitudes(psi, psi, initial, addresses, job, worker, group, mode)
+                route = schedule.first_route
+                move_amplitudes(psi, psi, initial, route, job, worker, group, mode)
             elif stage == SCALE:
                 if job.normalises:
                     scale_state(job, worker, group, psi)
@@ -194,8 +205,8 @@ def forward(
                 measure(schedule, job, worker, group, psi, output)
             else:
                 mode = READ_STATE if job.reads_state else READ_PROBS
-                addresses = schedule.last_addresses
-                move_amplitudes(psi, psi, output, addresses, job, worker, group, mode)
+                route = schedule.last_route
+                move_amplitudes(psi, psi, output, route, job, worker, group, mode)
 
 
 @partial(WorkerKernel, _nrt=False)
@@ -219,8 +230,8 @@ def backward(
     last_stage = read_stage - round_number
     first_stage = PREPARE if job.parts == 1 else last_stage
     if last_stage == read_stage:
-        _clear(job.torques[worker], 0, 1)
-        _clear(job.gradients[worker], 0, 1)
+        _clear(job.torques[worker])
+        _clear(job.gradients[worker])
     for group in _groups_of(job, worker):
         psi = job.psi[group]
         adjoint = job.adjoint[state_index(job.adjoint, job, worker, group)]
@@ -229,8 +240,8 @@ def backward(
                 start_adjoint(schedule, job, worker, group, psi, adjoint, cotangent)
             elif stage == read_stage:
                 mode = WRITE_STATE if job.reads_state else WRITE_SCALED_PSI
-                addresses = schedule.last_addresses
-                move_amplitudes(psi, adjoint, cotangent, addresses, job, worker, group, mode)
+                route = schedule.last_route
+                move_amplitudes(psi, adjoint, cotangent, route, job, worker, group, mode)
             elif stage >= FIRST_PASS:
                 step = stage - FIRST_PASS
                 first_block = passes[step, PASS_FIRST_BLOCK]
@@ -240,8 +251,8 @@ def backward(
                 unbind(schedule, job, worker, group, first_block, end_block, PER_SAMPLE)
             elif stage == LOAD and not job.from_zero:
                 mode = READ_REAL if job.real_start else READ_STATE
-                addresses = schedule.first_addresses
-                move_amplitudes(adjoint, adjoint, d_initial, addresses, job, worker, group, mode)
+                route = schedule.first_route
+                move_amplitudes(adjoint, adjoint, d_initial, route, job, worker, group, mode)
             elif stage == PREPARE and job.normalises:
                 project_gradient(job, worker, group, initial, d_initial)
         write_gradients(schedule, job, worker, group, d_per_sample, PER_SAMPLE)

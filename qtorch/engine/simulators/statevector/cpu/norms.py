@@ -3,18 +3,25 @@
 from math import nan, sqrt
 
 from qtorch.engine.simulators.statevector.cpu.rows import Job, stretch
-from qtorch.engine.simulators.statevector.cpu.transfer import from_samples, samples_in
-from qtorch.support.numba.compiling import Array, helper, inline
-from qtorch.support.numba.lanes import load, peek, poke, store
+from qtorch.engine.simulators.statevector.cpu.transfer import from_samples, lane_total, samples_in
+from qtorch.support.numba.compiling import Array, inline
+from qtorch.support.numba.lanes import LANE_BITS, LANES, load, peek, poke, store, zeros
 
 
-@helper(fastmath={"reassoc", "contract"})
-def _dot(a: Array, b: Array, start: int, count: int) -> float:
-    """The dot product of `count` entries from `start` on, in float64."""
-    total = 0.0
-    for i in range(start, start + count):
-        total += 1.0 * peek(a, i) * peek(b, i)
-    return total
+@inline()
+def _dot(job: Job, a: Array, b: Array, start: int, count: int) -> float:
+    """The dot product of `count` entries from `start` on, in float64, for one whole sample."""
+    if count < 2 * LANES:
+        total = 0.0
+        for i in range(start, start + count):
+            total += 1.0 * peek(a, i) * peek(b, i)
+        return total
+    even = odd = zeros(job.scales)
+    one = even + 1.0  # a product with it makes a float64 vector
+    for i in range(start >> LANE_BITS, (start + count) >> LANE_BITS, 2):
+        even = even + one * load(a, i) * load(b, i)
+        odd = odd + one * load(a, i + 1) * load(b, i + 1)
+    return lane_total(even + odd)
 
 
 @inline()
@@ -32,7 +39,7 @@ def find_scales(job: Job, worker: int, group: int, initial: Array) -> None:
     for sample in _samples(job, worker, group):
         start = sample * width
         largest = 1.0
-        total = _dot(initial, initial, start, width)
+        total = _dot(job, initial, initial, start, width)
         if not 1e-200 < total < 1e200:  # squares may have overflowed or vanished
             largest = total = 0.0
             for i in range(start, start + width):
@@ -57,6 +64,11 @@ def project_gradient(job: Job, worker: int, group: int, initial: Array, gradient
     for sample in _samples(job, worker, group):
         start = sample * width
         scale = job.scales[sample]
-        along = _dot(initial, gradient, start, width) * scale
-        for i in range(start, start + width):
-            poke(gradient, i, (peek(gradient, i) - along * (scale * peek(initial, i))) * scale)
+        along = _dot(job, initial, gradient, start, width) * scale
+        if width < LANES:
+            for i in range(start, start + width):
+                poke(gradient, i, (peek(gradient, i) - along * (scale * peek(initial, i))) * scale)
+            continue
+        scales = zeros(job.scales) + scale
+        for i in range(start >> LANE_BITS, (start + width) >> LANE_BITS):
+            store(gradient, i, (load(gradient, i) - scales * load(initial, i) * along) * scales)

@@ -7,20 +7,21 @@ amplitude's address.
 
 from typing import Any, NamedTuple
 
-from qtorch.engine.compile.plan import Table
+from qtorch.engine.simulators.statevector.cpu.packed import pack, times_i, unpack
 from qtorch.support.numba.compiling import Array, inline
 from qtorch.support.numba.lanes import LANES, load, parity, select, shuffle, store
 
 Vector = Any  # a `Lanes` value
+Row = Any  # a `Packed` value
 Pair = tuple[Vector, Vector]  # real and imaginary part
 Quaternion = tuple[Vector, Vector, Vector, Vector]  # w, x, y, z
 Torque = tuple[Vector, Vector, Vector]  # about X, Y and Z
 
 # A set of lanes is an integer, in which bit l stands for lane l. Higher bits are ignored.
 ALL_LANES = (1 << LANES) - 1
-_LANES_WITH_BIT_0 = 0b10101010
-_LANES_WITH_BIT_1 = 0b11001100
-_LANES_WITH_BIT_2 = 0b11110000
+LANES_WITH_BIT_0 = 0b10101010
+LANES_WITH_BIT_1 = 0b11001100
+LANES_WITH_BIT_2 = 0b11110000
 
 
 class Job(NamedTuple):
@@ -37,7 +38,6 @@ class Job(NamedTuple):
     readings: Array  # (outputs, LANES): expectations, or their cotangents
     phases: Array  # (phase tables, entries, 2, LANES); see diagonals.py
     phase_sums: Array  # (phase tables, entries, LANES)
-    integers: Table  # (N_INTEGERS,): scratch space for blocks.py
     batch: int
     per_sample_width: int  # of the tensors from which the angles are read
     shared_width: int
@@ -75,12 +75,29 @@ def quaternion_of(quaternions: Array, block: int) -> Quaternion:
 
 
 @inline()
+def twice(value: Vector) -> Row:
+    """A real factor for both halves of a row."""
+    return pack(value, value)
+
+
+@inline()
+def folded(row: Row) -> Vector:
+    """The sum of a row's halves. That of the product of rows a and b is Re(conj(a) b)."""
+    low, high = unpack(row)
+    return low + high
+
+
+@inline()
 def shuffled(value: Pair, address: int, sample_bits: int) -> Pair:
     """Undo the address's lane bits, so that lane 0 holds the address itself."""
     mask = (address << sample_bits) & (LANES - 1)
-    if mask:
-        return shuffle(value[0], mask), shuffle(value[1], mask)
-    return value
+    return shuffle(value[0], mask), shuffle(value[1], mask)
+
+
+@inline()
+def scaled(row: Row, factor: Pair) -> Row:
+    """The complex product of a row and a pair of vectors."""
+    return row * twice(factor[0]) + times_i(row) * twice(factor[1])
 
 
 @inline()
@@ -105,9 +122,9 @@ def cross(a: Pair, b: Pair) -> Vector:
 def odd_lanes(mask: int, base: int, sample_bits: int) -> int:
     """The set of lanes, in the row at address `base`, whose address has odd parity with `mask`."""
     low = mask << sample_bits
-    lanes = _LANES_WITH_BIT_0 * (low & 1)
-    lanes ^= _LANES_WITH_BIT_1 * (low >> 1 & 1)
-    lanes ^= _LANES_WITH_BIT_2 * (low >> 2 & 1)
+    lanes = LANES_WITH_BIT_0 * (low & 1)
+    lanes ^= LANES_WITH_BIT_1 * (low >> 1 & 1)
+    lanes ^= LANES_WITH_BIT_2 * (low >> 2 & 1)
     return lanes ^ -parity(mask & base)  # -1 has every bit set
 
 

@@ -10,7 +10,6 @@ from torch import Tensor
 from qtorch.engine.compile.segment import Segment
 from qtorch.engine.simulators import initial as initial_states
 from qtorch.engine.simulators.statevector.cpu import kernels
-from qtorch.engine.simulators.statevector.cpu.blocks import N_INTEGERS
 from qtorch.engine.simulators.statevector.cpu.diagonals import ENTRIES
 from qtorch.engine.simulators.statevector.cpu.rows import Job
 from qtorch.engine.simulators.statevector.cpu.schedule import (
@@ -119,7 +118,7 @@ def _make_workspace(
     trains: bool,
     normalise: bool,
 ) -> Workspace:
-    schedule = _schedule_for(segment, batch, dtype, n_threads)
+    schedule = _schedule_for(segment, batch, dtype, n_threads, trains)
     sample_bits = LANE_BITS - schedule.lane_bits
     groups = ceil(batch / (1 << sample_bits))
     rows = 1 << (segment.n_wires - schedule.lane_bits)
@@ -148,7 +147,6 @@ def _make_workspace(
             "readings": ((workers, n_terms, LANES), float),
             "phases": ((workers, tables, ENTRIES, 2, LANES), dtype),
             "phase_sums": ((workers, tables, ENTRIES, LANES), dtype),
-            "integers": ((workers, N_INTEGERS), np.int64),
         }
     )
     job = Job(
@@ -170,7 +168,9 @@ def _make_workspace(
     return Workspace(schedule, job, n_bytes)
 
 
-def _schedule_for(segment: Segment, batch: int, dtype: np.dtype[Any], n_threads: int) -> Schedule:
+def _schedule_for(
+    segment: Segment, batch: int, dtype: np.dtype[Any], n_threads: int, trains: bool
+) -> Schedule:
     """If a small batch would leave over a fifth of the lanes empty, they hold amplitudes too."""
     lane_bits = 0
     while segment.n_wires >= MIN_WIRES_IN_LANES and -batch % (LANES >> lane_bits) > batch / 4:
@@ -183,9 +183,9 @@ def _schedule_for(segment: Segment, batch: int, dtype: np.dtype[Any], n_threads:
         tiles = 4 if segment.terms else 8  # a dense output leaves less room
         tile_rows = (batch << segment.n_wires) // (tiles * LANES * n_threads)
         tile_bits = min(tile_bits, max(MIN_TILE_BITS, tile_rows.bit_length() - 1))
-    key = "cpu", lane_bits, tile_bits
+    key = "cpu", lane_bits, tile_bits, trains
     if key not in segment.plans:
-        segment.plans[key] = make_schedule(segment, tile_bits, lane_bits)
+        segment.plans[key] = make_schedule(segment, tile_bits, lane_bits, trains)
     return segment.plans[key]
 
 

@@ -1,7 +1,7 @@
 """Arrange a segment for the CPU: cut each pass of its plan into sweeps, of one or more blocks."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, groupby
 from operator import xor
 from typing import NamedTuple
 
@@ -9,24 +9,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qtorch.engine.compile.frame import Block, parity
+from qtorch.engine.compile.layout import Layout, growing_layout, plain_layout
 from qtorch.engine.compile.operations import X, Y
-from qtorch.engine.compile.ordering import reordered
+from qtorch.engine.compile.ordering import growing_late
 from qtorch.engine.compile.plan import (
     BLOCK_COLUMNS,
+    BLOCK_END_CONTROL,
     BLOCK_END_ROTATION,
+    BLOCK_FIRST_CONTROL,
     BLOCK_FIRST_ROTATION,
     BLOCK_LOCAL_PAIR,
     BLOCK_LOCAL_SIGN,
     BLOCK_ROWS,
+    CONTROL_COLUMNS,
+    CONTROL_LOCAL_MASK,
     PASS_COLUMNS,
+    PASS_FIRST_BLOCK,
     ROTATION_ANGLE,
+    Plan,
     Table,
     as_table,
     make_plan,
 )
 from qtorch.engine.compile.segment import Segment
-from qtorch.engine.compile.spans import Span
-from qtorch.engine.simulators.statevector.cpu.rewriting import independent, is_y_rotation, rewritten
+from qtorch.engine.compile.spans import Span, parities
+from qtorch.engine.compile.tiling import Shape
+from qtorch.engine.simulators.statevector.cpu.rewriting import (
+    TABLE_BITS,
+    Step,
+    independent,
+    is_y_rotation,
+    rewritten,
+)
+from qtorch.engine.simulators.statevector.cpu.routes import make_route
 
 # The kinds of sweep.
 ANY_BLOCK = 0
@@ -34,6 +49,8 @@ ABOUT_X = 1  # one block, whose rotations are all about that axis
 ABOUT_Y = 2
 TWO_ABOUT_Y = 3  # two such blocks, without controls
 DIAGONALS = 4  # a run of diagonal blocks, without controls
+IDENTITY = 5  # starts a 4 x 4 matrix, on which the sweeps act from here on
+MATRIX = 6  # ends it, and applies it to the tile
 
 # The columns of the tables, named as in `compile.plan`. A pass has the plan's, and then these.
 PASS_FIRST_SWEEP = PASS_COLUMNS
@@ -41,10 +58,17 @@ PASS_END_SWEEP = PASS_COLUMNS + 1
 
 SWEEP_KIND = 0
 SWEEP_FIRST_BLOCK = 1
-SWEEP_ROWS = 2  # later rows of a tile are still zero
+SWEEP_TURNS = 2  # of its loop; each takes one, two or four of the rows that are in use
 SWEEP_FIRST_TABLE = 3  # the phase tables of DIAGONALS
 SWEEP_END_TABLE = 4
-SWEEP_COLUMNS = 5
+SWEEP_PAIR_A = 5  # the local pair masks of a MATRIX
+SWEEP_PAIR_B = 6
+SWEEP_COLUMNS = 7
+
+MATRIX_ROWS = 16
+
+# What turns the control on or off, but neither earlier controls nor the block's wire; 0 if nothing.
+CONTROL_SWITCH = CONTROL_COLUMNS
 
 PHASES_FIRST_BLOCK = 0
 PHASES_END_BLOCK = 1
@@ -52,11 +76,8 @@ PHASES_SIZE = 2  # the entries of the table
 PHASES_COLUMNS = 3
 
 # A sweep's phase tables stay in the first-level cache, and one integer names an entry in each.
-TABLE_BITS = 6
 MAX_TABLES = 8
 ENTRY_BITS = 8
-
-MIN_ROWS_FOR_ONE_AXIS = 32  # on fewer, finding the rows costs more than the arithmetic saves
 
 Row = list[int]  # of the table of blocks
 
@@ -77,8 +98,8 @@ class Schedule(NamedTuple):
     per_sample_blocks: Table  # 1 for a block with an angle that differs between samples
     columns: Table
     affine: NDArray[np.float64]
-    first_addresses: Table
-    last_addresses: Table
+    first_route: Table  # as from `make_route`, for given initial states
+    last_route: Table  # and for a dense output
     lane_bits: int
     n_shared: int
 
@@ -94,36 +115,30 @@ class _Sweep(NamedTuple):
     tables: Sequence[_PhaseTable] = ()
 
 
-def make_schedule(segment: Segment, tile_bits: int, lane_bits: int) -> Schedule:
-    """For tiles of 2**tile_bits rows, and up to `lane_bits` address bits within a vector."""
-    segment = rewritten(reordered(segment, tile_bits, lane_bits), lane_bits)
-    plan = make_plan(segment, tile_bits, lane_bits=lane_bits)
-    planned: list[Row] = plan.tables.blocks.tolist()
-    n_steps = plan.tables.offsets.shape[1].bit_length()
-    passes: list[tuple[int, ...]] = []
-    blocks: list[Row] = []
-    sweeps: list[tuple[int, ...]] = []
-    steps: list[list[int]] = []
-    phase_tables: list[tuple[int, ...]] = []
-    for first_block, end_block, base_bits in plan.tables.passes.tolist():
-        first_sweep = len(sweeps)
-        for sweep in _sweeps(segment.blocks, planned, first_block, end_block):
-            members = [planned[block] for block in sweep.blocks]
-            n_rows = max(row[BLOCK_ROWS] for row in members)
-            table_range = len(phase_tables), len(phase_tables) + len(sweep.tables)
-            sweeps.append((sweep.kind, len(blocks), n_rows, *table_range))
-            if not sweep.tables:
-                blocks += members
-            for table in sweep.tables:
-                block_range = len(blocks), len(blocks) + len(table.entries)
-                phase_tables.append((*block_range, 1 << len(table.basis)))
-                blocks += [_at_entry(planned[k], entry) for k, entry in table.entries.items()]
-            if sweep.kind == TWO_ABOUT_Y:
-                moves = _corner_moves(*members)
-            else:
-                moves = _entry_moves(sweep.tables, n_rows)
-            steps.append([*accumulate(moves, xor)] + [0] * (n_steps - len(moves)))
-        passes.append((first_block, end_block, base_bits, first_sweep, len(sweeps)))
+def make_schedule(segment: Segment, tile_bits: int, lane_bits: int, trains: bool) -> Schedule:
+    """For tiles of 2**tile_bits rows, and up to `lane_bits` address bits within a vector.
+
+    Unless it `trains`, it can only be run forwards.
+    """
+    layout, shape, all_steps = _planned(segment, tile_bits, lane_bits, not trains)
+    members = [[block for step in steps for block in step] for steps in all_steps]
+    segment = segment.with_blocks(block for own in members for block in own)
+    plan = make_plan(segment, layout, members, shape)
+    writer = _Writer(plan, shape.tile_bits)
+    passes = []
+    for row, steps in zip(plan.tables.passes.tolist(), all_steps, strict=True):
+        first_sweep = len(writer.sweeps)
+        first = row[PASS_FIRST_BLOCK]
+        for is_fused, group in groupby(steps, lambda step: len(step) > 1):
+            for size in map(len, group) if is_fused else [len(list(group))]:
+                if is_fused:
+                    writer.add_matrix(range(first, first + size))
+                else:
+                    for sweep in _sweeps(segment.blocks, writer.planned, first, first + size):
+                        writer.add(sweep)
+                first += size
+        passes.append((*row, first_sweep, len(writer.sweeps)))
+    blocks = writer.blocks
     angles = plan.tables.rotations[:, ROTATION_ANGLE].tolist()
     last_angles = [max(angles[b[BLOCK_FIRST_ROTATION] : b[BLOCK_END_ROTATION]]) for b in blocks]
     return Schedule(
@@ -131,20 +146,101 @@ def make_schedule(segment: Segment, tile_bits: int, lane_bits: int) -> Schedule:
         offsets=plan.tables.offsets,
         bases=plan.tables.bases,
         blocks=as_table(blocks, BLOCK_COLUMNS),
-        controls=plan.tables.controls,
+        controls=as_table(writer.controls, CONTROL_SWITCH + 1),
         rotations=plan.tables.rotations,
         terms=plan.tables.terms,
-        sweeps=as_table(sweeps, SWEEP_COLUMNS),
-        steps=as_table(steps, n_steps),
-        phase_tables=as_table(phase_tables, PHASES_COLUMNS),
+        sweeps=as_table(writer.sweeps, SWEEP_COLUMNS),
+        steps=as_table(writer.steps, writer.n_steps),
+        phase_tables=as_table(writer.phase_tables, PHASES_COLUMNS),
         per_sample_blocks=np.array([a >= segment.n_shared for a in last_angles], np.int64),
         columns=plan.columns,
         affine=plan.affine,
-        first_addresses=plan.first_addresses,
-        last_addresses=plan.last_addresses,
-        lane_bits=plan.lane_bits,
+        first_route=make_route([] if segment.from_zero else plan.first_pairs, layout.lane_bits),
+        last_route=make_route([] if segment.terms else plan.last_pairs, layout.lane_bits),
+        lane_bits=layout.lane_bits,
         n_shared=segment.n_shared,
     )
+
+
+def _planned(
+    segment: Segment, tile_bits: int, lane_bits: int, fuses: bool
+) -> tuple[Layout, Shape, list[list[Step]]]:
+    """The layout of the state, and the steps of each pass."""
+    blocks, n_wires = segment.blocks, segment.n_wires
+    grows = segment.from_zero and n_wires - lane_bits > tile_bits
+    if segment.from_zero:
+        blocks = growing_late(blocks, n_wires, n_wires if grows else n_wires - lane_bits)
+    if grows:
+        layout = growing_layout(blocks, n_wires, lane_bits, tile_bits)
+    else:
+        layout = plain_layout(blocks, n_wires, lane_bits)
+    shape = Shape(n_wires, layout.lane_bits, min(tile_bits, n_wires - layout.lane_bits))
+    return layout, shape, rewritten(list(map(layout.block, blocks)), shape, segment, fuses)
+
+
+class _Writer:
+    """The rows of a schedule's tables, as its sweeps are added."""
+
+    def __init__(self, plan: Plan, tile_bits: int) -> None:
+        self.planned: list[Row] = plan.tables.blocks.tolist()
+        self.controls: list[Row] = plan.tables.controls.tolist()
+        self.n_steps = tile_bits + 1
+        self.blocks: list[Row] = []
+        self.sweeps: list[tuple[int, ...]] = []
+        self.steps: list[Row] = []
+        self.phase_tables: list[tuple[int, ...]] = []
+
+    def add(self, sweep: _Sweep) -> None:
+        members = [self.planned[block] for block in sweep.blocks]
+        n_rows = max(block[BLOCK_ROWS] for block in members)
+        if sweep.tables:
+            moves = _entry_moves(sweep.tables, n_rows)
+            self._add_row(sweep.kind, max(n_rows // 2, 1), moves, n_tables=len(sweep.tables))
+            for table in sweep.tables:
+                block_range = len(self.blocks), len(self.blocks) + len(table.entries)
+                self.phase_tables.append((*block_range, 1 << len(table.basis)))
+                self.blocks += [_at_entry(self.planned[k], at) for k, at in table.entries.items()]
+            return
+        wires = [block[BLOCK_LOCAL_SIGN] for block in members if block[BLOCK_LOCAL_PAIR]]
+        controls = self._controls_of(members[0])
+        moves, switches = _row_moves(wires + [c[CONTROL_LOCAL_MASK] for c in controls], n_rows)
+        for control, switch in zip(controls, switches[len(wires) :], strict=True):
+            control.append(switch)
+        self._add_row(sweep.kind, 1 << len(moves), moves)
+        self.blocks += members
+
+    def add_matrix(self, numbers: range) -> None:
+        """Give the blocks the masks that they have within the matrix, and add all its sweeps."""
+        members = [self.planned[block] for block in numbers]
+        n_rows = max(block[BLOCK_ROWS] for block in members)
+        pairs = Span(block[BLOCK_LOCAL_PAIR] for block in members)
+        masks = []
+        self._add_row(IDENTITY, 0, [])
+        for number, block in zip(numbers, members, strict=True):
+            block[BLOCK_LOCAL_PAIR] = pairs.reduce(block[BLOCK_LOCAL_PAIR])[1]
+            block[BLOCK_ROWS] = MATRIX_ROWS
+            controls = [(control, CONTROL_LOCAL_MASK) for control in self._controls_of(block)]
+            for row, column in [(block, BLOCK_LOCAL_SIGN), *controls]:
+                masks.append(row[column])
+                row[column] = parities(row[column], pairs.basis)
+            self.add(_Sweep(ANY_BLOCK, [number]))
+        moves = _row_moves(masks, n_rows)[0]
+        self._add_row(MATRIX, 1 << len(moves), moves, pairs=pairs.basis)
+
+    def _controls_of(self, block: Row) -> list[Row]:
+        return self.controls[block[BLOCK_FIRST_CONTROL] : block[BLOCK_END_CONTROL]]
+
+    def _add_row(
+        self,
+        kind: int,
+        n_turns: int,
+        moves: list[int],
+        n_tables: int = 0,
+        pairs: Sequence[int] = (0, 0),
+    ) -> None:
+        table_range = len(self.phase_tables), len(self.phase_tables) + n_tables
+        self.sweeps.append((kind, len(self.blocks), n_turns, *table_range, *pairs))
+        self.steps.append([*accumulate(moves, xor)] + [0] * (self.n_steps - len(moves)))
 
 
 def _at_entry(block: Row, entry: int) -> Row:
@@ -154,7 +250,7 @@ def _at_entry(block: Row, entry: int) -> Row:
 
 
 def _sweeps(blocks: list[Block], planned: list[Row], first: int, last: int) -> Iterator[_Sweep]:
-    """The sweeps that apply the blocks [first, last), which make up one pass."""
+    """The sweeps that apply the blocks [first, last), which lie in one pass."""
     while first < last:
         n_rows = planned[first][BLOCK_ROWS]
         two = blocks[first : min(first + 2, last)]
@@ -169,14 +265,12 @@ def _sweeps(blocks: list[Block], planned: list[Row], first: int, last: int) -> I
             yield _Sweep(TWO_ABOUT_Y, [first, first + 1])
         else:
             end = first + 1
-            yield _Sweep(_kind(blocks[first], n_rows), [first])
+            yield _Sweep(_kind(blocks[first]), [first])
         first = end
 
 
-def _kind(block: Block, n_rows: int) -> int:
+def _kind(block: Block) -> int:
     """The cheapest sweep for one block alone."""
-    if n_rows < MIN_ROWS_FOR_ONE_AXIS and not block.controls:
-        return ANY_BLOCK
     axes = {axis for axis, _ in block.rotations}
     if axes == {X}:
         return ABOUT_X
@@ -228,8 +322,6 @@ def _into_tables(masks: dict[int, int], bits: int) -> list[_PhaseTable]:
 
 def _entry_moves(tables: Sequence[_PhaseTable], n_rows: int) -> list[int]:
     """How each bit of a row's number changes its entries in the tables, ENTRY_BITS for each."""
-    if not tables:
-        return []
     places = [
         (ENTRY_BITS * number + position, mask)
         for number, table in enumerate(tables)
@@ -239,19 +331,15 @@ def _entry_moves(tables: Sequence[_PhaseTable], n_rows: int) -> list[int]:
     return [sum((mask >> bit & 1) << place for place, mask in places) for bit in bits]
 
 
-def _corner_moves(a: Row, b: Row) -> list[int]:
-    """A basis of the rows in which both blocks' wires are 0."""
-    pair_a = a[BLOCK_LOCAL_PAIR]
-    pair_b = b[BLOCK_LOCAL_PAIR]
-    # Leave out one bit for each pair mask, so that the other bits and the masks are a basis.
-    bit_of_a = pair_a & -pair_a
-    reduced_b = pair_b ^ pair_a if pair_b & bit_of_a else pair_b
-    bit_of_b = reduced_b & -reduced_b
-    moves = []
-    for bit in range(b[BLOCK_ROWS].bit_length() - 1):
-        unit = 1 << bit
-        if unit not in (bit_of_a, bit_of_b):
-            reset_a = pair_a * parity(unit & a[BLOCK_LOCAL_SIGN])
-            reset_b = pair_b * parity(unit & b[BLOCK_LOCAL_SIGN])
-            moves.append(unit ^ reset_a ^ reset_b)
-    return moves
+def _row_moves(masks: list[int], n_rows: int) -> tuple[list[int], list[int]]:
+    """A basis of the moves that keep a row's parity with each mask, and each mask's switch.
+
+    This is Gaussian elimination on bits.
+    """
+    moves = [1 << bit for bit in range(n_rows.bit_length() - 1)]
+    switches = []
+    for mask in masks:
+        switch = next((move for move in moves if parity(move & mask)), 0)
+        moves = [move ^ switch * parity(move & mask) for move in moves if move != switch]
+        switches.append(switch)
+    return moves, switches
