@@ -12,7 +12,7 @@ from qtorch.engine.record.graphs import recipe  # noqa: F401  (exported files ne
 from qtorch.engine.record.tape import Tape
 from qtorch.engine.simulators.interface import Inputs, Settings
 from qtorch.engine.trace.cache import Recording, TraceCache
-from qtorch.support.torch_private import under_transform, under_vmap_only
+from qtorch.support.torch_private import under_functionalize
 
 
 def record_tape(
@@ -58,7 +58,7 @@ def record_or_reuse(
         replay = traces.lookup(circuit, x, readout, settings)
         if replay is not None:
             return replay
-        if not under_transform() or under_vmap_only():
+        if not under_functionalize():
             return traces.record(circuit, x, n_wires, readout, settings)
     return record_tape(circuit, x, n_wires, settings)
 

@@ -4,7 +4,8 @@ Each has no public equivalent. Elsewhere, qtorch only reads the dictionaries in 
 keeps its weights, children and hooks, and names some of torch's modules in the tracer's allow-list.
 """
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
@@ -12,8 +13,11 @@ import torch
 from torch import Tensor
 from torch._C import _functorch
 from torch._C._dynamo.eval_frame import get_eval_frame_callback
+from torch._functorch.autograd_function import VmapInfo
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
+from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
 from torch.utils._pytree import tree_leaves as tree_leaves
 from torch.utils._pytree import tree_map_only as tree_map_only
 
@@ -39,6 +43,17 @@ def under_vmap_only() -> bool:
     return bool(stack) and all_vmap and not under_forward_mode()
 
 
+def under_functionalize() -> bool:
+    """It is the one transform that cannot call a `torch.autograd.Function`."""
+    stack = _functorch.get_interpreter_stack() or []
+    return any(level.key() == _functorch.TransformType.Functionalize for level in stack)
+
+
+def with_forward_mode() -> AbstractContextManager[Any]:
+    """Inside the `jvp` of a `torch.autograd.Function`, forward mode is off, at outer levels too."""
+    return forward_ad._set_fwd_grad_enabled(True)
+
+
 def outside_transforms() -> AbstractContextManager[Any]:
     """Tensors made in this context are plain, so they may outlive a transform."""
     return torch._C._DisableFuncTorch()
@@ -47,6 +62,37 @@ def outside_transforms() -> AbstractContextManager[Any]:
 def is_batched_cotangent(tensor: Tensor) -> bool:
     """Whether it comes from `torch.autograd.grad(..., is_grads_batched=True)`."""
     return _functorch.is_legacy_batchedtensor(tensor)
+
+
+class BatchedCotangents:
+    """Tensors, some of which `is_batched_cotangent`, with a leading axis for each such mapping.
+
+    The axis has size 1 in a tensor that is not mapped along it.
+    """
+
+    def __init__(self, tensors: Sequence[Tensor | None]) -> None:
+        self.unwrapped = list(tensors)
+        self.sizes: list[int] = []
+        while any(t is not None and is_batched_cotangent(t) for t in self.unwrapped):
+            level = len(self.sizes) + 1
+            self.unwrapped = [
+                t if t is None else torch._remove_batch_dim(t, level, 1, 0) for t in self.unwrapped
+            ]
+            sizes = {len(t) for t in self.unwrapped if t is not None}
+            self.sizes.insert(0, max(sizes - {1}, default=1))
+
+    def wrap(self, tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
+        """The inverse, for tensors whose leading axes have all the `sizes`."""
+
+        def wrapped(tensor: Tensor) -> Tensor:
+            for level, axis in enumerate(reversed(range(len(self.sizes))), 1):
+                is_mapped = self.sizes[axis] != 1
+                tensor = (
+                    torch._add_batch_dim(tensor, axis, level) if is_mapped else tensor.sum(axis)
+                )
+            return tensor
+
+        return [tensor if tensor is None else wrapped(tensor) for tensor in tensors]
 
 
 class InnermostVmap:
@@ -67,6 +113,50 @@ class InnermostVmap:
 
     def outside(self) -> AbstractContextManager[Any]:
         return self._interpreter.lower()
+
+
+def apply_by_level(function: Any, constant: object, *tensors: Tensor | None) -> tuple[Tensor, ...]:
+    """`function.apply(constant, *tensors)`, for an autograd function that returns new tensors.
+
+    It takes the same steps as torch, which would also make a class and walk several trees of
+    arguments for each transform. That takes longer than a small circuit's whole training step.
+    """
+    tensors = _functorch.unwrap_dead_wrappers(tensors)
+    if not under_torch_func():
+        return _for_one_level(function).apply(constant, *tensors)
+    interpreter: Any = retrieve_current_functorch_interpreter()
+    if interpreter.key() != _functorch.TransformType.Vmap:
+        lifted = [t if t is None else interpreter._cptr.lift(t) for t in tensors]
+        with enable_single_level_autograd_function():
+            return _for_one_level(function).apply(constant, *lifted)
+    level = interpreter.level()
+    pairs = [(t, t) if t is None else _functorch._unwrap_batched(t, level) for t in tensors]
+    unwrapped, axes = zip(*pairs, strict=True)
+    info = VmapInfo(interpreter.batch_size(), interpreter.randomness())
+    with interpreter.lower():
+        if all(axis is None for axis in axes):
+            return apply_by_level(function, constant, *tensors)
+        outputs, axis = function.vmap(info, (None, *axes), constant, *unwrapped)
+    return tuple(_functorch._add_batch_dim(output, axis, level) for output in outputs)
+
+
+@functools.cache
+def _for_one_level(function: Any) -> Any:
+    """The function as the innermost `grad` or `jvp` sees it, or else plain autograd."""
+
+    def forward(constant: object, *tensors: Tensor | None) -> tuple[Tensor, ...]:
+        if not under_torch_func():
+            return function.forward(constant, *tensors)
+        interpreter = retrieve_current_functorch_interpreter()
+        level = interpreter.level()
+        unwrapped = [t if t is None else _functorch._unwrap_for_grad(t, level) for t in tensors]
+        with torch.enable_grad(), with_forward_mode(), interpreter.lower():
+            outputs = apply_by_level(function, constant, *unwrapped)
+        return tuple(_functorch._wrap_for_grad(output, level) for output in outputs)
+
+    rules = {name: getattr(function, name) for name in ("setup_context", "backward", "jvp")}
+    methods = {name: staticmethod(rule) for name, rule in (rules | {"forward": forward}).items()}
+    return type(function.__name__, (_SingleLevelFunction,), methods)
 
 
 # Autograd.

@@ -1,8 +1,8 @@
 """Autograd for the fused kernels: backward unwinds the final state instead of storing a history."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,29 +11,15 @@ from qtorch.engine.compile.segment import Segment
 from qtorch.engine.simulators.initial import normalised
 from qtorch.engine.simulators.interface import needs_gradient
 from qtorch.engine.simulators.statevector import plain
+from qtorch.engine.simulators.statevector.derivatives import rules
+from qtorch.engine.simulators.statevector.derivatives.running import Circuit
 from qtorch.engine.simulators.statevector.gpu import selfcheck
+from qtorch.engine.simulators.statevector.runs import Run, Runner, bytes_per_sample, chunk_size
 from qtorch.engine.simulators.statevector.vmap import fold_vmap
 from qtorch.support import higher_order, memory
 from qtorch.support.torch_private import under_transform, under_vmap_only
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
-
-
-class Run(Protocol):
-    """One batch on one device's kernels. `backward` may follow `forward` once."""
-
-    def forward(self, initial: Tensor | None) -> Tensor: ...
-    def backward(self, cotangent: Tensor) -> tuple[Tensor, Tensor, Tensor | None]: ...
-
-
-class Runner(Protocol):
-    """What makes a `Run`."""
-
-    normalises: bool  # whether its kernels can scale initial states to unit length
-
-    def __call__(
-        self, segment: Segment, per_sample: Tensor, shared: Tensor, trains: bool, normalise: bool
-    ) -> Run: ...
 
 
 @functools.cache
@@ -63,8 +49,9 @@ def run(
     batch = per_sample.shape[0]
     device = shared.device
     transformed = under_transform()
-    runner = runner_for(device, segment.n_wires) if fused and batch and not transformed else None
-    if initial is not None and normalise and not (runner and runner.normalises):
+    has_kernels = fused and batch and (not transformed or rules.are_usable())
+    runner = runner_for(device, segment.n_wires) if has_kernels else None
+    if initial is not None and normalise and (transformed or not (runner and runner.normalises)):
         initial = normalised(initial)
         normalise = False
     _check_sizes(segment, per_sample, shared, initial, normalise)
@@ -75,13 +62,11 @@ def run(
         memory.require_states(4 * max(batch, 1), segment.n_wires, shared.dtype, device)
         return plain.run(segment, per_sample, shared, initial)
     trains = needs_gradient(per_sample, shared, initial)
-    chunk = batch
-    bytes_per_sample = _bytes_per_sample(segment, trains, shared.dtype)
-    if budget is not None or batch * bytes_per_sample > memory.SMALL:
-        outputs = _states_in_output(segment, batch)
-        memory.require_states((1 + outputs) * (1 + trains), segment.n_wires, shared.dtype, device)
-        chunk = memory.chunk_size(batch, bytes_per_sample, device, budget)
-    return Job(runner, segment, chunk, trains, normalise).run(per_sample, shared, initial)
+    if transformed:
+        circuit = Circuit(segment, runner_for, budget, [] if trains else None, shared.requires_grad)
+        return rules.output(circuit, per_sample, shared, initial)
+    chunk = chunk_size(segment, batch, trains, shared, budget)
+    return Job(runner, segment, chunk, trains, normalise, budget).run(per_sample, shared, initial)
 
 
 def repeatable_job(segment: Segment, per_sample: Tensor, shared: Tensor) -> "Job | None":
@@ -89,21 +74,9 @@ def repeatable_job(segment: Segment, per_sample: Tensor, shared: Tensor) -> "Job
     runner = runner_for(shared.device, segment.n_wires)
     trains = needs_gradient(per_sample, shared, None)
     batch = per_sample.shape[0]
-    if runner and 0 < batch * _bytes_per_sample(segment, trains, shared.dtype) <= memory.SMALL:
+    if runner and 0 < batch * bytes_per_sample(segment, 1 + trains, shared.dtype) <= memory.SMALL:
         return Job(runner, segment, batch, trains, False)
     return None
-
-
-def _states_in_output(segment: Segment, batch: int) -> int:
-    """The size of the whole batch's output, in states."""
-    if segment.terms:
-        return 0
-    return batch if segment.readout == "state" else batch // 2
-
-
-def _bytes_per_sample(segment: Segment, trains: bool, dtype: torch.dtype) -> int:
-    tables = 32 * (len(segment.blocks) + len(segment.angles) - segment.n_shared)
-    return (1 + trains) * memory.state_bytes(segment.n_wires, dtype) + tables
 
 
 def _check_sizes(
@@ -130,6 +103,7 @@ class Job(NamedTuple):
     chunk: int
     trains: bool
     normalise: bool
+    budget: int | None = None
 
     def run(self, per_sample: Tensor, shared: Tensor, initial: Tensor | None) -> Tensor:
         if self.trains:
@@ -140,7 +114,7 @@ class Job(NamedTuple):
         self, per_sample: Tensor, shared: Tensor, initial: Tensor | None
     ) -> tuple[Tensor, list[Run]]:
         """The output, and for a single chunk the run, whose final state backward can use."""
-        runner, segment, chunk, trains, normalise = self
+        runner, segment, chunk, trains, normalise, _ = self
         batch = per_sample.shape[0]
         if chunk >= batch:
             whole = runner(segment, per_sample, shared, trains, normalise)
@@ -169,13 +143,21 @@ class Job(NamedTuple):
                 d_initial[rows] = of_initial
         return d_per_sample, d_shared, d_initial
 
-    def plain_forward(self, inputs: list[Any]) -> list[Tensor]:
-        """The output of `forward`, in plain torch."""
-        per_sample, shared, initial = inputs
-        if self.normalise:
-            initial = normalised(initial)
-        angles = per_sample.unsqueeze(-1).flatten(1), shared.flatten()
-        return [plain.run(self.segment, *angles, initial)]
+    def open_gradients(
+        self, cotangent: Tensor, inputs: Sequence[Any], needed: Sequence[bool], kept: list[Run]
+    ) -> list[Tensor | None]:
+        """Gradients that can be differentiated in turn, and mapped over cotangents."""
+        if not self.normalise and rules.are_usable():
+            circuit = Circuit(self.segment, runner_for, self.budget, kept)
+            return rules.gradients(circuit, inputs, needed, cotangent)
+
+        def again(views: list[Any]) -> list[Tensor]:
+            per_sample, shared, initial = views
+            initial = normalised(initial) if self.normalise else initial
+            angles = per_sample.unsqueeze(-1).flatten(1), shared.flatten()
+            return [run(self.segment, *angles, initial, rules.are_usable(), self.budget)]
+
+        return higher_order.gradients(again, inputs, [cotangent])
 
     def _chunks(self, batch: int) -> Iterator[slice]:
         return (slice(start, start + self.chunk) for start in range(0, batch, self.chunk))
@@ -201,7 +183,8 @@ class _Adjoint(torch.autograd.Function):
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         inputs = ctx.saved_tensors
         if higher_order.is_needed(cotangent):
-            return None, *higher_order.gradients(ctx.job.plain_forward, inputs, [cotangent])
+            needed = ctx.needs_input_grad[1:]
+            return None, *ctx.job.open_gradients(cotangent, inputs, needed, ctx.kept)
         if ctx.kept:  # backward unwinds the final state, so it serves only once
             return None, *ctx.kept.pop().backward(cotangent)
         return None, *ctx.job.recompute_gradients(cotangent, *inputs)
