@@ -4,6 +4,8 @@ output is Z on every wire. Cases are wires x depth x batch.
 
 qtorch and TorchQuantum run the same `tq.QuantumModule`. TensorCircuit-NG runs under JAX with `jit`,
 `vmap` and `scan`, without a bridge to torch. PennyLane uses `default.qubit` with backpropagation.
+fastqml, whose matrices have 4**wires entries, runs up to 8 wires, with the ring multiplied out
+beforehand. It runs as it is, and with each repetition under `torch.compile`, as its authors advise.
 On a card, triton-qml joins with the rotations of 1 to 3 wires fused, and qtorch's step is also
 replayed as a CUDA graph, which the peers' steps are not. All outputs and gradients must agree.
 """
@@ -27,6 +29,7 @@ SIZES = {
     "cpu": [(4, 4, 256), (8, 6, 256), (12, 6, 256), (16, 6, 16), (20, 6, 1)],
     "cuda": [(4, 4, 256), (8, 6, 1024), (12, 6, 1024), (16, 6, 256), (20, 6, 16)],
 }
+FASTQML_WIRES = 8
 Model = Callable[[Tensor], Tensor]
 
 
@@ -93,6 +96,38 @@ def pennylane(weight: nn.Parameter) -> Model:
     def model(x: Tensor) -> Tensor:
         with x.device:
             return torch.stack(circuit(x), 1).float()
+
+    return model
+
+
+def fastqml(compiled: bool, weight: nn.Parameter) -> Model:
+    from fastqml import gate_fusion, register_ops, torch_sim_real
+
+    n_wires = weight.shape[1]
+    axes, basis = [2] * n_wires, torch.eye(2**n_wires, device=weight.device)
+    ring = basis.view(-1, *axes), torch.zeros_like(basis).view(-1, *axes)
+    for wire in range(n_wires):
+        ring = torch_sim_real.apply_cnot(*ring, wire, (wire + 1) % n_wires, n_wires)
+    ring = [part.flatten(1).T for part in ring]
+    states = torch.arange(2**n_wires, device=weight.device)
+    spins = 1.0 - 2 * (states[:, None] >> states[:n_wires].flip(0) & 1)
+
+    def repetition(re: Tensor, im: Tensor, x: Tensor, layer: Tensor) -> tuple[Tensor, Tensor]:
+        state = re.view(-1, *axes), im.view(-1, *axes)
+        for wire in range(n_wires):  # on a CPU this beats its `apply_per_batch_su2_chain`
+            state = torch_sim_real.apply_ry(*state, x[:, wire], wire, n_wires)
+        state = gate_fusion.apply_su2_layer(*state, *gate_fusion.build_ry_rz_gates(*layer.T))
+        return register_ops.apply_dense(*(part.flatten(1) for part in state), *ring)
+
+    run = torch.compile(repetition, dynamic=False) if compiled else repetition
+
+    def model(x: Tensor) -> Tensor:
+        # Like the later states, the first needs a gradient, so that one compiled graph serves all.
+        re = basis[0].repeat(len(x), 1).requires_grad_(compiled)
+        im = torch.zeros_like(re, requires_grad=compiled)
+        for layer in weight:
+            re, im = run(re, im, x, layer)
+        return (re.square() + im.square()) @ spins
 
     return model
 
@@ -183,6 +218,9 @@ def case(size: tuple[int, int, int], device: str) -> Case:
         "TorchQuantum": partial(torch_step, torchquantum, size, device),
         "PennyLane": partial(torch_step, pennylane, size, device),
     }
+    if size[0] <= FASTQML_WIRES:
+        for name, compiled in (("fastqml", False), ("fastqml, compiled", True)):
+            contenders[name] = partial(torch_step, partial(fastqml, compiled), size, device)
     return Case(" x ".join(map(str, size)), contenders)
 
 
@@ -216,6 +254,7 @@ def extra(device: str) -> str:
         for size in [(16, 6, 16), (16, 60, 16), (20, 6, 1)]
     ]
     peers = ("tensorcircuit-ng", "flagquantum", "torchquantum-ng", "pennylane", "triton-qml")
+    peers += ("fastqml",)
     versions = [f"{d.name} {d.version}" for d in distributions() if d.name.lower() in peers]
     return (
         f"- The first step of a new 1,000-gate circuit (10 x 25 x 32) takes {first_call:.2f} s.\n"
