@@ -21,6 +21,7 @@ from qtorch.engine.simulators.statevector.simulator import STATE_VECTOR
 from qtorch.engine.trace.columns import Bundle, Columns
 from qtorch.engine.trace.conditions import Conditions
 from qtorch.engine.trace.jobs import Fused, job_from_amplitudes, windows_for
+from qtorch.engine.trace.matrices import in_few_calls
 from qtorch.engine.trace.nodes import replay
 from qtorch.engine.trace.watching import WatchedTape
 from qtorch.support.torch_private import under_transform
@@ -179,7 +180,9 @@ class Trace:
             raise Untraceable(graph.failure)
         self.circuit = circuit = Recipe(tape, readout)
         self.conditions = Conditions(tape.reads, graph, len(tape.entries))
-        self._nodes = graph.needed_for(circuit.reads)
+        self._nodes, circuit.matrices = in_few_calls(
+            graph.needed_for(circuit.reads), circuit.matrices, circuit.reads, graph.values
+        )
         self._takes_any_batch = (
             x is not None
             and x.shape[0] == tape.batch > 1
