@@ -5,10 +5,13 @@ all weights. Tokens are drawn from 9, and real inputs have 8 features.
   `tq.QuantumDevice`. In mode "measure" the cell has an ancilla beside its qubits.
 - "free" rows set the projective cell with a free unitary against `nn.LSTM` of width 64 on 8
   features, without embedding or head. These are different models.
-- "contextual" rows set `ContextualRNN` against its equations written line by line in torch.
+- "contextual" rows set `ContextualRNN` against its equations written line by line in torch, or
+  against that LSTM.
 - "HMM" rows time the float64 likelihood alone, against hmmlearn's faster "scaling" method.
 
-Except in the "free" rows, the results must agree.
+The TorchQuantum loop and the equations do the same work at every step, so they run sequences of
+length 10 and their time is multiplied by 10. Every peer but the LSTM must agree with qtorch on the
+sequences that it runs.
 """
 
 from collections.abc import Callable
@@ -24,6 +27,9 @@ from scripts.benchmarks import _sequence_peers as peers
 from scripts.benchmarks.harness import OURS, Case, Step, median_seconds
 
 BATCH, LENGTH, TOKENS, FEATURES = 256, 100, 9, 8
+SHORT = 10  # the length that slow peers run
+WIRES = (2, 4, 6)
+Builder = Callable[..., Step]
 
 
 def training(model: nn.Module, run: Callable[[], Tensor]) -> Step:
@@ -92,27 +98,44 @@ def likelihood(n_states: int, device: str, peer: bool = False) -> Step:
     return lambda: [other.score(column, [LENGTH] * BATCH)]
 
 
+def against_loop(name: str, ours: Builder, peer: str, loop: Builder, tolerance: float) -> Case:
+    """The loop runs short sequences, on which it is checked before it is timed."""
+
+    def checked() -> Step:
+        torch.manual_seed(0)
+        reference = ours(length=SHORT)()
+        torch.manual_seed(0)
+        step = loop(length=SHORT)
+        for found, expected in zip(step(), reference, strict=True):
+            limit = tolerance * max(expected.abs().max().item(), 0.1)
+            torch.testing.assert_close(found, expected, atol=limit, rtol=0)
+        return step
+
+    return Case(name, {OURS: ours, peer: checked}, tolerance=None, factors={peer: LENGTH / SHORT})
+
+
+def against_lstm(name: str, ours: Builder, device: str) -> Case:
+    return Case(name, {OURS: ours, "nn.LSTM": partial(lstm, device)}, tolerance=None)
+
+
 def cases(device: str) -> list[Case]:
     found = []
-    for mode, build, sizes in [
-        ("measure", measured, (2, 3, 4, 5, 6)),
-        ("expectation", expectation, (2, 4, 6)),
-    ]:
-        for n in sizes:
-            engines = {OURS: "circuit", "TorchQuantum loop": "loop"}
-            builders: Any = {name: partial(build, n, device, own) for name, own in engines.items()}
-            found.append(Case(f"{mode}, circuit, {n} qubits", builders, tolerance=1e-2))
-        for n in sizes:
-            builders = {OURS: partial(build, n, device), "nn.LSTM": partial(lstm, device)}
-            found.append(Case(f"{mode}, free, {n} qubits", builders, tolerance=None))
-    others: list[tuple[str, str, Any, tuple[int, ...]]] = [
-        ("contextual, width {}", "equations", contextual, (10, 26)),
-        ("HMM, {} states", "hmmlearn", likelihood, (4, 16, 64)),
-    ]
-    for label, peer, model, widths in others:
-        for n in widths:
-            builders = {OURS: partial(model, n, device), peer: partial(model, n, device, True)}
-            found.append(Case(label.format(n), builders))
+    for mode, build in [("measure", measured), ("expectation", expectation)]:
+        for n in WIRES:
+            ours, loop = (partial(build, n, device, engine) for engine in ("circuit", "loop"))
+            name = f"{mode}, circuit, {n} qubits"
+            found.append(against_loop(name, ours, "TorchQuantum loop", loop, 1e-2))
+        for n in WIRES:
+            name = f"{mode}, free, {n} qubits"
+            found.append(against_lstm(name, partial(build, n, device), device))
+    for n in (10, 26):
+        ours, loop = (partial(contextual, n, device, direct) for direct in (False, True))
+        found.append(against_loop(f"contextual, width {n}", ours, "equations", loop, 1e-3))
+    name = "contextual, width 26, against the LSTM"
+    found.append(against_lstm(name, partial(contextual, 26, device), device))
+    for n in (4, 16, 64):
+        ours, peer = (partial(likelihood, n, device, is_peer) for is_peer in (False, True))
+        found.append(Case(f"HMM, {n} states", {OURS: ours, "hmmlearn": peer}))
     return found
 
 
