@@ -101,6 +101,17 @@ def test_rounding_never_breaks_sampling():
     assert layer().sum().item() == pytest.approx(1)
 
 
+@pytest.mark.parametrize("shots", [1, 32, 33])  # drawn one by one, and from 33 on by binomials
+def test_counts_are_multinomial(shots):
+    chances, repeats = torch.tensor([0, 0.3, 0.05, 0, 0.15, 0.4, 0.1, 0]).double(), 40_000
+    counts = shots * sampling.frequencies(3 * chances.expand(repeats, -1), shots, None)
+    assert_close(counts.sum(1), torch.full_like(counts[:, 0], shots))
+    assert not counts[:, chances == 0].any()
+    assert_close(counts.mean(0) / shots, chances, atol=2.5 / (shots * repeats) ** 0.5, rtol=0)
+    covariance = chances.diag() - chances.outer(chances)
+    assert_close(counts.T.cov() / shots, covariance, atol=0.007, rtol=0)
+
+
 def test_sampling_takes_probabilities_as_they_come(device):
     skewed = torch.tensor([[1.01, -1e-7, 0.0, 0.0], [torch.nan, 0, 0, 0]], device=device)
     seen = sampling.frequencies(skewed, 10, None)

@@ -10,20 +10,22 @@ from torch import Tensor
 from qtorch.engine.compile.program import Program, order_of
 from qtorch.support import memory
 from qtorch.support.constants import Constant, take_columns
-from qtorch.support.drawing import draw_seed
+from qtorch.support.drawing import draw_seed, uniform
 from qtorch.support.paulis import PauliString
+from qtorch.support.torch_private import under_make_fx, under_transform
 
 MAX_FLOAT32_SHOTS = 1 << 20  # beyond this, rounding distorts a binomial draw in float32
 CHUNK_OUTCOMES = 1 << 22
 WORKING_BYTES_PER_OUTCOME = 48
+SHOTS_PER_BINOMIAL = 4  # so many single draws cost about as much as one
 BITS_PER_PRODUCT = 5  # of the Hadamard transform
 
 
 def frequencies(probabilities: Tensor, shots: int, generator: torch.Generator | None) -> Tensor:
     """Multinomial counts / shots for each row of (rows, 2**n), in O(2**n) whatever the shots.
 
-    The shots are split wire by wire with binomial draws. Only ratios of probabilities enter, so
-    rounding errors in their total do no harm.
+    The shots are split wire by wire with binomial draws, or if they are few, drawn one by one. Only
+    ratios of probabilities enter, so rounding errors in their total do no harm.
     """
     rows, n_outcomes = probabilities.shape
     chunk = max(1, CHUNK_OUTCOMES // n_outcomes)
@@ -44,6 +46,10 @@ def frequencies(probabilities: Tensor, shots: int, generator: torch.Generator | 
 
 def _draw(probabilities: Tensor, shots: int, generator: torch.Generator | None) -> Tensor:
     device = generator.device if generator else probabilities.device
+    is_on_host = device.type == "cpu" and probabilities.is_cpu and type(probabilities) is Tensor
+    are_few = shots <= SHOTS_PER_BINOMIAL * probabilities.shape[1]
+    if are_few and is_on_host and not (under_transform() or under_make_fx()):
+        return _one_by_one(probabilities, shots, generator)
     if device.type != "cpu" and _needs_the_host(probabilities, shots):
         device = torch.device("cpu")
         generator = generator and torch.Generator().manual_seed(draw_seed(generator))
@@ -58,6 +64,16 @@ def _draw(probabilities: Tensor, shots: int, generator: torch.Generator | None) 
         zeros = torch.binomial(counts, (level[:, 0::2] / totals).nan_to_num(0), generator)
         counts, totals = torch.stack([zeros, counts - zeros], dim=-1).flatten(1), level
     return (counts / shots + broken).to(probabilities.dtype).to(probabilities.device)
+
+
+def _one_by_one(probabilities: Tensor, shots: int, generator: torch.Generator | None) -> Tensor:
+    from qtorch.engine.simulators.hardware.cpu.counting import count_shots  # loads Numba
+
+    table = probabilities.contiguous().numpy(force=True)
+    levels = uniform((len(table), shots), torch.float64, probabilities.device, generator)
+    seen = np.empty_like(table)
+    count_shots(table, levels.numpy(), seen)
+    return torch.from_numpy(seen)
 
 
 def _needs_the_host(probabilities: Tensor, shots: int) -> bool:
