@@ -176,14 +176,14 @@ def torch_step(make: Callable[[nn.Parameter], Model], size: Any, device: str) ->
     return step
 
 
-def tensorcircuit_step(size: Any, device: str) -> Step:
+def tensorcircuit_sample(n_wires: int) -> Callable[[Any, Any], Any]:
+    """The workload as a function of one row and the weights, for JAX to transform."""
     import jax
     import jax.numpy as jnp
     import tensorcircuit as tc
 
     tc.set_backend("jax")
     jax.config.update("jax_default_matmul_precision", "highest")
-    n_wires = size[0]
 
     def sample(row: Any, weight: Any) -> Any:
         def repetition(state: Any, layer: Any) -> tuple[Any, None]:
@@ -197,6 +197,15 @@ def tensorcircuit_step(size: Any, device: str) -> Step:
         state = jax.lax.scan(repetition, jnp.eye(1, 2**n_wires, dtype=jnp.complex64)[0], weight)[0]
         bits = jnp.arange(2**n_wires)[:, None] >> jnp.arange(n_wires - 1, -1, -1) & 1
         return (state.real**2 + state.imag**2) @ (1.0 - 2 * bits)
+
+    return sample
+
+
+def tensorcircuit_step(size: Any, device: str) -> Step:
+    import jax
+    import jax.numpy as jnp
+
+    sample = tensorcircuit_sample(size[0])
 
     @jax.jit
     def step(x: Any, weight: Any, cotangent: Any) -> list[Any]:
