@@ -32,6 +32,7 @@ from qtorch.layer import QuantumLayer
 from qtorch.support import portable
 from qtorch.support.modules import first_weight
 from qtorch.support.stored_structure import StoresStructure
+from qtorch.support.torch_private import saved_tensor_hooks
 
 Model = TypeVar("Model", bound=Callable[..., Any])
 LAYERS = QuantumLayer, circuits.PennyLaneLayer  # these have options of their own
@@ -276,7 +277,8 @@ def _captured(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(self: "Accelerated", /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return torch.compiler.disable(run)(self, *args, **kwargs)
-        if watched_model.get() is self:  # one of its methods calls another
+        # One of its methods calls another. Inside a checkpoint, that is captured on its own.
+        if watched_model.get() is self and saved_tensor_hooks() is None:
             return call_in_watch(method, self, *args, **kwargs)
         return run(self, *args, **kwargs)
 

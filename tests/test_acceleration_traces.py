@@ -9,6 +9,7 @@ import torchquantum as tq
 import torchquantum.functional as tqf
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from qtorch import accelerate
 from qtorch.engine.trace import model_watch
@@ -188,6 +189,18 @@ def test_what_a_trace_cannot_repeat_runs_as_written(kind, replays):
     assert fast.accelerate_options.traces.reason
     if kind is Keeping:
         assert_close(fast.q_device.get_states_1d(), model.q_device.get_states_1d(), **CLOSE)
+
+
+def test_a_checkpoint_of_one_of_the_models_methods_is_repeatable():
+    class Saving(Hybrid):
+        def readings(self, x):
+            return self.measure(self.circuit(x))
+
+        def forward(self, x):
+            return checkpoint(self.readings, self.readings(x), use_reentrant=False)
+
+    model = Saving()
+    check(accelerate(model), model)
 
 
 def test_an_error_in_a_replay_reaches_the_model(replays):

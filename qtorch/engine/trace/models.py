@@ -158,6 +158,8 @@ def _is_ordinary_call(x: Tensor) -> bool:
         return False
     if is_autocast_on("cpu") or is_autocast_on(x.device.type):
         return False
+    if x.is_cuda and torch.cuda.is_current_stream_capturing():  # a new trace would copy to it
+        return False
     return not (torch.jit.is_tracing() or torch.compiler.is_exporting())
 
 
