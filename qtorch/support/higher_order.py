@@ -2,6 +2,7 @@
 
 A kernel's gradient is just numbers: it cannot be differentiated again, nor mapped over a batch of
 cotangents. For those, the forward pass is repeated in plain torch, and autograd takes over.
+Only the state vector has a way to stay on its kernels, in its folder `derivatives`.
 """
 
 from collections.abc import Callable, Sequence

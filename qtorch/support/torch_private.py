@@ -122,13 +122,14 @@ def apply_by_level(function: Any, constant: object, *tensors: Tensor | None) -> 
     arguments for each transform. That takes longer than a small circuit's whole training step.
     """
     tensors = _functorch.unwrap_dead_wrappers(tensors)
+    for_this_level = _for_one_level(function, torch.is_grad_enabled())
     if not under_torch_func():
-        return _for_one_level(function).apply(constant, *tensors)
+        return for_this_level.apply(constant, *tensors)
     interpreter: Any = retrieve_current_functorch_interpreter()
     if interpreter.key() != _functorch.TransformType.Vmap:
         lifted = [t if t is None else interpreter._cptr.lift(t) for t in tensors]
         with enable_single_level_autograd_function():
-            return _for_one_level(function).apply(constant, *lifted)
+            return for_this_level.apply(constant, *lifted)
     level = interpreter.level()
     pairs = [(t, t) if t is None else _functorch._unwrap_batched(t, level) for t in tensors]
     unwrapped, axes = zip(*pairs, strict=True)
@@ -141,8 +142,11 @@ def apply_by_level(function: Any, constant: object, *tensors: Tensor | None) -> 
 
 
 @functools.cache
-def _for_one_level(function: Any) -> Any:
-    """The function as the innermost `grad` or `jvp` sees it, or else plain autograd."""
+def _for_one_level(function: Any, grad_mode: bool) -> Any:
+    """The function as the innermost `grad` or `jvp` sees it, or else plain autograd.
+
+    Outer levels get the caller's gradient mode, so that `no_grad` holds for them too.
+    """
 
     def forward(constant: object, *tensors: Tensor | None) -> tuple[Tensor, ...]:
         if not under_torch_func():
@@ -150,7 +154,7 @@ def _for_one_level(function: Any) -> Any:
         interpreter = retrieve_current_functorch_interpreter()
         level = interpreter.level()
         unwrapped = [t if t is None else _functorch._unwrap_for_grad(t, level) for t in tensors]
-        with torch.enable_grad(), with_forward_mode(), interpreter.lower():
+        with torch.set_grad_enabled(grad_mode), with_forward_mode(), interpreter.lower():
             outputs = apply_by_level(function, constant, *unwrapped)
         return tuple(_functorch._wrap_for_grad(output, level) for output in outputs)
 

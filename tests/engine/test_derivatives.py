@@ -12,6 +12,7 @@ from qtorch import QuantumLayer, circuits
 from qtorch.engine.compile.gates import GATES, Gate
 from qtorch.engine.compile.operations import Angle
 from qtorch.engine.compile.segment import Segment
+from qtorch.engine.record import driver
 from qtorch.engine.simulators.statevector import adjoint, plain
 from qtorch.engine.simulators.statevector.derivatives import batching
 from tests.backends import engine
@@ -116,6 +117,16 @@ def loss_on_vectorised_jacobians(f, arguments):
     return torch.autograd.grad(sum(jacobian.sin().sum() for jacobian in jacobians), leaves)
 
 
+def loss_with_a_frozen_target(f, arguments):
+    def loss(*own):
+        with torch.no_grad():
+            target = f(*own)
+        return (f(*own) * target).sum()
+
+    leaves = [argument.clone().requires_grad_() for argument in arguments]
+    return torch.autograd.grad(func.grad(loss)(*leaves).square().sum(), leaves)
+
+
 WAYS = {
     "second": penalties(2),
     "third": penalties(3),
@@ -136,6 +147,7 @@ WAYS = {
     "vmap over weights": over_weights,
     "loss on vmap of jacrev": loss_on_mapped_jacobians,
     "loss on vectorised": loss_on_vectorised_jacobians,
+    "frozen target": loss_with_a_frozen_target,
     "one by one": lambda f, a: functional.jacobian(lambda *a: f(*a)[:, :2], tuple(a)),
 }
 
@@ -167,15 +179,20 @@ def test_every_kind_of_rotation(readout):
     check("second", *problem(random_segment(4, readout, True, WIRES)))
 
 
-@pytest.mark.parametrize("way", ["jacrev", "jacrev of sums", "hessian", "vmap of jacrev"])
+@pytest.mark.parametrize("way", ["jacrev", "one by one", "hessian", "vmap of jacrev"])
 def test_calls_that_run_one_by_one_and_in_chunks(way):
     with mock.patch.object(batching, "FEW_ON_CPU", 0):
         for budget in (None, 1):
             check(way, *problem(random_segment(3, STRINGS, True), batch=3, budget=budget))
 
 
-@pytest.mark.parametrize("way", ["second", "jacrev of sums"])
-def test_the_kernels_of_a_card(way):
+def test_the_kernels_of_a_card():
+    def way(f, arguments):
+        """Two cotangents meet one run with a direction."""
+        x, weights = arguments
+        moving = along(lambda x: f(x, weights).sum(0), [x])
+        return func.jacrev(moving)(x)
+
     with engine("triton") as (_, device), mock.patch.object(batching, "FEW_ON_CPU", 0):
         *functions, arguments = problem(random_segment(3, STRINGS[:2], True), dtype=torch.float32)
         check(way, *functions, [argument.to(device) for argument in arguments], 1e-5)
@@ -239,6 +256,36 @@ def test_wide_circuits_keep_the_accuracy_of_float32(n_wires, batch):
         found = functional.vhp(loss, point, direction)[1]
     for own, ahead, behind in zip(found, slope(1e-5), slope(-1e-5), strict=True):
         torch.testing.assert_close(own, ((ahead - behind) / 2e-5).float(), atol=2e-5, rtol=1e-5)
+
+
+def test_jacobians_of_a_state_that_takes_several_passes():
+    """Backward unwinds such a state in place, so it has to be restored for the next output."""
+    layer = QuantumLayer(circuits.Reuploading(14, 2), simulator="statevector")
+    x = torch.randn(8, 14, requires_grad=True)
+
+    def sums(x):
+        return layer(x).sum(0)[:4]
+
+    expected = torch.stack([torch.autograd.grad(sums(x)[k], x)[0] for k in range(4)])
+    torch.testing.assert_close(func.jacrev(sums)(x), expected)
+    torch.testing.assert_close(functional.jacobian(sums, x), expected)
+
+
+def test_a_circuit_is_traced_under_derivatives():
+    circuit = circuits.Reuploading(3, 2)
+    layer, twin = QuantumLayer(circuit), QuantumLayer(circuit, backend="torch", trace=False)
+
+    def per_sample(own, x):
+        def loss(weight, row):
+            return func.functional_call(own, {"circuit.weight": weight}, row).square().sum()
+
+        return func.vmap(func.grad(loss), (None, 0))(circuit.weight.detach(), x)
+
+    per_sample(layer, torch.randn(5, 3))
+    x = torch.randn(4, 3)
+    with mock.patch.object(driver, "record", side_effect=AssertionError("it was recorded again")):
+        found = per_sample(layer, x)
+    torch.testing.assert_close(found, per_sample(twin, x))
 
 
 def one_rotation(readout):

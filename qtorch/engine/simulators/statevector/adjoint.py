@@ -187,4 +187,11 @@ class _Adjoint(torch.autograd.Function):
             return None, *ctx.job.open_gradients(cotangent, inputs, needed, ctx.kept)
         if ctx.kept:  # backward unwinds the final state, so it serves only once
             return None, *ctx.kept.pop().backward(cotangent)
-        return None, *ctx.job.recompute_gradients(cotangent, *inputs)
+        if not hasattr(ctx, "lasting") or ctx.job.chunk < len(cotangent):
+            ctx.lasting = []
+            return None, *ctx.job.recompute_gradients(cotangent, *inputs)
+        # A third pass is seldom the last, as in a Jacobian, so from here on the state is kept.
+        started = ctx.lasting.pop() if ctx.lasting else ctx.job.forward(*inputs)[1][0]
+        gradients = started.backward(cotangent, keep=True)
+        ctx.lasting.append(started)
+        return None, *gradients

@@ -171,8 +171,13 @@ def _one_run(
     cotangents = () if cotangent is None else cotangent.unbind()
     value, gradients = running.run(circuit, point, directions, cotangents, wanted)
     by_part: Any = zip(*gradients, strict=True) if gradients else [[None]] * 3
-    stacked = [None if parts[0] is None else torch.stack(parts) for parts in by_part]
-    return [None if value is None else value[None], *stacked]
+    return list(map(_stacked, ([value], *by_part)))
+
+
+def _stacked(parts: Any) -> Tensor | None:
+    if parts[0] is None:
+        return None
+    return parts[0][None] if len(parts) == 1 else torch.stack(parts)
 
 
 def _as_rows(

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod, sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -55,13 +55,8 @@ def run(
     per_sample = point[PER_SAMPLE]
     assert per_sample is not None
     if len(directions) > MAX_FLOAT32_ORDER and per_sample.dtype != torch.float64:
-        value, gradients = run(
-            circuit,
-            _doubled(point),
-            list(map(_doubled, directions)),
-            _doubled(cotangents),  # type: ignore[arg-type]
-            wanted,
-        )
+        point, *directions = map(_doubled, (point, *directions))
+        value, gradients = run(circuit, point, directions, _doubled(cotangents), wanted)
         return _halved([value])[0], list(map(_halved, gradients))
 
     kept = circuit.kept.pop() if circuit.kept and cotangents else None
@@ -70,30 +65,33 @@ def run(
     if kept is not None and kept.segment is wide.segment:
         return None, wide.gradients(kept, None, cotangents, slice(None), wanted)
 
-    keeps = circuit.kept is not None and not cotangents
-    trains = keeps or bool(cotangents)
+    trains = circuit.kept is not None or bool(cotangents)
     rows, device = len(per_sample), per_sample.device
     runner = circuit.runner_for(device, wide.segment.n_wires) or PlainRun
     chunk = chunk_size(wide.segment, rows, trains, per_sample, circuit.budget, wide.spare_states)
     values, by_chunk = [], []
+    is_whole = chunk >= rows
+    unwinds = trains if is_whole else bool(cotangents)
     for first in range(0, rows, chunk):
         some = slice(first, first + chunk)
-        is_whole = chunk >= rows
-        unwinds = trains if is_whole else bool(cotangents)
         started = runner(wide.segment, wide.per_sample[some], wide.shared, unwinds, False)
         output = started.forward(wide.initial(some))
         if wanted.value:
             values.append(wide.value(output, some))
         by_chunk.append(wide.gradients(started, output, cotangents, some, wanted))
-        if keeps and is_whole:
-            circuit.kept.append(started)  # type: ignore[union-attr]
+        if is_whole and not cotangents and circuit.kept is not None:
+            circuit.kept.append(started)
         del started, output  # their states, before the next chunk's are made
     value = _joined(values, 0) if values else None
     return value, [wide.total(gradients) for gradients in zip(*by_chunk, strict=True)]
 
 
 class _Widened:
-    """The circuit with a wire for each direction, and the way to and from its tensors."""
+    """The circuit with a wire for each direction, and the way to and from its tensors.
+
+    Each direction is divided by its length, and the results are multiplied by it again. A table of
+    angles or rates joins the kernels' per-sample table if its rows differ, or else the shared one.
+    """
 
     def __init__(
         self, segment: Segment, point: Point, directions: Sequence[Point], by_row: bool
@@ -124,7 +122,9 @@ class _Widened:
             self.segment, self.steps = with_tangents(segment, of_point, of_directions, shared.dtype)
         # The steps are divided out in two halves, so that neither half leaves the range of floats.
         self.half = sqrt(1 / prod(self.steps))
-        self.scale = (prod(lengths) * self.half).expand(self.rows, 1) if directions else None  # type: ignore[attr-defined]
+        self.scale: Tensor | None = None
+        if lengths:
+            self.scale = (functools.reduce(torch.mul, lengths) * self.half).expand(self.rows, 1)
 
     def _add(self, table: Tensor, per_sample: bool) -> Place:
         tables = self.tables[per_sample]
@@ -221,7 +221,7 @@ def _joined(tensors: Sequence[Tensor], axis: int) -> Tensor:
     return tensors[0] if len(tensors) == 1 else torch.cat(list(tensors), axis)
 
 
-def _doubled(tensors: Point) -> list[Tensor | None]:
+def _doubled(tensors: Point) -> list[Any]:
     return [t if t is None else t.cdouble() if t.is_complex() else t.double() for t in tensors]
 
 
