@@ -29,6 +29,7 @@ from qtorch.support.constants import on_device
 from qtorch.support.jacobians import depends_on, jacobian, real_size
 
 CHUNK_BYTES = 1 << 26  # of shifted states in one run of the kernels
+CPU_SAMPLE_BYTES = 1 << 23  # of several samples' states; more would be fresh pages each time
 
 
 class _Shifts(NamedTuple):
@@ -112,7 +113,10 @@ def _sum_over_samples(
     shares = on_device((0.0, *shifts.shares), dtype, device)
     bytes_per_circuit = memory.state_bytes(n_wires, dtype) + 32 * n_angles
     n_circuits = max(1, (settings.memory_budget or CHUNK_BYTES) // bytes_per_circuit)
-    n_samples = max(1, n_circuits // max(len(moved), n_weights))
+    at_once = n_circuits
+    if device.type == "cpu":
+        at_once = min(at_once, CPU_SAMPLE_BYTES // bytes_per_circuit)
+    n_samples = max(1, at_once // max(len(moved), n_weights))
 
     def states_of(samples: Tensor, circuits: Tensor) -> Tensor:
         """(samples, circuits, 2**n)."""
@@ -157,10 +161,9 @@ def _overlaps(state: Tensor, derivatives: Tensor) -> Tensor:
     `state` is (samples, 2**n), and `derivatives` (samples, P, 2 * 2**n) as `_as_real` gives them.
     """
     plane = _as_real(torch.stack([state, 1j * state], dim=1))  # all complex multiples of the state
-    length = torch.linalg.vector_norm(plane, dim=-1, keepdim=True)[:, :1]
-    plane = plane / length
-    across = (derivatives - derivatives @ plane.mT @ plane) / length
-    return (across @ across.mT).sum(0)
+    squared = plane[:, :1].square().sum(-1, keepdim=True)
+    across = torch.baddbmm(derivatives, derivatives @ plane.mT / squared, plane, alpha=-1)
+    return (across @ across.mT / squared).sum(0)
 
 
 def _as_real(states: Tensor) -> Tensor:
