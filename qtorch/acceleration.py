@@ -56,12 +56,30 @@ def accelerate(
     The result shares all weights with `model`, under the same names, and `model` runs as before.
     If there is nothing to speed up, a warning says so, at the latest after the first call.
 
+    Inputs and outputs keep their shapes. Each circuit costs what it would in a `QuantumLayer`,
+    which is `O(gates * 2**n_wires)` for a sample.
+
     Args:
-        model: a module, or a function that makes or is given TorchQuantum devices. A module that
-            is accelerated already keeps the options that are not given again.
-        shots: as for `QuantumLayer`. Each measurement in the model gets shots of its own.
-        noise: as for `QuantumLayer`. To train it, make it an attribute of the model too.
+        model: a module, or a function that makes or is given TorchQuantum devices. A module that is
+            accelerated already keeps the options that are not given again.
+        shots: the number of measurements, as for `QuantumLayer`. Each measurement in the model gets
+            shots of its own. By default the results are exact.
+        noise: a `Noise`, or a dict of its arguments. To train it, make it an attribute of the model
+            too.
         generator: the source of shots and trajectories; by default torch's.
+
+    Examples:
+        >>> import torch
+        >>> import qtorch
+        >>> import torchquantum as tq
+        >>> def model(x):
+        ...     qdev = tq.QuantumDevice(n_wires=1, bsz=len(x))
+        ...     qdev.ry(wires=0, params=x)
+        ...     return tq.MeasureAll(tq.PauliZ)(qdev)
+        >>> fast = qtorch.accelerate(model)
+        >>> fast(torch.tensor([0.0, torch.pi / 3]))  # cos x
+        tensor([[1.0000],
+                [0.5000]])
     """
     _check_model(model)
     checked = QuantumLayer(nn.Module(), 1, shots=shots, noise=noise)  # also reads a dict

@@ -45,40 +45,61 @@ _CHOICE = ("simulator", "max_bond", "max_weight")
 
 
 class QuantumLayer(StoresStructure):
-    """Run a circuit on |0...0> and measure: (..., d) -> (..., outputs).
+    """A module that runs a circuit on |0...0> and measures the result.
 
-    Wire 0 is the most significant bit and the first letter of a Pauli string. A sample costs
-    O(gates * 2**w) time and O(2**w) memory, where w is the largest number of wires that interact
-    (all of them for "probs" and "state"). Shallow circuits on many wires run on other simulators,
-    whose costs are in docs/wide.md.
+    It maps inputs `(..., d)` to outputs `(..., *output_shape)`, for any leading batch shape. Its
+    dtype and device follow the circuit's weights. Wire 0 is the most significant bit of an outcome,
+    and the first letter of a Pauli string.
+
+    A sample costs `O(gates * 2**w)` time and `O(2**w)` memory, where w is the largest number of
+    wires that interact (all of them for "probs" and "state"). Shallow circuits on many wires run on
+    other simulators, whose costs are in docs/wide.md.
 
     Args:
-        circuit: a module with `forward(qdev, x)`, where x is (batch, d), or `forward(qdev)`;
-            or such a function.
+        circuit: a module with `forward(qdev, x)`, where x is `(batch, d)`, or with `forward(qdev)`
+            if it takes no input. A plain function with those arguments will do too.
         n_wires: the width of the device that the circuit is given; by default the circuit's own
             `n_wires`.
-        measure: "z" (n_wires,), "bloch" (n_wires, 3), "probs" or "state" (2**n_wires,),
-            "samples" (shots, n_wires), or one observable or a list, with one output each: Pauli
-            strings ("ZIX", "Z0 X2"), sums ({"Z0 Z1": 0.5}), Qiskit's or PennyLane's operators, and
-            `Hermitian`. See also `Variance`, `Probabilities`, `ReducedDensity` and `Samples`.
-        backend: "auto" (fused kernels on CPU and CUDA, plain torch elsewhere), "torch", or
-            "torchquantum" (its own simulator, always complex64).
+        measure: what comes out for each sample. The names are "z" `(n_wires,)`, "bloch"
+            `(n_wires, 3)`, "probs" or "state" `(2**n_wires,)`, and "samples" `(shots, n_wires)`.
+            One observable, or a list of them, gives one output each. An observable is a Pauli
+            string ("ZIX" or "Z0 X2"), a sum such as `{"Z0 Z1": 0.5}`, an operator of Qiskit or
+            PennyLane, or a `Hermitian`. See also `Variance`, `Probabilities`, `ReducedDensity` and
+            `Samples`.
+        backend: the code that does the arithmetic. "auto" takes the fused kernels on a CPU or a
+            CUDA card, and plain torch elsewhere. "torch" always takes plain torch, and
+            "torchquantum" takes TorchQuantum's own simulator, which always works in complex64.
         simulator: "statevector", "mps" (a matrix product state) or "pauli" (Pauli propagation).
             "auto" takes the cheapest of them that is exact, unless a cutoff names one.
-        max_bond: cut a matrix product state to this bond dimension; see `truncation_error`.
-        max_weight: in Pauli propagation, drop strings that act on more wires than this.
-        shots: estimate the outputs from this many measurements per group of Pauli strings that
-            commute on every wire. Gradients are those of the mean, unless they are by shifts.
+        max_bond: cuts a matrix product state to this bond dimension. `truncation_error` then tells
+            how much was lost.
+        max_weight: makes Pauli propagation drop the strings that act on more wires than this.
+        shots: estimates the outputs from this many measurements for each group of Pauli strings
+            that commute on every wire. Gradients are those of the mean, unless they are taken by
+            shifts. By default the outputs are exact.
         noise: a `Noise`, or a dict of its arguments.
-        gradient: "adjoint" unwinds the state, so memory does not grow with depth; "backprop" runs
-            in plain torch; "shift" runs shifted circuits, as a device would.
+        gradient: "adjoint" unwinds the state, so that memory does not grow with depth. "backprop"
+            runs in plain torch, and "shift" runs shifted circuits, as a device would.
         generator: the source of shots and trajectories; by default torch's.
-        estimator: a Qiskit V2 estimator to run the circuit on. Gradients are then by shifts.
-        pass_manager: prepares circuits for the estimator's device.
-        memory_budget: bytes of working memory above which a batch runs in chunks. By default,
-            half the free memory, and at most 2 GiB on a CPU.
-        trace: whether the record of one call may serve later calls, where that is known to give
-            the same result. With False, the circuit's Python code runs on every call.
+        estimator: a Qiskit V2 estimator to run the circuit on. Gradients are then taken by shifts.
+        pass_manager: a Qiskit pass manager that prepares circuits for the estimator's device.
+        memory_budget: the bytes of working memory above which a batch runs in chunks. By default it
+            is half the free memory, and at most 2 GiB on a CPU.
+        trace: whether the record of one call may serve later calls, where that is known to give the
+            same result. With False, the circuit's Python code runs on every call.
+
+    Examples:
+        RY(x) gives `<Z> = cos x`, and the CNOT copies that to wire 1.
+
+        >>> import torch
+        >>> import qtorch
+        >>> def circuit(qdev, x):
+        ...     qdev.ry(0, x[:, 0])
+        ...     qdev.cnot([0, 1])
+        >>> layer = qtorch.QuantumLayer(circuit, n_wires=2)
+        >>> layer(torch.tensor([[0.0], [torch.pi / 3]]))
+        tensor([[1.0000, 1.0000],
+                [0.5000, 0.5000]])
     """
 
     _structure_key = "circuit_structure"
@@ -167,7 +188,12 @@ class QuantumLayer(StoresStructure):
         return 0.0 if self._choice is None else self._choice.truncation_error
 
     def forward(self, x: Tensor | None = None) -> Tensor:
-        """Without x the output has no batch axis, unless the circuit's weights have one."""
+        """Run the circuit and measure: `(..., d)` -> `(..., *output_shape)`.
+
+        Args:
+            x: the input, if the circuit takes one. Without it the output has no batch axis, unless
+                the circuit's weights have one.
+        """
         return portable.whole_or_eager(self._forward, x)
 
     def _forward(self, x: Tensor | None) -> Tensor:

@@ -13,7 +13,14 @@ def count_parameters(module: nn.Module) -> int:
 
 
 class ConvFeatures(nn.Sequential):
-    """Per entry of `channels`, a convolution of stride 2, batch norm and ReLU. Output is flat."""
+    """A small convolutional trunk, from images `(batch, *input_shape)` to flat features.
+
+    Each stage is a 5 x 5 convolution of stride 2, batch norm and a ReLU.
+
+    Args:
+        input_shape: the channels, height and width of one image.
+        channels: the output channels of each stage.
+    """
 
     def __init__(self, input_shape: Sequence[int], channels: Sequence[int] = (16, 32)) -> None:
         super().__init__()
@@ -35,9 +42,15 @@ def flat_width(trunk: nn.Module | None, input_shape: Sequence[int]) -> int:
 
 
 class Perceptron(nn.Sequential):
-    """An optional trunk, then one hidden GELU layer.
+    """A network with one hidden GELU layer, from `(batch, *input_shape)` to `(batch, n_outputs)`.
 
-    Its width is `hidden`, or else the smallest that gives at least as many parameters as `match`.
+    Args:
+        input_shape: the shape of one input, without the batch axis.
+        n_outputs: the number of outputs, such as one logit for each class.
+        hidden: the width of the hidden layer. Give either this or `match`.
+        match: a model to equal in size. The width is then the smallest that gives at least as many
+            parameters.
+        trunk: a module that runs first, such as `ConvFeatures`. Its output is flattened.
     """
 
     def __init__(

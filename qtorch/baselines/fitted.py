@@ -22,7 +22,16 @@ MAX_ROWS_PER_TREE = 20_000
 
 
 class LinearModel(nn.Linear):
-    """Ridge or logistic regression, solved to convergence. `penalty` weighs the squared weights."""
+    """Ridge or logistic regression, which `fit` solves to convergence.
+
+    It maps `(batch, *input_shape)` to `(batch, n_outputs)`. Real targets get ridge regression, and
+    classes logistic regression. Train it with `tasks.Fitted`.
+
+    Args:
+        input_shape: the shape of one input, without the batch axis.
+        n_outputs: the number of outputs, such as one logit for each class.
+        penalty: the weight of the squared weights. It is scikit-learn's `alpha`, or 1 / `C`.
+    """
 
     def __init__(self, input_shape: Sequence[int], n_outputs: int, penalty: float = 1.0) -> None:
         super().__init__(prod(input_shape), n_outputs)
@@ -32,6 +41,12 @@ class LinearModel(nn.Linear):
         return super().forward(x.flatten(1))
 
     def fit(self, train: Rows, val: Rows) -> None:
+        """Solve for the weights.
+
+        Args:
+            train: the inputs, and the targets `(rows, targets)`.
+            val: not used. It is there since `tasks.Fitted` passes it.
+        """
         self.solve(train[0].flatten(1).double().numpy(), train[1])
 
     @torch.no_grad()
@@ -53,8 +68,14 @@ class LinearModel(nn.Linear):
 class BoostedTrees(nn.Module):
     """Gradient boosting, with trees added until the validation loss stops improving.
 
-    All trees share one table of nodes, in which a leaf is its own child. A row costs
-    O(trees * depth).
+    It maps `(batch, ...)` to `(batch, n_outputs)`. All trees share one table of nodes, in which a
+    leaf is its own child. A row costs `O(trees * depth)`. Train it with `tasks.Fitted`.
+
+    Args:
+        n_outputs: the number of outputs, such as one logit for each class.
+        depth: the greatest depth of a tree.
+        shrinkage: the learning rate, by which each tree's values are multiplied.
+        max_trees: the most rounds of boosting for each target, rounded up to a multiple of 10.
     """
 
     feature: Tensor  # by node
@@ -88,6 +109,12 @@ class BoostedTrees(nn.Module):
 
     @torch.no_grad()
     def fit(self, train: Rows, val: Rows) -> None:
+        """Grow the trees.
+
+        Args:
+            train: the inputs, and the targets `(rows, targets)`.
+            val: another such pair, whose loss decides how many trees are kept.
+        """
         x, y = train[0].flatten(1).float().numpy(), train[1]
         bias = _neutral_bias(y, len(self.bias))
         trees: list[tuple[Any, int]] = []  # each with the output that it adds to

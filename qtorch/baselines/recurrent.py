@@ -14,9 +14,15 @@ MAX_WIDTH = 1 << 14
 
 
 class OrthogonalRNN(nn.Module):
-    """h <- modReLU(Q h + E x) with Q orthogonal, where modReLU(z) = sign(z) relu(|z| + b).
+    """A classical recurrent layer whose recurrence is an orthogonal matrix Q.
 
-    x is (batch, time, input_size) and the state (1, batch, hidden_size).
+    A step is `h <- modReLU(Q h + E x)`, where `modReLU(z) = sign(z) relu(|z| + b)`. It maps
+    `(batch, time, input_size)` to `(batch, time, hidden_size)`, and also returns the state
+    `(1, batch, hidden_size)`.
+
+    Args:
+        input_size: the number of features in each step.
+        hidden_size: the width of h.
     """
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
@@ -29,6 +35,13 @@ class OrthogonalRNN(nn.Module):
     def forward(
         self, x: Tensor, state: Tensor | None = None, *, lengths: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
+        """Return the output at every step, and the state after each sequence's last step.
+
+        Args:
+            x: the inputs, `(batch, time, input_size)`.
+            state: what an earlier call returned, or None to start from zero.
+            lengths: the number of steps of each padded sequence, `(batch,)`.
+        """
         hidden = x.new_zeros(len(x), self.hidden_size) if state is None else state[0]
         rotation, steps = self.rotate.weight.T, []
         for push in self.inject(x).unbind(1):
@@ -41,7 +54,13 @@ class OrthogonalRNN(nn.Module):
 
 
 class GatedRNN(nn.Module):
-    """`nn.GRU` or `nn.LSTM`, batch first, whose final state ignores the steps past `lengths`."""
+    """`nn.GRU` or `nn.LSTM`, batch first, whose final state ignores the steps past `lengths`.
+
+    Args:
+        kind: the class `nn.GRU` or `nn.LSTM`.
+        input_size: the number of features in each step.
+        hidden_size: the number of hidden units, and so of outputs in each step.
+    """
 
     def __init__(self, kind: type[nn.GRU | nn.LSTM], input_size: int, hidden_size: int) -> None:
         super().__init__()
@@ -49,6 +68,13 @@ class GatedRNN(nn.Module):
         self.memory = hidden_size * (2 if kind is nn.LSTM else 1)
 
     def forward(self, x: Tensor, state: Any = None, *, lengths: Tensor | None = None) -> Any:
+        """Return the output at every step, and the state after each sequence's last step.
+
+        Args:
+            x: the inputs, `(batch, time, input_size)`.
+            state: what an earlier call returned, or None to start from zero.
+            lengths: the number of steps of each padded sequence, `(batch,)`.
+        """
         if lengths is None:
             return self.rnn(x, state)
         packed = pack_padded_sequence(x, lengths.cpu(), batch_first=True, enforce_sorted=False)

@@ -21,6 +21,11 @@ class WindowTransformer(nn.Module):
     """A causal Transformer that sees its last `window` inputs, called like a recurrent layer.
 
     The state is the inputs that are still in sight. `memory` counts their keys and values.
+
+    Args:
+        width: the number of features in each step. Inputs and outputs are `(batch, time, width)`.
+        window: the most steps that an output depends on.
+        depth: the number of Transformer layers.
     """
 
     def __init__(self, width: int, window: int, depth: int = 2) -> None:

@@ -1,4 +1,16 @@
-"""Fully visible quantum Boltzmann machines: Gibbs states trained to match a target's moments."""
+"""Fully visible quantum Boltzmann machines: Gibbs states trained to match a target's moments.
+
+Examples:
+    A machine that has the strings of a Gibbs state learns `theta = -beta * weights`.
+
+    >>> from qtorch import boltzmann
+    >>> target = boltzmann.GibbsState({"ZZ": 0.5, "ZI": -1.0}, beta=0.5)
+    >>> machine = boltzmann.QuantumBoltzmannMachine(["ZZ", "ZI"])
+    >>> machine.fit(target).converged
+    True
+    >>> machine.theta.detach()
+    tensor([-0.2500,  0.5000])
+"""
 
 from qtorch.boltzmann import presets
 from qtorch.boltzmann.bounds import SGDBound, sgd_bound

@@ -10,6 +10,16 @@ from qtorch.support.checks import check_positive
 
 
 class SGDBound(NamedTuple):
+    """What `sgd_bound` returns.
+
+    Attributes:
+        iterations: T, the number of steps.
+        step_size: the size of each step, for the bound without `convexity`.
+        states_per_step: the Gibbs states that a step measures, or None if the model's expectations
+            are exact (kappa = 0).
+        state_preparations: the Gibbs states of all steps together, or None likewise.
+    """
+
     iterations: int
     step_size: float
     states_per_step: int | None  # None if the model's expectations are exact (kappa = 0)
@@ -35,15 +45,17 @@ def sgd_bound(
     that the theorem leaves open and that is 1 here.
 
     Args:
+        n_terms: m, the number of the machine's terms.
+        epsilon: the largest moment error that is accepted.
         kappa: the standard deviation of each of the model's expectations.
         xi: the same for the target's.
         gap: the relative entropy at the start minus that at the optimum; from theta = 0 it is at
             most n log 2.
         success: the probability that all estimates of all steps are as precise as assumed.
-        locality: if no term acts on more wires, classical shadows replace kappa**-4 by
-            3**locality / kappa**2.
-        convexity: a lower bound alpha on the metric's eigenvalues. T is then
-            18 m**2 v / (alpha epsilon)**2, for a step size that decays and is not given here.
+        locality: if no term acts on more wires, classical shadows replace kappa**-4 by 3**locality
+            / kappa**2.
+        convexity: a lower bound alpha on the metric's eigenvalues. T is then 18 m**2 v / (alpha
+            epsilon)**2, for a step size that decays and is not given here.
     """
     check_positive(n_terms=n_terms, locality=1 if locality is None else locality)
     for name, value, valid, wanted in [

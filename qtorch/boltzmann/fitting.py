@@ -34,7 +34,15 @@ class NotConvergedWarning(RuntimeWarning):
 
 @dataclass
 class Fit:
-    """The course of training. Each list has an entry for the start and one for every step."""
+    """The course of training. Each list has an entry for the start and one for every step.
+
+    Attributes:
+        theta: the last iterate, `(terms,)` in float64.
+        converged: whether training reached its tolerance.
+        cross_entropies: the cross entropy at each iterate, in nats.
+        moment_errors: the `moment_error` at each iterate.
+        solves: how many Gibbs states had been computed by each iterate.
+    """
 
     theta: Tensor  # the last iterate, in float64
     converged: bool = False

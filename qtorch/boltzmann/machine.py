@@ -33,20 +33,37 @@ AnyTarget = Target | ClassicalShadow
 
 
 class QuantumBoltzmannMachine(StoresStructure):
-    """The state rho = exp(H) / Z with H = sum_i theta_i H_i. Note the plus sign.
+    """A trainable Gibbs state, rho = exp(H) / Z with `H = sum_i theta_i H_i`. Note the plus sign.
 
-    Calling it maps bits (..., n_wires) to log-probabilities (...,). Wire 0 is the first letter of
-    a Pauli string, and bit 0 has Z = +1. `theta` starts at zero, the maximally mixed state.
-    Results have theta's dtype, whatever precision the solver works in.
+    Calling it maps bits `(..., n_wires)` to log-probabilities `(...)`. Wire 0 is the first letter
+    of a Pauli string, and bit 0 has Z = +1. `theta` has the shape `(terms,)` and starts at zero,
+    which is the maximally mixed state. Results have theta's dtype, whatever precision the solver
+    works in.
+
+    On n wires, the exact solver costs from `O(terms * 4**n)` to `O(8**n)`, and less for a model of
+    Zs alone. The Lanczos solver costs `O(terms * 2**n)` for each of its steps and vectors.
 
     Args:
         terms: the H_i, as Pauli strings ("ZIX", "Z0 X2"), sums ({"ZZI": 1.0, "IZZ": 1.0}), other
-            observables, and presets: "mean_field", "chain", "grid", "fully_connected",
-            "fermionic" or "classical".
-        n_wires: needed with presets. By default the fewest wires that hold the terms.
-        solver: "exact", "lanczos", "circuit", a `GibbsSolver`, or "auto", which is exact up to
-            12 wires and Lanczos above.
-        real: leave out the terms with an odd number of Ys, which no real target needs.
+            observables, and presets: "mean_field", "chain", "grid", "fully_connected", "fermionic"
+            or "classical".
+        n_wires: the number of qubits, which presets need. By default it is the fewest that hold the
+            terms.
+        solver: "exact", "lanczos", "circuit", a `GibbsSolver`, or "auto", which is exact up to 12
+            wires and Lanczos above.
+        real: whether to leave out the terms with an odd number of Ys, which no real target needs.
+
+    Examples:
+        With the one term Z, `<Z>` is tanh(theta). Three zeros among four bits have `<Z> = 1/2`.
+
+        >>> import torch
+        >>> import qtorch
+        >>> machine = qtorch.QuantumBoltzmannMachine(["Z"])
+        >>> fit = machine.fit(qtorch.boltzmann.BinaryData([[0], [0], [0], [1]]))
+        >>> machine.theta.tanh().detach()
+        tensor([0.5000])
+        >>> machine(torch.tensor([[0], [1]])).exp().detach()
+        tensor([0.7500, 0.2500])
     """
 
     _structure_key = "_extra_state"
@@ -119,6 +136,9 @@ class QuantumBoltzmannMachine(StoresStructure):
         """log Z and `expectations` with their standard errors, in float64 and without gradients.
 
         They are on the CPU, unless the machine is in float64 too.
+
+        Args:
+            observables: a list of them, in any form that a layer takes; by default the terms.
         """
         solver, theta = self.solver.in_double(self.theta.detach())
         return solver.estimate(self.pauli_terms, theta, self.pauli_terms.or_other(observables))
@@ -150,7 +170,11 @@ class QuantumBoltzmannMachine(StoresStructure):
         return _untraced(moments_like)(target, self.pauli_terms, self.theta)
 
     def relative_entropy(self, target: Target) -> Tensor:
-        """S(eta || rho) = Tr eta (log eta - log rho), in nats."""
+        """The relative entropy S(eta || rho) = Tr eta (log eta - log rho), in nats.
+
+        Args:
+            target: the state eta, whose own entropy must be known.
+        """
         moments = self._moments(target)
         if (entropy := getattr(target, "entropy", None)) is None:
             raise ValueError(
@@ -161,12 +185,12 @@ class QuantumBoltzmannMachine(StoresStructure):
 
     @torch.no_grad()
     def moment_error(self, target: AnyTarget) -> float:
-        """max_i |<H_i>_rho - <H_i>_eta|."""
+        """The largest gap `max_i |<H_i>_rho - <H_i>_eta|` to the `target` state eta."""
         moments = moments_of(target, self.pauli_terms).values
         return float((self.estimate().expectations.cpu() - moments).abs().max())
 
     def log_prob(self, bits: Tensor) -> Tensor:
-        """log <s|rho|s>: (..., n_wires) -> (...,).
+        """The log-probability `log <s|rho|s>` of each row s of `bits`: `(..., n_wires)` -> `(...)`.
 
         Values other than 0 and 1 raise, or give NaN where checking would make training wait for a
         GPU.
@@ -182,7 +206,12 @@ class QuantumBoltzmannMachine(StoresStructure):
     def sample(
         self, sample_shape: SampleShape = (), generator: torch.Generator | None = None
     ) -> Tensor:
-        """Outcomes of measuring Z on all wires: (*sample_shape, n_wires) of 0 and 1, in int64."""
+        """Outcomes of measuring Z on all wires: (*sample_shape, n_wires) of 0 and 1, in int64.
+
+        Args:
+            sample_shape: a count, or the shape of the draws.
+            generator: the source of the random numbers; by default torch's.
+        """
         shape = as_shape(sample_shape)
         solver, theta = self.solver.pinned(generator).for_training(self.pauli_terms, self.theta)
         with full_precision(theta.device):
@@ -210,16 +239,20 @@ class QuantumBoltzmannMachine(StoresStructure):
         An interrupt keeps the last iterate. An error leaves theta as it was.
 
         Args:
-            method: "lbfgs" (option `history`); "natural", the natural gradient (`damping`);
-                "sgd" (`shots` and `target_shots` per string and step, `generator`, and
-                `step_size`, by default that of `sgd_bound`); or "halving" (the first
-                `step_size`). By default "lbfgs", or "halving" with the circuit solver.
-            tolerance: the largest entry of the gradient at which to stop; without `l2` that is
-                the largest moment error. By default 0.1 for "sgd", 0.05 for "halving", and
-                otherwise 1e-7 or the sampling error of a stochastic solver.
+            target: the state to learn: a `Target`, such as `BinaryData`, or a `ClassicalShadow`.
+            method: "lbfgs" (option `history`); "natural", the natural gradient (`damping`); "sgd"
+                (`shots` and `target_shots` per string and step, `generator`, and `step_size`, by
+                default that of `sgd_bound`); or "halving" (the first `step_size`). By default
+                "lbfgs", or "halving" with the circuit solver.
+            tolerance: the largest entry of the gradient at which to stop; without `l2` that is the
+                largest moment error. By default 0.1 for "sgd", 0.05 for "halving", and otherwise
+                1e-7 or the sampling error of a stochastic solver.
+            max_steps: the most steps. By default it is 2,000 for "lbfgs", 200 for "natural",
+                100,000 for "sgd" and 100 for "halving".
             l2: adds l2 |theta|**2 / 2 to the loss. By default each term's is the variance of the
                 target's expectation: zero for exact targets, and a unit prior for measured ones.
-            callback: called at the start and after every step.
+            callback: a function that is given the `Fit` so far, at the start and after every step.
+            **options: those of the method, which are listed with it.
         """
         start = self.theta.detach().clone()
 
@@ -240,9 +273,15 @@ class QuantumBoltzmannMachine(StoresStructure):
     ) -> Fit | None:
         """Set theta to the best model of a simpler family, with the other terms at zero.
 
-        "mean_field" and "fermionic" have closed forms and return None. "chain" and "grid" (of
-        `rows` rows) fit the terms on single wires and neighbours, with the options of `fit`,
-        and return the fit of those terms.
+        Args:
+            target: the state to learn, as for `fit`.
+            scheme: "mean_field" and "fermionic" have closed forms. "chain" and "grid" fit the terms
+                on single wires and on neighbours.
+            rows: the number of rows of the grid. By default it is as square as the wires allow.
+            **options: those of `fit`, for "chain" and "grid".
+
+        Returns:
+            The fit of those terms, or None for a closed form.
         """
         check_choice("scheme", scheme, PRETRAININGS)
         if rows is not None and scheme != "grid":

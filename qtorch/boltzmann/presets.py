@@ -12,11 +12,22 @@ Edge = tuple[int, int]
 
 
 def chain_edges(n_wires: int) -> list[Edge]:
+    """The pairs of neighbours in an open chain.
+
+    Args:
+        n_wires: n, the number of qubits.
+    """
     return [(wire, wire + 1) for wire in range(n_wires - 1)]
 
 
 def grid_edges(n_wires: int, rows: int | None = None) -> list[Edge]:
-    """By default the grid is as square as `n_wires` allows, so a prime number gives a chain."""
+    """The pairs of neighbours in an open grid.
+
+    Args:
+        n_wires: n, the number of qubits.
+        rows: the number of rows, which must divide n. By default the grid is as square as n allows,
+            so a prime number gives a chain.
+    """
     if rows is None:
         rows = max(rows for rows in range(1, isqrt(n_wires) + 1) if n_wires % rows == 0)
     check_positive(rows=rows)
@@ -28,13 +39,22 @@ def grid_edges(n_wires: int, rows: int | None = None) -> list[Edge]:
 
 
 def mean_field(n_wires: int) -> list[str]:
-    """X, Y and Z on every wire: 3 n terms."""
+    """X, Y and Z on every wire: 3 n terms.
+
+    Args:
+        n_wires: n, the number of qubits.
+    """
     check_wires(n_wires)
     return [spell({wire: letter}, n_wires) for wire in range(n_wires) for letter in "XYZ"]
 
 
 def lattice(n_wires: int, edges: Iterable[Edge]) -> list[str]:
-    """The mean field, then XX, YY and ZZ on every edge."""
+    """The mean field, then XX, YY and ZZ on every edge.
+
+    Args:
+        n_wires: n, the number of qubits.
+        edges: pairs of distinct wires.
+    """
     terms = mean_field(n_wires)
     for edge in edges:
         if len(edge) != 2 or len(set(edge) & set(range(n_wires))) != 2:
@@ -44,22 +64,40 @@ def lattice(n_wires: int, edges: Iterable[Edge]) -> list[str]:
 
 
 def chain(n_wires: int) -> list[str]:
-    """The `lattice` of an open chain: 6 n - 3 terms."""
+    """The `lattice` of an open chain: 6 n - 3 terms.
+
+    Args:
+        n_wires: n, the number of qubits.
+    """
     return lattice(n_wires, chain_edges(n_wires))
 
 
 def grid(n_wires: int, rows: int | None = None) -> list[str]:
-    """The `lattice` of an open grid."""
+    """The `lattice` of an open grid.
+
+    Args:
+        n_wires: n, the number of qubits.
+        rows: the number of rows, which must divide n. By default the grid is as square as n allows,
+            so a prime number gives a chain.
+    """
     return lattice(n_wires, grid_edges(n_wires, rows))
 
 
 def fully_connected(n_wires: int) -> list[str]:
-    """The `lattice` of all pairs: 3 n (n + 1) / 2 terms."""
+    """The `lattice` of all pairs: 3 n (n + 1) / 2 terms.
+
+    Args:
+        n_wires: n, the number of qubits.
+    """
     return lattice(n_wires, combinations(range(n_wires), 2))
 
 
 def majorana_pairs(n_wires: int) -> dict[Edge, tuple[int, str]]:
-    """i w_a w_b for a < b as sign and string, where w_2j = Z..Z X_j and w_2j+1 = Z..Z Y_j."""
+    """i w_a w_b for a < b as sign and string, where w_2j = Z..Z X_j and w_2j+1 = Z..Z Y_j.
+
+    Args:
+        n_wires: n, the number of qubits.
+    """
     check_wires(n_wires)
     pairs = {}
     for a, b in combinations(range(2 * n_wires), 2):
@@ -72,12 +110,22 @@ def majorana_pairs(n_wires: int) -> dict[Edge, tuple[int, str]]:
 
 
 def fermionic(n_wires: int) -> list[str]:
-    """All products of two Majorana operators under the Jordan-Wigner map: n (2 n - 1) terms."""
+    """All products of two Majorana operators under the Jordan-Wigner map: n (2 n - 1) terms.
+
+    Args:
+        n_wires: n, the number of qubits.
+    """
     return [string for _, string in majorana_pairs(n_wires).values()]
 
 
 def classical(n_wires: int, n_terms: int | None = None) -> list[str]:
-    """The `n_terms` shortest products of Zs. By default singles and pairs: the Ising model."""
+    """The shortest products of Zs, which make a classical Boltzmann machine.
+
+    Args:
+        n_wires: n, the number of qubits.
+        n_terms: how many products there are. By default they are all singles and pairs, which is
+            the Ising model.
+    """
     check_wires(n_wires)
     n_terms = n_wires * (n_wires + 1) // 2 if n_terms is None else n_terms
     if not 0 < n_terms < 1 << n_wires:
@@ -87,7 +135,14 @@ def classical(n_wires: int, n_terms: int | None = None) -> list[str]:
 
 
 def xxz(n_wires: int, j: float = -0.5, delta: float = -0.7, h: float = -0.8) -> dict[str, float]:
-    """The sum j (XX + YY) + delta ZZ over an open chain, plus h Z on every wire."""
+    """The Hamiltonian of an open XXZ chain in a field, as a sum of Pauli strings.
+
+    Args:
+        n_wires: n, the number of qubits.
+        j: the weight of XX and of YY on each pair of neighbours.
+        delta: the weight of ZZ on each pair of neighbours.
+        h: the weight of Z on every wire.
+    """
     weights = {"XX": j, "YY": j, "ZZ": delta, "Z": h}
     return {term: weights[term.strip("I")] for term in chain(n_wires) if term.strip("I") in weights}
 
@@ -99,7 +154,12 @@ PRESETS: dict[str, Callable[[int], list[str]]] = {
 
 
 def expand(terms: Sequence[Observable], n_wires: int) -> list[Observable]:
-    """Replace the names of presets by their strings. Strings that presets share count once."""
+    """Replace the names of presets by their strings. Strings that presets share count once.
+
+    Args:
+        terms: observables, and names of presets.
+        n_wires: n, the number of qubits.
+    """
     expanded: list[Observable] = []
     seen: set[str] = set()
     for term in terms:

@@ -26,7 +26,12 @@ ROUNDING = 1e-5  # by which a float32 state may miss its constraints
 
 
 class Moments(NamedTuple):
-    """Expectations and their standard errors, in float64 on the CPU."""
+    """A target's expectations of a machine's terms, in float64 on the CPU.
+
+    Attributes:
+        values: the expectations, `(terms,)`.
+        errors: their standard errors, which are zero for an exact target.
+    """
 
     values: Tensor
     errors: Tensor
@@ -47,6 +52,7 @@ class Target(ABC):
         return None
 
     def expectations(self, observables: Sequence[Observable]) -> Tensor:
+        """The state's mean of each of the `observables`, as a float64 tensor on the CPU."""
         return self.measure(PauliTerms(observables, self.n_wires)).values
 
     @cached_property
@@ -133,13 +139,15 @@ def pack_bits(bits: Tensor) -> Tensor:
 
 
 class BinaryData(Target):
-    """Bit strings (samples, n) with frequencies q. Bit 0 has Z = +1.
+    """A target that is made of bit strings, which occur with the frequencies q.
 
-    The "pure" embedding is the state sum_s sqrt(q(s)) |s>, and "diagonal" is diag(q), which has
-    nothing for X and Y terms to learn. A term costs O(d log d) for d distinct strings.
+    A term costs O(d log d) for d distinct strings.
 
     Args:
-        weights: of the samples, such as counts or probabilities; equal by default.
+        bits: 0 and 1 in the shape `(samples, n_wires)`. Bit 0 has Z = +1.
+        weights: one for each sample, such as its count or probability; by default all are equal.
+        embedding: "pure" is the state `sum_s sqrt(q(s)) |s>`. "diagonal" is diag(q), which has
+            nothing for X and Y terms to learn.
     """
 
     def __init__(self, bits: Any, weights: Any = None, embedding: str = "pure") -> None:
@@ -176,7 +184,11 @@ class BinaryData(Target):
 
 
 class DensityMatrix(Target):
-    """A (2**n, 2**n) matrix: Hermitian, of trace 1 and without negative eigenvalues."""
+    """A target that is given by its density matrix, on at most 14 wires.
+
+    Args:
+        matrix: `(2**n, 2**n)`. It must be Hermitian, of trace 1 and without negative eigenvalues.
+    """
 
     def __init__(self, matrix: Any) -> None:
         matrix = _as_tensor("matrix", matrix)
@@ -232,10 +244,16 @@ def _wires_of(size: int) -> int:
 
 
 class GibbsState(Target):
-    """exp(-beta H) / Z for a sum H such as {"ZZI": 0.5, "IXX": -1.0}.
+    """A target that is the thermal state exp(-beta H) / Z. Note the minus sign.
 
-    A machine that has H's strings learns theta = -beta * weights. H is any observable, and
-    `n_wires` is by default the fewest wires that hold it.
+    A machine that has H's strings learns `theta = -beta * weights`.
+
+    Args:
+        hamiltonian: H, as any observable, such as the sum `{"ZZI": 0.5, "IXX": -1.0}`.
+        beta: the inverse temperature.
+        solver: what computes the expectations, as for `QuantumBoltzmannMachine`.
+        device: where the solver works.
+        n_wires: the number of qubits; by default the fewest that hold H.
     """
 
     def __init__(
@@ -269,11 +287,17 @@ class GibbsState(Target):
 
 
 class Measured(Target):
-    """Expectations from an experiment: `Measured({"ZZ": 0.4, "XI": 0.9}, errors=0.01)`.
+    """A target that is known by the expectations from an experiment.
 
-    To give values of sums, pass a list of observables and their `values`. `errors` are standard
-    errors, one for all or one each. Each term of the machine, or its strings, must be here.
-    `n_wires` is by default the fewest wires that hold the observables.
+    An example is `Measured({"ZZ": 0.4, "XI": 0.9}, errors=0.01)`. Each term of the machine, or each
+    of its strings, must be here.
+
+    Args:
+        observables: a dict from Pauli strings to their values. To give the values of sums, pass a
+            list of observables.
+        values: for a list, the value of each observable.
+        errors: the standard errors, as one number for all or one for each.
+        n_wires: the number of qubits; by default the fewest that hold the observables.
     """
 
     def __init__(

@@ -83,10 +83,16 @@ class Signs:
 
 
 class PauliTerms:
-    """Observables H_i, each a weighted sum of the distinct Pauli `strings`.
+    """The terms H_i of a Hamiltonian, in the form that solvers and targets are given.
 
-    String k acts as (P v)[a] = factors[k] * i**imaginary[k] * (-1)**popcount(a & signs[k])
-    * v[a ^ flips[k]], with wire 0 as the most significant bit of a.
+    Each term is a weighted sum of the distinct Pauli `strings`. With wire 0 as the most significant
+    bit of a, string k acts on a vector v as
+
+        (P v)[a] = factors[k] * i**imaginary[k] * (-1)**popcount(a & signs[k]) * v[a ^ flips[k]]
+
+    Args:
+        observables: the terms, in any form that a layer's `measure` takes.
+        n_wires: the number of qubits, at most 62; by default the fewest that hold the terms.
     """
 
     def __init__(self, observables: Sequence[Observable], n_wires: int | None = None) -> None:

@@ -1,4 +1,15 @@
-"""Born machines as distributions over ±1 vectors, and networks whose weights they draw."""
+"""Born machines as distributions over ±1 vectors, and networks whose weights they draw.
+
+Examples:
+    A machine that starts at the uniform distribution has no KL divergence from the uniform prior.
+
+    >>> from qtorch import born
+    >>> machine = born.BornMachine(born.HardwareEfficientAnsatz(3, jitter=0.0))
+    >>> machine.sample(5).shape
+    torch.Size([5, 3])
+    >>> abs(born.kl_divergence(machine).item()) < 1e-5
+    True
+"""
 
 from qtorch.born.ansatzes import HardwareEfficientAnsatz, MeanFieldAnsatz
 from qtorch.born.classical import Bernoullis, MarkovChains

@@ -10,12 +10,20 @@ JITTER = 0.05
 
 
 class HardwareEfficientAnsatz(HardwareEfficient):
-    """`circuits.HardwareEfficient` with `topology="chain"` and `final_rotations=True`.
+    """A circuit for Born machines, which starts almost at the uniform distribution.
 
-    That is `depth` times rotations and entanglers 0→1, 1→2, ..., and then rotations once more.
-    `weight` is (depth + 1, n_wires, len(axes)). The first RY layer starts at π/2 and the rest at 0,
-    which gives the uniform distribution, plus noise of deviation `jitter`. From there CNOTs reach
-    pair correlations at first order, and CZs do not.
+    It is `circuits.HardwareEfficient` with `topology="chain"` and `final_rotations=True`. That is
+    `depth` times rotations and entanglers 0→1, 1→2, ..., and then rotations once more. `weight` has
+    the shape `(depth + 1, n_wires, len(axes))`. The first RY layer starts at π/2 and the rest at 0,
+    which gives the uniform distribution.
+
+    Args:
+        n_wires: the number of qubits.
+        depth: how often the rotations and entanglers repeat. It may be 0.
+        axes: "y" or "yz", the axes about which each wire turns.
+        entangler: "cnot" or "cz". From the start, CNOTs reach pair correlations at first order, and
+            CZs do not.
+        jitter: the standard deviation of the noise on the first angles, in radians.
     """
 
     def __init__(
@@ -40,7 +48,12 @@ class HardwareEfficientAnsatz(HardwareEfficient):
 
 
 class MeanFieldAnsatz(HardwareEfficientAnsatz):
-    """One RY per wire: independent spins with P(w_j = -1) = sin²(θ_j / 2)."""
+    """One RY on each wire, which gives independent spins with P(w_j = -1) = sin²(θ_j / 2).
+
+    Args:
+        n_wires: the number of qubits.
+        jitter: the standard deviation of the first angles around π/2, in radians.
+    """
 
     def __init__(self, n_wires: int, *, jitter: float = JITTER) -> None:
         super().__init__(n_wires, depth=0, jitter=jitter)

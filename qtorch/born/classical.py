@@ -11,7 +11,14 @@ from qtorch.support.checks import check_choice
 
 
 class Bernoullis(Posterior):
-    """Independent spins, with P(w_j = +1) = sigmoid(2 h_j) and `field` h of shape (size,)."""
+    """A classical control of independent spins, with P(w_j = +1) = sigmoid(2 h_j).
+
+    The parameter `field` holds h, in the shape `(size,)`.
+
+    Args:
+        size: the number of spins.
+        jitter: the standard deviation of the first fields around 0.
+    """
 
     def __init__(self, size: int, *, jitter: float = JITTER) -> None:
         super().__init__(1, size)
@@ -23,10 +30,17 @@ class Bernoullis(Posterior):
 
 
 class MarkovChains(Posterior):
-    """In each block, spin j has the field h_j + J_j w_{j-1}: 2 n_wires - 1 numbers per block.
+    """A classical control in which each block of spins is a Markov chain.
 
-    A depth-1 `HardwareEfficientAnsatz` has 2 n_wires. A field f gives P(w_j = +1) = sigmoid(2f), or
-    with `link="angle"` (1 + sin f) / 2, which has the geometry of a rotation.
+    Spin j has the field `h_j + J_j w_{j-1}`. That takes 2 n_wires - 1 numbers for each block, where
+    a depth-1 `HardwareEfficientAnsatz` has 2 n_wires. A call costs `O(blocks * 2**n_wires)`.
+
+    Args:
+        n_wires: the number of spins in a block, at most 20.
+        blocks: how many independent chains lie side by side.
+        link: how a field f becomes P(w_j = +1). "logit" gives sigmoid(2 f), and "angle" gives (1 +
+            sin f) / 2, which has the geometry of a rotation.
+        jitter: the standard deviation of the first weights around 0.
     """
 
     def __init__(

@@ -13,17 +13,18 @@ from qtorch.support.checks import check_positive
 
 
 class ConditionalBornMachine(nn.Module):
-    """q(w | x). Calling it on x (..., n_features) gives a distribution of batch shape (...).
+    """A distribution q(w | x) over ±1 vectors for each input x.
 
-    Each x costs one run of the circuit.
+    Calling it on x `(..., n_features)` gives a `Spins` distribution of batch shape `(...)`. Each x
+    costs one run of the circuit.
 
     Args:
         circuit: a module with `forward(qdev, x)`, which runs on a state vector. Or a `BornMachine`
-            of any size, or a classical control, whose weights θ then become θ + W x. The matrices
-            W start at zero.
+            of any size, or a classical control, whose weights θ then become θ + W x. The matrices W
+            start at zero.
         n_wires: for a circuit; by default its own `n_wires`.
         n_features: for a machine, the width of x.
-        layer_options: for a circuit, options of `QuantumLayer`. A machine has its own.
+        **layer_options: for a circuit, options of `QuantumLayer`. A machine has its own.
     """
 
     def __init__(
@@ -69,7 +70,12 @@ class ConditionalBornMachine(nn.Module):
 
     @torch.no_grad()
     def sample(self, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """One vector of ±1 for each x: (..., n_features) -> (..., size)."""
+        """Draw one vector of ±1 for each input, in the shape `(..., size)`.
+
+        Args:
+            x: the inputs, `(..., n_features)`.
+            generator: the source of the random numbers; by default torch's.
+        """
         return self(x).sample((), generator)
 
     def log_prob(self, value: Tensor, x: Tensor) -> Tensor:

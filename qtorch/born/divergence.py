@@ -82,11 +82,19 @@ def kl_divergence(
     samples: int = 256,
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    """KL(q‖prior) in nats, differentiable in both.
+    """The divergence KL(q‖prior) in nats, which is differentiable in both distributions.
 
     It is exact up to 14 wires, and at any size for state vectors or blocks against the uniform
-    prior, a Bernoulli one or equal blocks. Otherwise value and gradient are unbiased estimates from
-    `samples` draws. Mass on vectors that the prior rules out costs much, but never infinity.
+    prior, a Bernoulli one or equal blocks. Otherwise its value and gradient are unbiased estimates.
+    Mass on vectors that the prior rules out costs much, but never infinity. The result has q's
+    batch shape.
+
+    Args:
+        q: a machine, or the distribution that it returns.
+        prior: None for the uniform distribution, another machine or distribution, or each spin's
+            probability of +1 as a number, a tensor `(n,)` or a `Bernoulli`.
+        samples: the number of draws from q, where the divergence is estimated.
+        generator: the source of those draws; by default torch's.
     """
     q = q() if isinstance(q, Posterior) else q
     prior = as_distribution(prior, q.size, q.like)

@@ -42,21 +42,31 @@ def free_energy(
     weights: Weights | None = None,
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    """F = E_q[loss(w)] + beta KL(q‖prior). Its `backward` follows the rule `gradient`.
+    """The free energy `F = E_q[loss(w)] + beta KL(q‖prior)` of a distribution q over ±1 vectors.
 
-    Real parameters inside `loss`, and a trainable prior, get their gradients too.
+    Its `backward` follows the rule that `gradient` names. Real parameters inside `loss`, and a
+    trainable prior, get their gradients too. The result has q's batch shape.
 
     Args:
-        loss: maps spins (samples, *batch, n) to (samples, *batch). For "enumerate" it may be its
-            own values on `enumerate_support()`, to be reused over many steps.
-        gradient: "enumerate" is exact, at 2**n losses. "score" is unbiased, at `samples` losses.
-            "shift" is unbiased and only ever samples circuits, at 2 * angles * samples losses.
-            "moments" feeds the loss Gaussians with q's mean and covariance: little noise, but
-            biased unless the loss is quadratic. "auto" enumerates up to 14 wires, then scores.
-        control_variate: for "score", take the part of the loss that is linear around E_q[w]
-            exactly. Turn it off for a loss that rejects anything but ±1.
-        log_ratio: stands in for log q - log prior, as a trained `RatioClassifier` does.
-        weights: replace the posterior's parameters, and may add batch axes.
+        posterior: the machine, or classical control, whose distribution is q.
+        loss: maps spins `(samples, *batch, n)` to losses `(samples, *batch)`. For "enumerate" it
+            may be a tensor of its own values on `enumerate_support()`, to be reused over many
+            steps.
+        prior: None for the uniform distribution, another machine or distribution, or each spin's
+            probability of +1 as a number, a tensor `(n,)` or a `Bernoulli`.
+        beta: the weight of the KL divergence.
+        gradient: "enumerate" is exact, and takes `2**n` losses. "score" is unbiased, and takes
+            `samples` losses. "shift" is unbiased and only ever samples circuits, at
+            `2 * angles * samples` losses. "moments" feeds the loss Gaussians with q's mean and
+            covariance, which has little noise but is biased unless the loss is quadratic. "auto"
+            enumerates up to 14 wires, and takes "score" above.
+        samples: the number of vectors that are drawn, for all rules but "enumerate".
+        control_variate: for "score", whether to take the part of the loss that is linear around
+            `E_q[w]` exactly. Turn it off for a loss that rejects anything but ±1.
+        log_ratio: a function that stands in for log q - log prior, as a trained `RatioClassifier`
+            does.
+        weights: tensors that replace the posterior's parameters by name. They may add batch axes.
+        generator: the source of the draws; by default torch's.
     """
     gradient = choose_gradient(gradient, posterior.size)
     check_positive(samples=samples)

@@ -181,11 +181,48 @@ class BornLayer(nn.Module):
 
 
 class BornLinear(BornLayer):
-    """`nn.Linear` with ±1 weights: y = scale * (x wᵀ) + bias. Options are those of `BornLayer`.
+    """An `nn.Linear` whose weights are ±1, and are drawn from Born machines.
+
+    It maps `(..., in_features)` to `(..., out_features)` by `y = scale * (x wᵀ) + bias`, with a
+    trainable scale for each output. Each neuron's weights w are cut into independent blocks, and
+    each block is the outcome of a small circuit. Add `born.model_kl` to the loss.
 
     In eval mode each call draws real ±1 weights. In training each output is drawn from the Gaussian
-    with its exact mean and variance, which is differentiable and sees the correlations; that is
-    close to the truth above a fan-in of about 50. It costs (block_size + 3) / 2 matrix products.
+    with its exact mean and variance, which is differentiable and sees the correlations. That is
+    close to the truth above a fan-in of about 50. It costs (block_size + 3) / 2 matrix products,
+    and one run of each block's circuit.
+
+    The keyword options are these:
+
+    - `block_size`: the wires of a block, 4 by default and at most 12. A neuron's last block may
+      have idle wires.
+    - `circuit`: the circuit of every block, on `block_size` wires; by default a depth-1
+      `HardwareEfficientAnsatz`.
+    - `posterior`: in place of a circuit, a function from `(block_size, blocks)` to a `Posterior`.
+    - `prior`: None for the uniform one, or a layer of this shape or its `posterior`, such as one
+      trained on earlier tasks. Its distribution is copied, and stays fixed.
+    - `jitter`: the standard deviation of the noise on each block's first angles, 1 by default. Near
+      zero, all weights have mean zero, so the layer passes on only noise and starts to learn
+      slowly.
+    - `generator`: the source of the layer's randomness; by default torch's.
+    - `backend`, and other options of `QuantumLayer`.
+
+    Args:
+        in_features: the width of an input.
+        out_features: the width of an output.
+        bias: whether to add a real, trainable bias.
+        device: where the parameters are made.
+        dtype: the precision of the parameters.
+        **options: the keyword options that are listed above.
+
+    Examples:
+        >>> import torch
+        >>> import qtorch
+        >>> layer = qtorch.BornLinear(8, 3)
+        >>> layer(torch.ones(5, 8)).shape
+        torch.Size([5, 3])
+        >>> layer.sample_weight().abs().unique()
+        tensor([1.])
     """
 
     _design: Tensor  # for all outcomes of a block: each spin, then -w_i w_j by distance j - i
@@ -265,11 +302,39 @@ class BornLinear(BornLayer):
 
 
 class BornConv2d(BornLayer):
-    """`nn.Conv2d` with ±1 kernels and a scale per channel. Options are those of `BornLayer`.
+    """An `nn.Conv2d` whose kernels are ±1, and are drawn from Born machines.
+
+    It maps `(..., in_channels, height, width)` to `(..., out_channels, new height, new width)`,
+    with a trainable scale for each output channel. Each channel's kernel is cut into independent
+    blocks, and each block is the outcome of a small circuit.
 
     In eval mode each call draws real ±1 kernels. In training it draws Gaussian kernels with their
     exact mean and covariance. Either way one draw serves all positions, so the correlations between
-    positions are right, and the cost is one convolution.
+    positions are right. The cost is one convolution, and one run of each block's circuit.
+
+    Args:
+        in_channels: the number of channels of an input.
+        out_channels: the number of channels of an output.
+        kernel_size: the kernel's height and width, as one number or a pair.
+        stride: the step from one position to the next, as in `nn.Conv2d`.
+        padding: how much is added on each side of an image, as in `nn.Conv2d`.
+        dilation: the distance between the kernel's entries, as in `nn.Conv2d`.
+        groups: the number of groups of channels that are convolved apart.
+        bias: whether to add a real, trainable bias.
+        padding_mode: "zeros", "reflect", "replicate" or "circular".
+        device: where the parameters are made.
+        dtype: the precision of the parameters.
+        **options: the keyword options of `BornLinear`: `block_size`, `circuit`, `posterior`,
+            `prior`, `jitter`, `generator`, and those of `QuantumLayer`.
+
+    Examples:
+        >>> import torch
+        >>> import qtorch
+        >>> layer = qtorch.BornConv2d(1, 4, kernel_size=3)
+        >>> layer(torch.ones(2, 1, 8, 8)).shape
+        torch.Size([2, 4, 6, 6])
+        >>> layer.sample_weight().shape
+        torch.Size([4, 1, 3, 3])
     """
 
     in_channels: int

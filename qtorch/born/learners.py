@@ -70,10 +70,23 @@ class Learner(nn.Module):
 
 
 class Hypernetwork(Learner):
-    """One posterior gives all weights of `network`, whose `forward(w, x)` takes one w and task.
+    """A learner for `adapt` and `meta_loss`, in which one posterior gives all weights of a network.
 
-    Tasks adapt the posterior. The network's own real parameters and a `prior` that is a module
-    are shared by all tasks, and trained by the outer loop. `options` go to `free_energy`.
+    Tasks adapt the posterior. The network's own real parameters, and the prior, are shared by all
+    tasks and trained by the outer loop. Inputs and targets have the shape `(tasks, points, ...)`.
+
+    Args:
+        posterior: a `BornMachine` or a classical control, with one spin for each binary weight.
+        network: a module whose `forward(w, x)` takes one vector w of ±1, and one task's inputs.
+        prior: a trainable distribution over as many spins; by default the uniform one.
+        sigma: the standard deviation of the Gaussian noise on real targets. Integer targets are
+            classes.
+        kl_weight: the weight of the KL divergence. A task's objective is its mean negative
+            log-likelihood plus `kl_weight * KL / points`.
+        gradient: the rule of `free_energy`. Second-order adaptation needs "enumerate", which "auto"
+            picks up to 14 spins.
+        samples: the number of networks that are drawn for each task, unless they are enumerated.
+        **options: further arguments of `free_energy`.
     """
 
     _every: Tensor  # all weight vectors, if they are enumerated
@@ -144,6 +157,14 @@ class Hypernetwork(Learner):
         return slope
 
     def predict(self, weights: Weights, x: Tensor, logits: bool = False) -> Tensor:
+        """The mean output `(tasks, points, ...)` over the ±1 networks of each task.
+
+        Args:
+            weights: each task's weights, as `adapt` returns them.
+            x: the inputs, `(tasks, points, ...)`.
+            logits: whether the outputs are scores of classes, whose softmax is then averaged.
+        """
+
         def outputs(spins: Tensor, x: Tensor) -> Tensor:
             output = torch.vmap(self.network.__call__, (0, None))(spins, x)
             return output.softmax(-1) if logits else output
@@ -174,9 +195,19 @@ class Hypernetwork(Learner):
 
 
 class LayeredNetwork(Learner):
-    """Any model with `BornLinear` or `BornConv2d` layers. Tasks adapt all its parameters.
+    """A learner for `adapt` and `meta_loss`, made of any model that has Born layers.
 
-    The model runs under `torch.vmap`, so it must not keep running statistics.
+    Tasks adapt all of the model's parameters. Inputs and targets have the shape
+    `(tasks, points, ...)`.
+
+    Args:
+        model: a module with `BornLinear` or `BornConv2d` layers. It runs under `torch.vmap`, so it
+            must not keep running statistics.
+        sigma: the standard deviation of the Gaussian noise on real targets. Integer targets are
+            classes.
+        kl_weight: the weight of the KL divergence. A task's objective is its mean negative
+            log-likelihood plus `kl_weight * KL / points`.
+        samples: the number of ±1 networks that a prediction averages.
     """
 
     def __init__(
@@ -202,6 +233,13 @@ class LayeredNetwork(Learner):
         return lambda weights: self._each_task(weights, x, y)
 
     def predict(self, weights: Weights, x: Tensor, logits: bool = False) -> Tensor:
+        """The mean output `(tasks, points, ...)` over the ±1 networks of each task.
+
+        Args:
+            weights: each task's weights, as `adapt` returns them.
+            x: the inputs, `(tasks, points, ...)`.
+            logits: whether the outputs are scores of classes, whose softmax is then averaged.
+        """
         return self._each_task(weights, x, logits=logits)
 
     def _each_task(self, weights: Weights, *data: Tensor, **options: bool) -> Tensor:

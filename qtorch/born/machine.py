@@ -19,18 +19,39 @@ MAX_AUTO_STATE_VECTOR = 24
 
 
 class BornMachine(Posterior):
-    """q(w) = |<b|U|0...0>|² over w = 1 - 2b in {+1, -1}^(blocks * n_wires), so E[w_j] = <Z_j>.
+    """The measurement outcomes of a circuit U, as a trainable distribution over ±1 vectors.
+
+    The bits b become spins w = 1 - 2b, so that `E[w_j] = <Z_j>`, and
+
+        q(w) = |<b|U|0...0>|²
+
+    A vector has `size = blocks * n_wires` spins. `sample(shape)` gives `(*shape, size)`, and
+    `log_prob` maps `(..., size)` to `(...)`. Calling the machine gives a `Spins` distribution,
+    which answers several questions from one run of the circuit.
 
     Args:
         circuit: a module with `forward(qdev)`.
         n_wires: the width of a block; by default the circuit's own `n_wires`.
-        blocks: how many independent copies of the circuit lie side by side. For more than one,
-            the machine trains its own copy, whose weights have a leading axis of this length.
-        simulator: "statevector" costs O(blocks * gates * 2**n_wires). "mps" is an exact matrix
-            product state, linear in the wires, for one block with at most 6 controlled gates
-            across each cut of the line. "auto" picks it above 24 wires.
-        jitter: the deviation of the noise that sets the blocks' first weights apart.
-        layer_options: `backend` and other options of `QuantumLayer`, for the state vector.
+        blocks: how many independent copies of the circuit lie side by side. For more than one, the
+            machine trains its own copy, whose weights have a leading axis of this length.
+        simulator: "statevector" costs `O(blocks * gates * 2**n_wires)`. "mps" is an exact matrix
+            product state, whose cost is linear in the wires. It takes one block, with at most 6
+            controlled gates across each cut of the line. "auto" picks it above 24 wires.
+        jitter: the standard deviation of the noise that sets the blocks' first weights apart.
+        **layer_options: `backend` and other options of `QuantumLayer`, for the state vector.
+
+    Examples:
+        RY(π/3) gives the spin +1 with probability `cos(π/6)**2 = 3/4`.
+
+        >>> import torch
+        >>> import qtorch
+        >>> circuit = qtorch.born.MeanFieldAnsatz(2)
+        >>> _ = torch.nn.init.constant_(circuit.weight, torch.pi / 3)
+        >>> machine = qtorch.BornMachine(circuit)
+        >>> machine.log_prob(torch.tensor([[1.0, 1.0], [1.0, -1.0]])).exp().detach()
+        tensor([0.5625, 0.1875])
+        >>> machine.sample(10).shape
+        torch.Size([10, 2])
     """
 
     def __init__(
@@ -67,6 +88,12 @@ class BornMachine(Posterior):
         return self.copies.layer.circuit
 
     def forward(self, weights: Weights | None = None) -> Spins:
+        """Run the circuit, and return the distribution of its outcomes.
+
+        Args:
+            weights: tensors that replace parameters by name. Their extra leading axes become the
+                distribution's `batch_shape`.
+        """
         if self.simulator == "mps":
             return self.replay(*self.record(weights))
         return Blocks(self.copies(self._within_circuit(weights)))

@@ -14,10 +14,22 @@ Tasks = tuple[Tensor, Tensor, Tensor, Tensor]  # support x and y, then query x a
 def adapt(
     learner: Learner, x: Tensor, y: Tensor, steps: int, lr: float, *, second_order: bool = False
 ) -> dict[str, Tensor]:
-    """Each task's weights after `steps` times θ ← θ - lr ∇F(θ), all tasks in one batch.
+    """Adapt a learner to each of a batch of tasks, by gradient steps θ ← θ - lr ∇F(θ).
 
-    They stay differentiable in the initialisation: with `second_order` exactly, and otherwise as
-    if the gradients were constants.
+    All tasks run in one batch, and the learner itself does not change.
+
+    Args:
+        learner: a `Hypernetwork` or a `LayeredNetwork`. Its parameters are the initialisation.
+        x: the inputs, `(tasks, points, ...)`.
+        y: the targets, `(tasks, points, ...)`.
+        steps: the number of gradient steps.
+        lr: the size of a step.
+        second_order: whether the result is exactly differentiable in the initialisation, which
+            needs a `Hypernetwork` that enumerates. Otherwise the steps' gradients count as
+            constants.
+
+    Returns:
+        The adapted weights by name, each with a leading axis for the tasks.
     """
     if torch.is_inference_mode_enabled():  # as in a Trainer's test, but the steps take gradients
         with torch.inference_mode(False), torch.no_grad():
@@ -53,12 +65,17 @@ def meta_loss(
     """Each task's query loss (tasks,), whose gradient is the algorithm's meta-gradient.
 
     Args:
+        learner: a `Hypernetwork` or a `LayeredNetwork`.
+        tasks: the support x and y, on which a task adapts, and then the query x and y, on which it
+            is scored. Each has the shape `(tasks, points, ...)`.
         algorithm: "maml" differentiates through the adaptation, and "first_order" drops its
             Hessians. "reptile" pulls the initialisation towards the adapted weights. Two are
             controls: "joint" fits one posterior to all points of all tasks without adapting, and
             "per_task" never moves the initialisation, so it trains only what the tasks share.
-        outer: the query loss. "free_energy" asks every drawn network to fit. "prediction" asks
-            it only of their average, and needs an enumerating `Hypernetwork`.
+        steps: the number of gradient steps on the support points.
+        lr: the size of those steps.
+        outer: the query loss. "free_energy" asks every drawn network to fit. "prediction" asks it
+            only of their average, and needs an enumerating `Hypernetwork`.
     """
     check_choice("algorithm", algorithm, ALGORITHMS)
     check_choice("outer", outer, ("free_energy", "prediction"))

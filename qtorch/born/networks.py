@@ -13,7 +13,15 @@ from qtorch.support.checks import check_positive
 
 
 class Prediction(NamedTuple):
-    """Averages over drawn networks. For classes, `mean` holds the probabilities."""
+    """What `predict` returns: averages over the networks that it drew.
+
+    Attributes:
+        mean: the mean output, in the shape of the model's. For classes it holds the probabilities.
+        std: the standard deviation between the networks, in the same shape.
+        entropy: the entropy of `mean` in nats, which is all the uncertainty about the class. It
+            lacks the axis of the classes, and is None without `logits`.
+        mutual_information: the part of that entropy which is due to the weights, or None likewise.
+    """
 
     mean: Tensor
     std: Tensor  # between the networks
@@ -59,16 +67,28 @@ def in_mode(model: nn.Module, training: bool) -> Iterator[None]:
 
 
 def model_kl(model: nn.Module) -> Tensor:
-    """The sum of the layers' KLs. Beside a mean loss, divide it by the size of the training set."""
+    """The exact KL(q‖prior) of all of a model's binary weights, as a scalar in nats.
+
+    Beside a mean loss, divide it by the size of the training set.
+
+    Args:
+        model: a module that has `BornLinear` or `BornConv2d` layers anywhere in it.
+    """
     return torch.stack([layer.kl() for layer in born_layers(model)]).sum()
 
 
 @torch.no_grad()
 def predict(model: nn.Module, x: Tensor, samples: int = 32, *, logits: bool = False) -> Prediction:
-    """Average `samples` networks with real ±1 weights, in eval mode.
+    """Average the outputs of networks with real ±1 weights, in eval mode and without gradients.
 
-    With `logits`, the outputs are scores of classes along the last axis, and their softmax is
-    averaged. Memory does not grow with `samples`.
+    Each network costs one forward pass, and memory does not grow with their number.
+
+    Args:
+        model: a module that has Born layers anywhere in it.
+        x: the model's input.
+        samples: the number of networks to draw.
+        logits: whether the outputs are scores of classes along the last axis. Their softmax is then
+            averaged, and the result has entropies too.
     """
     check_positive(samples=samples)
     mean = spread = own_entropy = torch.zeros((), device=x.device)
@@ -93,6 +113,10 @@ def draw_network(model: nn.Module) -> nn.Module:
 
     A drawn layer has `binary`, an `nn.Linear` or `nn.Conv2d` whose weights are ±1, then `scale` and
     `bias`. It pickles, loads and exports without qtorch.
+
+    Args:
+        model: a module that has `BornLinear` or `BornConv2d` layers anywhere in it. It does not
+            change.
     """
     return copy.deepcopy(model, {id(layer): _drawn(layer) for layer in born_layers(model)}).eval()
 

@@ -17,10 +17,15 @@ NEAR_UNDERFLOW = 1e-30  # below it, float32 has little room left for sums of 1 /
 
 
 class Posterior(nn.Module):
-    """`blocks` independent groups of `n_wires` spins, `size` in all.
+    """The base of the modules that give a distribution over ±1 vectors, such as `BornMachine`.
 
-    Calling it gives a `Spins` distribution. The methods here make a new one each time; keep the
-    call's result to ask several questions of one run.
+    A vector has `size = blocks * n_wires` spins. Calling the module gives a `Spins` distribution.
+    The methods here make a new one each time, so keep the call's result to ask several questions of
+    one run.
+
+    Args:
+        n_wires: the number of spins in a block.
+        blocks: the number of independent blocks.
     """
 
     def __init__(self, n_wires: int, blocks: int) -> None:
@@ -29,7 +34,12 @@ class Posterior(nn.Module):
         self.n_wires, self.blocks, self.size = n_wires, blocks, n_wires * blocks
 
     def forward(self, weights: Weights | None = None) -> Spins:
-        """`weights` replace parameters by name. Their extra leading axes become `batch_shape`."""
+        """The distribution at the present weights, or at others.
+
+        Args:
+            weights: tensors that replace parameters by name. Their extra leading axes become the
+                distribution's `batch_shape`.
+        """
         raise NotImplementedError
 
     def _checked(self, weights: Weights | None) -> Weights:
@@ -50,12 +60,20 @@ class Posterior(nn.Module):
     def sample(
         self, sample_shape: SampleShape = (), generator: torch.Generator | None = None
     ) -> Tensor:
-        """Vectors of ±1, (*sample_shape, size), for a count or a shape."""
+        """Draw vectors of ±1, in the shape `(*sample_shape, size)`.
+
+        Args:
+            sample_shape: a count, or the shape of the draws.
+            generator: the source of the random numbers; by default torch's.
+        """
         with torch.no_grad():
             return self().sample(sample_shape, generator)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        """(..., size) -> (...). On a CPU, what is too rare for float32 is scored in float64."""
+        """The log-probability of each vector of ±1 in `value`: `(..., size)` -> `(...)`.
+
+        On a CPU, what is too rare for float32 is scored in float64.
+        """
         q = self()
         logs = q.log_prob(value)
         if not (isinstance(q, Blocks) and value.is_cpu and may_inspect(value)):
@@ -67,13 +85,21 @@ class Posterior(nn.Module):
         return logs
 
     def entropy(self) -> Tensor:
+        """The entropy of the distribution, in nats."""
         return self().entropy()
 
     @property
     def mean(self) -> Tensor:
+        """The mean of each spin, `(size,)`."""
         return self().mean
 
     def pair_moments(self, distance: int | None = None) -> Tensor:
+        """The moments `E[w_i w_j]`, as a matrix `(size, size)`.
+
+        Args:
+            distance: gives only the moments `E[w_j w_{j + distance}]`, in the shape
+                `(size - distance,)`.
+        """
         return self().pair_moments(distance)
 
     def extra_repr(self) -> str:

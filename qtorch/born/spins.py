@@ -81,7 +81,16 @@ def score_term(cost: Tensor, log_prob: Tensor) -> Tensor:
 
 
 class Spins(Distribution):
-    """A distribution over {+1, -1}^n, differentiable in the weights that it was made from."""
+    """A distribution over {+1, -1}^n, differentiable in the weights that it was made from.
+
+    Calling a `BornMachine`, or any other `Posterior`, returns one. Only a subclass needs the
+    arguments.
+
+    Args:
+        batch_shape: the leading shape, for a batch of distributions.
+        n_wires: n, the number of spins in a vector.
+        like: a tensor that has the dtype and the device of the results.
+    """
 
     arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
     has_enumerate_support = True
@@ -93,16 +102,22 @@ class Spins(Distribution):
     def sample(  # type: ignore[override]
         self, sample_shape: SampleShape = (), generator: torch.Generator | None = None
     ) -> Tensor:
-        """Exact, independent draws (*sample_shape, *batch_shape, n), for a count or a shape."""
+        """Exact, independent draws of ±1, in the shape `(*sample_shape, *batch_shape, n)`.
+
+        Args:
+            sample_shape: a count, or the shape of the draws.
+            generator: the source of the random numbers; by default torch's.
+        """
         shape = as_shape(sample_shape)
         with torch.no_grad():
             drawn = self._draw(prod(shape), generator)
         return drawn.reshape(*shape, *self.batch_shape, self.size)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        """(..., n) -> (...). An impossible vector gets a large negative number, not -inf.
+        """The log-probability of each vector in `value`: `(..., n)` -> `(...)`.
 
-        Values other than ±1 raise, or give NaN where checking would make training wait for a GPU.
+        An impossible vector gets a large negative number, and not -inf. Values other than ±1 raise,
+        or give NaN where checking would make training wait for a GPU.
         """
         if value.shape[-1:] != self.event_shape:
             raise ValueError(f"value must have shape (..., {self.size}), got {tuple(value.shape)}")

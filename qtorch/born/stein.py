@@ -11,10 +11,17 @@ from qtorch.support.host import may_inspect
 
 
 def squared_stein_discrepancy(posterior: Posterior, log_target: Loss) -> Tensor:
-    """Σ_i g_i·K g_i, which is zero only where q is the normalised target π.
+    """The squared kernelised Stein discrepancy, which is zero only where q is the target π.
 
-    g_i(w) = q(¬_i w) - q(w) π(¬_i w) / π(w), where ¬_i flips spin i, and K = exp(-Hamming / n).
-    `log_target` maps spins (2**n, n) to finite values of log π. It enumerates, in O(n² 2**n).
+    It needs neither log q nor the norm of π. With ¬_i flipping spin i, it is the scalar
+
+        Σ_i g_i·K g_i,    g_i(w) = q(¬_i w) - q(w) π(¬_i w) / π(w),    K = exp(-Hamming / n)
+
+    All vectors of the n spins are enumerated, which costs `O(n² 2**n)`.
+
+    Args:
+        posterior: the machine, or classical control, whose distribution is q.
+        log_target: maps spins `(2**n, n)` to finite values of log π, up to a constant.
     """
     q = posterior()
     log_pi, table = log_target(q.enumerate_support()), q.table()

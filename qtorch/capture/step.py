@@ -44,12 +44,33 @@ class CapturedStep:
     optimiser's settings, `train()` and `eval()`, and frozen weights. After changing anything else
     that the step depends on, such as a number in an attribute, call `reset`.
 
+    The batch may have any shapes, and up to 8 graphs are kept for different shapes and settings. A
+    graph needs the memory of a step once more, so none is made while over a quarter of the card's
+    memory is in use.
+
     Args:
         model: the module that is trained.
         loss: maps the tensors of a batch to the loss, or to a dict of tensors with a "loss".
         optimizer: `Adam` or `AdamW` with `fused=True` joins the graph, with its learning rate
             rounded to float32. Any other optimiser runs after the graph.
-        before_update: called between the backward pass and the update, to clip gradients.
+        before_update: a function that is called between the backward pass and the update, for
+            example to clip gradients.
+
+    Examples:
+        One step of gradient descent on `(w - 1)**2`, from w = 0:
+
+        >>> import torch
+        >>> import qtorch
+        >>> model = torch.nn.Linear(1, 1, bias=False)
+        >>> _ = torch.nn.init.zeros_(model.weight)
+        >>> optimizer = torch.optim.SGD(model.parameters(), lr=0.25)
+        >>> step = qtorch.CapturedStep(model, lambda x, y: (model(x) - y).square().sum(), optimizer)
+        >>> step(torch.ones(1, 1), torch.ones(1, 1))
+        tensor(1.)
+        >>> model.weight.item()
+        0.5
+        >>> step.uncaptured_because
+        'the batch is not on one CUDA device'
     """
 
     def __init__(

@@ -1,6 +1,14 @@
 """Encodings and ansatzes, and tools to draw, check, export and import circuits.
 
-The circuits use device methods only, so they also run on TorchQuantum.
+The encodings and ansatzes use device methods only, so they also run on TorchQuantum.
+
+Examples:
+    >>> import torch
+    >>> import qtorch
+    >>> from qtorch import circuits
+    >>> circuit = circuits.Chain(circuits.AngleEncoding(3), circuits.HardwareEfficient(3, depth=2))
+    >>> qtorch.QuantumLayer(circuit)(torch.zeros(5, 3)).shape
+    torch.Size([5, 3])
 """
 
 from qtorch.circuits.ansatzes import HardwareEfficient, MeanField, StronglyEntangling

@@ -11,11 +11,21 @@ from qtorch.support.checks import check_choice, check_positive
 
 
 class HardwareEfficient(nn.Module):
-    """`depth` times: rotations about `axes` on every wire, then `entangler` gates.
+    """A trainable circuit that repeats rotations on every wire, followed by entangling gates.
 
-    `weight` is (depth, n_wires, len(axes)). `topology` is "ring", "chain", "full" or "none".
-    `final_rotations` closes the circuit with rotations, which add a row to `weight`; `depth` may
-    then be 0.
+    It takes no input. Its `weight` has the shape `(depth, n_wires, len(axes))`, and starts uniform
+    in [-pi, pi).
+
+    Args:
+        n_wires: the number of qubits.
+        depth: how often the rotations and entanglers repeat.
+        axes: the axes about which each wire turns, in order, as letters from "xyz".
+        topology: the pairs of wires that are entangled. "chain" joins each wire to the next, "ring"
+            also joins the last to the first if there are more than two, "full" joins all pairs, and
+            "none" joins none.
+        entangler: the entangling gate, "cnot" or "cz".
+        final_rotations: whether to close the circuit with further rotations, which add a row to
+            `weight`. `depth` may then be 0.
     """
 
     def __init__(
@@ -66,16 +76,30 @@ class HardwareEfficient(nn.Module):
 
 
 class MeanField(HardwareEfficient):
-    """Rotations without entanglers. Expectations cost time linear in the number of wires."""
+    """Trainable rotations without entanglers, so expectations cost time linear in the wires.
+
+    It takes no input. Its `weight` has the shape `(depth, n_wires, len(axes))`.
+
+    Args:
+        n_wires: the number of qubits.
+        depth: how often the rotations repeat.
+        axes: the axes about which each wire turns, in order, as letters from "xyz".
+    """
 
     def __init__(self, n_wires: int, depth: int = 1, *, axes: str = "yz") -> None:
         super().__init__(n_wires, depth, axes=axes, topology="none")
 
 
 class StronglyEntangling(nn.Module):
-    """`depth` times: RZ RY RZ on every wire, then a CNOT from each wire i to i + r (mod n_wires).
+    """A trainable circuit of general rotations and of CNOTs whose range grows with each layer.
 
-    The range r of layer l is 1 + l mod (n_wires - 1). `weight` is (depth, n_wires, 3).
+    A layer applies RZ, RY and RZ on every wire, and then a CNOT from each wire i to i + r (mod
+    n_wires). The range r of layer l is 1 + l mod (n_wires - 1). The circuit takes no input, and its
+    `weight` has the shape `(depth, n_wires, 3)`.
+
+    Args:
+        n_wires: the number of qubits.
+        depth: the number of layers.
     """
 
     def __init__(self, n_wires: int, depth: int = 1) -> None:

@@ -8,7 +8,11 @@ from qtorch.functions import Circuit, as_circuit
 
 
 class Chain(nn.ModuleList):
-    """Apply modules and functions in order. Those that have a second argument are given x."""
+    """A circuit that applies other circuits in order. It is as wide as the widest of them.
+
+    Args:
+        *circuits: modules or functions. Those that have a second argument are given x.
+    """
 
     def __init__(self, *circuits: Circuit) -> None:
         super().__init__([as_circuit(circuit) for circuit in circuits])

@@ -9,10 +9,14 @@ from qtorch.support.checks import check_choice, check_positive
 
 
 class AngleEncoding(nn.Module):
-    """Feature k rotates wire k mod n_wires by `scale * x[:, k]`.
+    """A circuit in which feature k rotates wire k mod n_wires by the angle `scale * x[:, k]`.
 
-    There are `n_features` of them, by default one per wire. Each round of n_wires features uses the
-    next letter of `axes`, cyclically; two rounds about the same axis would only add up.
+    Args:
+        n_wires: the number of qubits.
+        n_features: the width of x; by default one feature for each wire.
+        axes: letters from "xyz". Each round of `n_wires` features uses the next letter, cyclically,
+            since two rounds about the same axis would only add up.
+        scale: the angle, in radians, for a feature of 1.
     """
 
     def __init__(
@@ -41,16 +45,27 @@ class AngleEncoding(nn.Module):
 
 
 class AmplitudeEncoding(nn.Module):
-    """Replace the state by x / |x|, padded with zeros to 2**n_wires. x may be complex."""
+    """A circuit that replaces the state by x / |x|, padded with zeros to `2**n_wires` amplitudes.
+
+    It has no arguments and no weights. x has the shape `(batch, features)`, and may be complex.
+    """
 
     def forward(self, qdev: Device, x: Tensor) -> None:
         encode_amplitudes(qdev, x)
 
 
 class Reuploading(nn.Module):
-    """`depth` times: an `AngleEncoding`, trainable RY and RZ on every wire, then CNOTs.
+    """A circuit that repeats an `AngleEncoding`, trainable RY and RZ on every wire, and CNOTs.
 
-    `weight` is (depth, n_wires, 2). `topology` is "ring", "chain", "full" or "none".
+    Its `weight` has the shape `(depth, n_wires, 2)`, and starts uniform in [-pi, pi).
+
+    Args:
+        n_wires: the number of qubits.
+        depth: how often the three parts repeat, and so how often x is loaded.
+        n_features: the width of x; by default one feature for each wire.
+        topology: the pairs of wires that are entangled. "chain" joins each wire to the next, "ring"
+            also joins the last to the first if there are more than two, "full" joins all pairs, and
+            "none" joins none.
     """
 
     def __init__(

@@ -22,11 +22,20 @@ class Exported(NamedTuple):
 
 
 def to_qiskit(layer: QuantumLayer | PennyLaneLayer, x: Tensor | None = None) -> Exported:
-    """Export the layer, without its noise and shots, for inputs like x (..., d).
+    """Export a layer as a Qiskit circuit with its weights bound, and without its noise and shots.
 
-    If every angle that depends on x is `a * x[:, k] + b` with plain numbers a and b, the parameter
-    `x[k]` is feature k. Otherwise the parameters `angle[k]` are what the circuit computes from x.
-    Mid-circuit measurement k goes to bit k of the register "m", and `when` becomes `if_test`.
+    Wire w becomes qubit w. If every angle that depends on x is `a * x[:, k] + b` with plain numbers
+    a and b, the parameter `x[k]` is feature k. Otherwise the parameters `angle[k]` are what the
+    circuit computes from x. Mid-circuit measurement k goes to bit k of the register "m", and `when`
+    becomes `if_test`.
+
+    Args:
+        layer: a `QuantumLayer`, or a layer from `from_pennylane`.
+        x: an input `(..., d)`, if the circuit takes one.
+
+    Returns:
+        A named tuple of the `circuit`, its `observables` with one for each output, and the
+        `parameter_values` `(batch, 1, parameters)` for x. A Qiskit V2 estimator takes it as it is.
     """
     from qtorch.engine import to_observables
 
@@ -76,9 +85,14 @@ def circuit_of(layer: QuantumLayer, x: Tensor | None) -> tuple[Program, Any, np.
 
 
 def to_qasm(layer: QuantumLayer | PennyLaneLayer, x: Tensor | None = None) -> str:
-    """`to_qiskit` as OpenQASM 3 on standard gates, up to a global phase.
+    """Export a layer as the text of an OpenQASM 3 program on standard gates, up to a global phase.
 
-    Its parameters are `input` variables, and closing comments list the observables.
+    The circuit is that of `to_qiskit`. Its parameters are `input` variables, and closing comments
+    list the observables.
+
+    Args:
+        layer: a `QuantumLayer`, or a layer from `from_pennylane`.
+        x: an input `(..., d)`, if the circuit takes one.
     """
     exported = to_qiskit(layer, x)
     from qiskit import qasm3, transpile

@@ -51,16 +51,20 @@ class ImportedCircuit(nn.Module):
 def from_qiskit(
     circuit: Any, inputs: Sequence[Any] | str | None = None, *, final_measurements: bool = False
 ) -> ImportedCircuit:
-    """Parameters named in `inputs` are read from x, and all others are trained.
+    """Turn a Qiskit circuit into a circuit for a `QuantumLayer`. Qubit w becomes wire w.
+
+    The parameters that `inputs` names are read from x. All others are trained, and start uniform in
+    [-pi, pi).
 
     Mid-circuit measurements, resets, `if_test`, `switch` and `for_loop` are carried over. The last
     value of a measured classical bit is an output: `measure=["bit:c[0]"]` gives its mean.
 
     Args:
         circuit: a `QuantumCircuit`.
-        inputs: a list of parameters or names, or the name of a vector; by default the vector "x".
-        final_measurements: whether to keep the measurements that nothing follows. By default
-            they are dropped, since the layer measures.
+        inputs: the parameters that are the columns of x, as a list of parameters or names, or as
+            the name of a vector; by default the vector "x".
+        final_measurements: whether to keep the measurements that nothing follows. By default they
+            are dropped, since the layer measures.
     """
     from qtorch.circuits.qiskit_reader import Reader
     from qtorch.engine import qiskits_own_unitary
@@ -114,9 +118,16 @@ def _with_gaps(names: list[str]) -> list[str]:
 def from_qasm(
     path: str | Path, inputs: Sequence[str] | str | None = None, *, final_measurements: bool = False
 ) -> ImportedCircuit:
-    """Read OpenQASM 2 or 3 from a file, or from a string that is the program itself.
+    """Turn an OpenQASM 2 or 3 program into a circuit for a `QuantumLayer`.
 
     A gate that the program defines keeps that definition. The rest is as for `from_qiskit`.
+
+    Args:
+        path: a file, or a string that is the program itself.
+        inputs: the parameters that are the columns of x, as a list of names or as the name of a
+            vector; by default the vector "x". All other parameters are trained.
+        final_measurements: whether to keep the measurements that nothing follows. By default they
+            are dropped, since the layer measures.
     """
     from qtorch.engine import read_qasm
 

@@ -55,10 +55,24 @@ def gradient_variance(
     samples: int = 256,
     generator: torch.Generator | None = None,
 ) -> GradientVariance:
-    """The variance of d<observable>/d(weight), averaged over the weights of `build(width, depth)`.
+    """Measure how the gradient's variance falls with width and depth, to find a barren plateau.
 
-    Weights are drawn `samples` times from [-pi, pi), all in one batch. `observable(width)` defaults
-    to Z on wire 0. `x(width)` gives one input to a circuit that needs it.
+    The variance is that of `d<observable>/d(weight)` over weights drawn uniformly from [-pi, pi),
+    averaged over the weights. Each width and depth costs one forward and backward pass on a batch
+    of `samples`.
+
+    Args:
+        build: a function from a width and a depth to a circuit, such as `HardwareEfficient`.
+        widths: the numbers of wires to try.
+        depths: the depths to try.
+        observable: a function from a width to the observable; by default Z on wire 0.
+        x: a function from a width to one input, for a circuit that needs it.
+        samples: how often the weights are drawn.
+        generator: the source of the weights; by default torch's.
+
+    Returns:
+        A record with `variances` of shape `(depths, widths)`, and the methods `decay_per_wire` and
+        `plot`.
     """
     if samples < 2:
         raise ValueError(f"a variance needs at least 2 samples, got {samples}")

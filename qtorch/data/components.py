@@ -13,10 +13,19 @@ PCA_ROWS = 5000
 
 
 class FashionComponents(Splits):
-    """A sample of some classes, by default dress and shirt, in unit-variance components.
+    """A sample of Fashion-MNIST, with each image reduced to principal components of unit variance.
 
-    The components come from those classes' training images. `seed` draws the training and
-    validation rows; the test rows are the first of the test file, whatever the seed.
+    Batches are x `(batch, n_components)` and the classes, renumbered from 0. The components come
+    from the training images of the chosen classes.
+
+    Args:
+        classes: two or more of the numbers 0 to 9; by default dress and shirt.
+        n_components: the number of components.
+        n_train: the number of training rows.
+        n_val: the number of validation rows.
+        n_test: the number of test rows. They are the first of the test file, whatever the seed.
+        batch_size: the samples of a training batch, counted over all processes.
+        seed: draws the training and validation rows, and sets their order in each epoch.
     """
 
     def __init__(

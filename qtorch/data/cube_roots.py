@@ -44,11 +44,19 @@ def draw_modulus(n_bits: int, rng: np.random.Generator) -> int:
 
 
 class CubeRoots(Splits):
-    """x = r**3 mod N as bits, labelled 1 if (r - s) mod N <= (N - 1) / 2 for a secret s.
+    """Numbers modulo N = p q, labelled by the half of the circle on which their cube root lies.
 
-    Cubing permutes the residues, so distinct roots give disjoint splits. Learners see only N and
-    the samples. `reveal_roots` gives them r in place of x, as a control. The task is the same for
-    every `seed`; `task_seed` draws another.
+    An input is `x = r**3 mod N`, as `n_bits` values of ±1. Its label is 1 if
+    `(r - s) mod N <= (N - 1) / 2`, for a secret s. Cubing permutes the residues, so distinct roots
+    give disjoint splits. Learners see only N and the samples.
+
+    Args:
+        n_bits: the number of bits of N, from 8 to 31.
+        n_train: the number of training samples.
+        n_held_out: the number of validation samples, and also of test samples.
+        reveal_roots: gives learners r in place of x, as a control.
+        task_seed: picks N, s and the samples. The task is the same for every `seed`.
+        **options: `batch_size` and `seed`, as for `Splits`.
     """
 
     def __init__(

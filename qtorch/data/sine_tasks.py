@@ -15,6 +15,16 @@ class SineTasks(Splits):
 
     A row is one task: (support x, support y, query x, query y). The queries of validation and test
     tasks are the whole grid without noise. The tasks are the same for every `seed`.
+
+    Args:
+        batch_size: the tasks of a training batch, counted over all processes.
+        seed: sets the order of the tasks in each epoch.
+        support: the number of points to which a task adapts.
+        query: the number of points on which a training task is scored.
+        noise: the standard deviation of the noise on y.
+        n_train: the number of training tasks.
+        n_val: the number of validation tasks.
+        n_test: the number of test tasks.
     """
 
     def __init__(

@@ -55,10 +55,13 @@ class Batches:
 
 
 class Splits(LightningDataModule):
-    """Training, validation and test tensors. Subclasses implement `load`.
+    """A data module of training, validation and test tensors. Subclasses implement `load`.
 
-    `batch_size` counts the samples of all processes. The order of an epoch depends only on its
-    number and on `seed`, so a resumed run repeats it.
+    The order of an epoch depends only on its number and on `seed`, so a resumed run repeats it.
+
+    Args:
+        batch_size: the samples of a training batch, counted over all processes.
+        seed: sets the order of the samples in each epoch.
     """
 
     def __init__(self, batch_size: int = 64, seed: int = 0) -> None:

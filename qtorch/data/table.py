@@ -28,12 +28,20 @@ class Table(UserFile):
     in and standardised from the training split. `column_notes` tells what became of each column.
 
     Args:
+        path: the file.
         target: one column or several, which are then all classes or all real numbers.
         task: "classification", "regression", or "auto": text and up to 20 distinct whole numbers
             are classes.
         drop: columns to leave out.
-        decimal: "." or ","; by default read off the numbers.
-        keep_case: whether labels such as CO and Co differ; asked for if both are common.
+        decimal: the decimal mark, "." or ","; by default it is read off the numbers.
+        keep_case: whether labels such as CO and Co differ. By default they are merged, but if both
+            are common an error asks you to choose.
+        encoding: the text encoding of the file, such as "cp1252". The default reads UTF-8.
+        val_fraction: the share of the data that validates.
+        test_fraction: the share of the data that is held out for the test.
+        split_seed: picks the split, which does not depend on `seed`.
+        batch_size: the samples of a training batch, counted over all processes.
+        seed: sets the order of the samples in each epoch.
         header: False names the columns 0, 1, ...; True accepts a header that looks like data.
         keep: columns to use although they look like identifiers.
         categorical: columns whose cells are labels as written, even numbers and "NA".
@@ -133,7 +141,7 @@ class Table(UserFile):
         return facts
 
     def read_inputs(self, path: Path) -> Tensor:
-        """New rows, encoded like the training data. Other columns are ignored."""
+        """The rows of the file `path`, encoded as in training. Other columns are ignored."""
         return self.read_new_rows(path)[0]
 
     def read_new_rows(self, path: Path) -> tuple[Tensor, pd.DataFrame]:
@@ -155,7 +163,7 @@ class Table(UserFile):
         self.splits = {"test": (self._scaled(x), y)}
 
     def describe_outputs(self, output: Tensor) -> list[dict[str, Any]]:
-        """One record per row: the prediction, and for classes their probabilities."""
+        """One record for each row of a model's `output`: the prediction, and any probabilities."""
         if len(broken := (~output.isfinite()).nonzero()):
             raise ValueError(
                 f"the model gives NaN or infinity for data row {int(broken[0, 0]) + 1}; "

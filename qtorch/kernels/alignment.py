@@ -8,10 +8,14 @@ from qtorch.support.checks import check_positive
 
 
 def target_alignment(k: Tensor, y: Tensor) -> Tensor:
-    """The cosine between the centred matrices K (N, N) and Y Y^T, at most 1. Differentiable.
+    """How well a kernel matches labels: the cosine between the centred matrices K and Y Y^T.
 
-    Integer labels (N,) are classes, and Y is their one-hot code; real ones are Y themselves.
-    A constant kernel, or constant labels, give 0.
+    It is a differentiable scalar of at most 1. A constant kernel, or constant labels, give 0.
+
+    Args:
+        k: the Gram matrix K, `(N, N)`.
+        y: N labels. Integers are classes, and Y is their one-hot code. Real labels are Y
+            themselves.
     """
     if k.dim() != 2 or k.shape != (len(y), len(y)):
         raise ValueError(f"{len(y)} labels need a {len(y)} x {len(y)} kernel, got {tuple(k.shape)}")
@@ -48,7 +52,21 @@ def align(
     batch_size: int = 256,
     generator: torch.Generator | None = None,
 ) -> list[float]:
-    """Maximise `target_alignment` with Adam on random batches. Returns each step's alignment."""
+    """Train a kernel in place, by maximising its `target_alignment` with Adam on random batches.
+
+    Args:
+        kernel: a module with trainable weights that maps points to their Gram matrix, such as a
+            `ProjectedKernel`.
+        x: the points, `(N, d)`.
+        y: their N labels, as classes or real numbers.
+        steps: the number of steps.
+        lr: Adam's learning rate.
+        batch_size: the points of one step, which builds a Gram matrix of that size.
+        generator: the source of the batches; by default torch's.
+
+    Returns:
+        The alignment on each step's batch.
+    """
     check_positive(steps=steps, batch_size=batch_size)
     weights = [weight for weight in kernel.parameters() if weight.requires_grad]
     if not weights:

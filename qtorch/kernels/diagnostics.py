@@ -13,22 +13,44 @@ SMALL_SHARE = 0.1  # of N
 
 
 def effective_dimension(k: Kernel) -> float:
-    """d = sum_j mean(t_j, ..., t_N) over the falling eigenvalues t, between 1 and N."""
+    """The effective dimension d of the space that the points span, between 1 and N.
+
+    It is `d = sum_j mean(t_j, ..., t_N)`, over the eigenvalues t of K in falling order.
+
+    Args:
+        k: the Gram matrix K, `(N, N)`. It is first rescaled to trace N, and diagonalised in
+            `O(N**3)`.
+    """
     rising = spectrum_of(k).values
     return float((rising.cumsum() / np.arange(1, len(rising) + 1)).sum())
 
 
 def model_complexity(k: Kernel, y: ArrayLike | Tensor, ridge: float = 0.0) -> float:
-    """s = y^T K (K + ridge)**-2 y, the squared norm of the model that fits y (N,) or (N, outputs).
+    """The squared norm `s = y^T K (K + ridge)**-2 y` of the model that fits the labels y.
 
-    Without a ridge this is y^T K**-1 y, and infinite if no model of this kernel fits y.
+    Without a ridge this is `y^T K**-1 y`, and it is infinite if no model of this kernel fits y.
+
+    Args:
+        k: the Gram matrix K, `(N, N)`. It is first rescaled to trace N, and diagonalised in
+            `O(N**3)`.
+        y: the labels, `(N,)` or `(N, outputs)`.
+        ridge: what is added to the diagonal of the rescaled K.
     """
     complexity, missed, total = _fit(k, y, ridge)
     return inf if ridge == 0 and missed > ROUNDING**2 * total else complexity
 
 
 def error_bound(k: Kernel, y: ArrayLike | Tensor, ridge: float = 0.0) -> float:
-    """Training RMSE + sqrt(s / N). Up to a constant, it bounds the mean absolute test error."""
+    """The training RMSE plus sqrt(s / N), where s is the `model_complexity`.
+
+    Up to a constant, it bounds the mean absolute test error.
+
+    Args:
+        k: the Gram matrix K, `(N, N)`. It is first rescaled to trace N, and diagonalised in
+            `O(N**3)`.
+        y: the labels, `(N,)` or `(N, outputs)`.
+        ridge: what is added to the diagonal of the rescaled K.
+    """
     spectrum = spectrum_of(k)
     complexity, missed, _ = _fit(spectrum, y, ridge)
     return sqrt(missed / spectrum.size) + sqrt(complexity / spectrum.size)
@@ -55,6 +77,13 @@ def flowchart_verdict(
 
     g counts as small below 0.2 sqrt(N), and the others below 0.1 N. "both learn" holds for labels
     that any circuit reads off this embedding; the other verdicts are about the labels behind s.
+
+    Args:
+        n_points: N, the number of training points.
+        g: the `geometric_difference` from the closest classical kernel.
+        d: the `effective_dimension` of the quantum kernel.
+        s_classical: the `model_complexity` of the labels under the classical kernel.
+        s_quantum: their `model_complexity` under the quantum kernel.
     """
     if np.isnan([g, d, s_classical, s_quantum]).any():
         raise ValueError(f"g, d and s must not be NaN, got {(g, d, s_classical, s_quantum)}")

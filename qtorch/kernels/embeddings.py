@@ -35,7 +35,17 @@ class Embedding(nn.Module):
 
 
 class RotationEmbedding(Embedding):
-    """E1: exp(-i x_j X) on wire j. A product state, so its features cost time linear in n."""
+    """The embedding E1 of Huang et al., which applies exp(-i x_j X) on wire j.
+
+    It prepares a product state, so its features cost time linear in n.
+
+    Args:
+        n_features: n, the width of x, which is also the number of wires.
+        scale: multiplies x before the formula applies, and so sets the bandwidth. The default suits
+            features of unit variance.
+        trainable: whether feature j is also multiplied by a parameter `weight[j]`, which starts at
+            1.
+    """
 
     def forward(self, qdev: Device, x: Tensor | None = None) -> None:
         for wire, angle in enumerate((2 * self.scaled(x)).unbind(-1)):
@@ -43,9 +53,17 @@ class RotationEmbedding(Embedding):
 
 
 class IQPEmbedding(Embedding):
-    """E2: twice, a Hadamard on every wire and then exp(i (u + u**2)) with u = sum_j x_j Z_j.
+    """The embedding E2 of Huang et al., made of Hadamard gates and diagonal phases.
 
-    The global phase of the terms x_j**2 is left out.
+    Twice, it applies a Hadamard on every wire and then `exp(i (u + u**2))`, with
+    `u = sum_j x_j Z_j`. The global phase of the terms `x_j**2` is left out.
+
+    Args:
+        n_features: n, the width of x, which is also the number of wires.
+        scale: multiplies x before the formula applies, and so sets the bandwidth. The default suits
+            features of unit variance.
+        trainable: whether feature j is also multiplied by a parameter `weight[j]`, which starts at
+            1.
     """
 
     def forward(self, qdev: Device, x: Tensor | None = None) -> None:
@@ -60,10 +78,20 @@ class IQPEmbedding(Embedding):
 
 
 class HeisenbergEmbedding(Embedding):
-    """E3: a chain of n + 1 spins evolves under sum_j x_j (XX + YY + ZZ) on the bonds (j, j + 1).
+    """The embedding E3 of Huang et al., in which x sets the couplings of a chain of n + 1 spins.
 
-    It takes `steps` Trotter steps over `time`, by default n / 3. The spins start in Haar-random
-    states drawn once from `seed`; the buffer `initial` holds their polar and azimuthal angles.
+    The chain evolves under `sum_j x_j (XX + YY + ZZ)` on the bonds (j, j + 1). The spins start in
+    Haar-random states, whose polar and azimuthal angles are in the buffer `initial`.
+
+    Args:
+        n_features: n, the width of x. The circuit has one more wire.
+        scale: multiplies x before the formula applies, and so sets the bandwidth. The default suits
+            features of unit variance.
+        trainable: whether feature j is also multiplied by a parameter `weight[j]`, which starts at
+            1.
+        steps: the number of Trotter steps.
+        time: for how long the chain evolves; by default n / 3.
+        seed: picks the spins' first states, which are drawn once.
     """
 
     initial: Tensor
@@ -94,10 +122,20 @@ class HeisenbergEmbedding(Embedding):
 
 
 class GridEmbedding(Embedding):
-    """`depth` times: exp(-i x_j X) on wire j, then exp(-i coupling ZZ) on each edge of a grid.
+    """A shallow embedding for many wires, which lie on a grid in rows of ceil(sqrt(n)).
 
-    The wires fill rows of ceil(sqrt(n)). A feature depends only on the wires within `depth` edges,
-    so Pauli propagation (`max_weight=`) takes time linear in n.
+    A layer applies exp(-i x_j X) on wire j, and then exp(-i coupling ZZ) on each edge. A feature
+    depends only on the wires within `depth` edges, so Pauli propagation (`max_weight=`) takes time
+    linear in n.
+
+    Args:
+        n_features: n, the width of x, which is also the number of wires.
+        scale: multiplies x before the formula applies, and so sets the bandwidth. The default suits
+            features of unit variance.
+        trainable: whether feature j is also multiplied by a parameter `weight[j]`, which starts at
+            1.
+        depth: the number of layers.
+        coupling: the fixed strength of each edge.
     """
 
     def __init__(

@@ -69,19 +69,7 @@ def _named_kernel(
 
 
 class _Embedded(BaseEstimator):
-    """The options that all estimators share.
-
-    Args:
-        embedding: "E1", "E2", "E3", or a circuit with `forward(qdev, x)`, which is copied.
-        n_features: the number of inputs to the circuit; wider tables are reduced by PCA. By
-            default all columns up to 12, or for a circuit its own `n_features`, else all columns.
-        n_wires: for a circuit without that attribute.
-        scale: multiplies the standardised inputs; it is the embedding's bandwidth. A circuit's
-            own scale comes on top.
-        pairs: adds two-qubit features, as in `ProjectedFeatures`.
-        device: where circuits run.
-        simulator, max_bond, max_weight: as in `QuantumLayer`, for circuits on many wires.
-    """
+    """The options that all estimators share. `ProjectedTransformer` describes them."""
 
     simulator: str = "auto"
     max_bond: int | None = None
@@ -149,14 +137,34 @@ class _Embedded(BaseEstimator):
 
 
 class ProjectedTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Embedded):
-    """Replace each row by its `ProjectedFeatures`."""
+    """A scikit-learn transformer that replaces each row by its `ProjectedFeatures`.
+
+    It maps `(rows, columns)` to `(rows, 3 n_wires + 9 len(pairs))`, at one run of the circuit for
+    each row.
+
+    Args:
+        embedding: "E1", "E2", "E3", or a circuit with `forward(qdev, x)`, which is copied.
+        n_features: the number of inputs to the circuit. Wider tables are reduced to it by PCA. By
+            default it is all columns up to 12. For a circuit it is the circuit's own `n_features`,
+            or else all columns.
+        n_wires: the width of a circuit that has no attribute of that name.
+        scale: multiplies the standardised inputs, and so is the embedding's bandwidth. A circuit's
+            own scale comes on top.
+        pairs: adds two-qubit features, as in `ProjectedFeatures`.
+        device: where the circuits run.
+        simulator: as in `QuantumLayer`, for circuits on many wires.
+        max_bond: the cutoff of a matrix product state, as in `QuantumLayer`.
+        max_weight: the cutoff of Pauli propagation, as in `QuantumLayer`.
+    """
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Learn the scaling and the components of X `(rows, columns)`. y is ignored."""
         self._fit_embedding(validate_data(self, X, dtype=np.float64), "projected")
         self._n_features_out = self._kernel.features.out_features  # type: ignore[union-attr]
         return self
 
     def transform(self, X: ArrayLike) -> Matrix:
+        """The projected features of each row of X `(rows, columns)`."""
         return self._embed(self._checked(X)).numpy(force=True)
 
 
@@ -191,9 +199,30 @@ class _Kernelised(_Embedded):
 
 
 class QuantumNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Kernelised):
-    """Features whose dot products approximate the kernel, from `n_components` training rows.
+    """A scikit-learn transformer to features whose dot products approximate a quantum kernel.
 
-    Time and memory are linear in the number of rows; follow it with a linear model.
+    It maps `(rows, columns)` to `(rows, n_components)`. Time and memory are linear in the number of
+    rows. Follow it with a linear model.
+
+    Args:
+        embedding: "E1", "E2", "E3", or a circuit with `forward(qdev, x)`, which is copied.
+        kernel: "projected" or "fidelity".
+        gamma: the projected kernel's gamma, in units of 1 / (n_features Var), where Var is the
+            variance of the training rows' projected features. The fidelity kernel ignores it.
+        n_components: how many training rows each row is compared with. If there are fewer, all are
+            used.
+        random_state: picks those rows, as elsewhere in scikit-learn.
+        n_features: the number of inputs to the circuit. Wider tables are reduced to it by PCA. By
+            default it is all columns up to 12. For a circuit it is the circuit's own `n_features`,
+            or else all columns.
+        n_wires: the width of a circuit that has no attribute of that name.
+        scale: multiplies the standardised inputs, and so is the embedding's bandwidth. A circuit's
+            own scale comes on top.
+        pairs: adds two-qubit features, as in `ProjectedFeatures`.
+        device: where the circuits run.
+        simulator: as in `QuantumLayer`, for circuits on many wires.
+        max_bond: the cutoff of a matrix product state, as in `QuantumLayer`.
+        max_weight: the cutoff of Pauli propagation, as in `QuantumLayer`.
     """
 
     def __init__(
@@ -230,6 +259,7 @@ class QuantumNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Kernel
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Pick the rows of X `(rows, columns)` to compare with. y is ignored."""
         check_positive(n_components=self.n_components)
         x = validate_data(self, X, dtype=np.float64)
         rows = check_random_state(self.random_state).permutation(len(x))[: self.n_components]
@@ -240,12 +270,34 @@ class QuantumNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Kernel
         return self
 
     def transform(self, X: ArrayLike) -> Matrix:
+        """The features of each row of X `(rows, columns)`."""
         x = self._checked(X)
         return self._map(lambda gram: (gram @ self._whitening).numpy(force=True), x)
 
 
 class QuantumKernelClassifier(ClassifierMixin, _Kernelised):
-    """A support vector machine with penalty `C` on a quantum kernel. Memory is O(rows**2)."""
+    """A scikit-learn classifier: a support vector machine on a quantum kernel.
+
+    Each row is simulated once, and fitting takes `O(rows**2)` memory.
+
+    Args:
+        embedding: "E1", "E2", "E3", or a circuit with `forward(qdev, x)`, which is copied.
+        kernel: "projected" or "fidelity".
+        gamma: the projected kernel's gamma, in units of 1 / (n_features Var), where Var is the
+            variance of the training rows' projected features. The fidelity kernel ignores it.
+        C: the penalty on errors, as in scikit-learn's `SVC`. A smaller one regularises more.
+        n_features: the number of inputs to the circuit. Wider tables are reduced to it by PCA. By
+            default it is all columns up to 12. For a circuit it is the circuit's own `n_features`,
+            or else all columns.
+        n_wires: the width of a circuit that has no attribute of that name.
+        scale: multiplies the standardised inputs, and so is the embedding's bandwidth. A circuit's
+            own scale comes on top.
+        pairs: adds two-qubit features, as in `ProjectedFeatures`.
+        device: where the circuits run.
+        simulator: as in `QuantumLayer`, for circuits on many wires.
+        max_bond: the cutoff of a matrix product state, as in `QuantumLayer`.
+        max_weight: the cutoff of Pauli propagation, as in `QuantumLayer`.
+    """
 
     def __init__(
         self,
@@ -279,6 +331,7 @@ class QuantumKernelClassifier(ClassifierMixin, _Kernelised):
         self.C = C
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit to the rows of X `(rows, columns)` and their classes y `(rows,)`."""
         x, labels = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(labels)
         if len(classes := np.unique(labels)) < 2:
@@ -289,16 +342,40 @@ class QuantumKernelClassifier(ClassifierMixin, _Kernelised):
         return self
 
     def decision_function(self, X: ArrayLike) -> Matrix:
+        """The scores of each row of X `(rows, columns)`, as scikit-learn's `SVC` gives them."""
         x = self._checked(X)
         return self._map(lambda gram: self.machine_.decision_function(gram.numpy(force=True)), x)
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """The class of each row of X `(rows, columns)`."""
         x = self._checked(X)
         return self._map(lambda gram: self.machine_.predict(gram.numpy(force=True)), x)
 
 
 class QuantumKernelRegressor(RegressorMixin, _Kernelised):
-    """Ridge regression, mean(y) + k(x)^T (K + alpha)**-1 (y - mean(y)). Memory is O(rows**2)."""
+    """A scikit-learn regressor: ridge regression on a quantum kernel.
+
+    It predicts `mean(y) + k(x)^T (K + alpha)**-1 (y - mean(y))`. Each row is simulated once, and
+    fitting takes `O(rows**2)` memory.
+
+    Args:
+        embedding: "E1", "E2", "E3", or a circuit with `forward(qdev, x)`, which is copied.
+        kernel: "projected" or "fidelity".
+        gamma: the projected kernel's gamma, in units of 1 / (n_features Var), where Var is the
+            variance of the training rows' projected features. The fidelity kernel ignores it.
+        alpha: the positive ridge that is added to the diagonal of K.
+        n_features: the number of inputs to the circuit. Wider tables are reduced to it by PCA. By
+            default it is all columns up to 12. For a circuit it is the circuit's own `n_features`,
+            or else all columns.
+        n_wires: the width of a circuit that has no attribute of that name.
+        scale: multiplies the standardised inputs, and so is the embedding's bandwidth. A circuit's
+            own scale comes on top.
+        pairs: adds two-qubit features, as in `ProjectedFeatures`.
+        device: where the circuits run.
+        simulator: as in `QuantumLayer`, for circuits on many wires.
+        max_bond: the cutoff of a matrix product state, as in `QuantumLayer`.
+        max_weight: the cutoff of Pauli propagation, as in `QuantumLayer`.
+    """
 
     def __init__(
         self,
@@ -332,6 +409,7 @@ class QuantumKernelRegressor(RegressorMixin, _Kernelised):
         self.alpha = alpha
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit to the rows of X `(rows, columns)` and their real targets y `(rows,)`."""
         x, targets = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
         require_positive(alpha=self.alpha)
         gram, self.intercept_ = self._fit_kernel(x), targets.mean(dtype=np.float64)
@@ -340,5 +418,6 @@ class QuantumKernelRegressor(RegressorMixin, _Kernelised):
         return self
 
     def predict(self, X: ArrayLike) -> Matrix:
+        """The prediction for each row of X `(rows, columns)`."""
         x = self._checked(X)
         return self._map(lambda gram: (gram @ self._duals).numpy(force=True), x) + self.intercept_

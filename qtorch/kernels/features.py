@@ -22,19 +22,31 @@ SNAPSHOTS_OPERATOR = "kernels.snapshots"
 
 
 class ProjectedFeatures(nn.Module):
-    """Map (..., d) to <X>, <Y>, <Z> of wire 0, of wire 1, ...: (..., 3 n_wires + 9 len(pairs)).
+    """A module that turns an input into the reduced states of a circuit's wires, as real features.
 
-    These numbers are the one-qubit reduced states. Each pair adds <XX>, <XY>, ..., <ZZ>, which
-    complete its two-qubit state. A sample is simulated once, at the cost of a `QuantumLayer`.
+    It maps `(..., d)` to `(..., 3 n_wires + 9 len(pairs))`. First come `<X>`, `<Y>` and `<Z>` of
+    wire 0, of wire 1 and so on, which are the one-qubit reduced states. Each pair adds `<XX>`,
+    `<XY>`, ..., `<ZZ>`, which complete its two-qubit state. A sample is simulated once, at the cost
+    of a `QuantumLayer`.
 
     Args:
         circuit: a module with `forward(qdev, x)`.
-        n_wires: by default the circuit's attribute of that name.
+        n_wires: the number of qubits; by default the circuit's attribute of that name.
         pairs: "adjacent", "all", or a list of pairs of wires.
-        snapshots: estimate the features from this many random Pauli measurements per sample, all
-            wires sampled jointly. A batch then holds its states, and gradients are the exact ones.
-        layer_options: for `QuantumLayer`, such as `shots`, `memory_budget`, or for many wires
-            `simulator`, `max_bond` and `max_weight`.
+        snapshots: estimates the features from this many random Pauli measurements for each sample,
+            with all wires sampled jointly. A batch then holds its states, and gradients are the
+            exact ones.
+        **layer_options: those of `QuantumLayer`, such as `shots` and `memory_budget`, or for many
+            wires `simulator`, `max_bond` and `max_weight`.
+
+    Examples:
+        RY(x) turns the Bloch vector to (sin x, 0, cos x).
+
+        >>> import torch
+        >>> import qtorch
+        >>> features = qtorch.ProjectedFeatures(qtorch.circuits.AngleEncoding(1))
+        >>> features(torch.tensor([torch.pi / 6])).abs().round(decimals=3)
+        tensor([0.5000, 0.0000, 0.8660])
     """
 
     def __init__(
@@ -90,9 +102,11 @@ class ProjectedFeatures(nn.Module):
         return portable.call(SNAPSHOTS_OPERATOR, data, [output], shape, output.real.dtype)
 
     def transform(self, x: Rows, progress: bool = True) -> Tensor:
-        """The features of a whole data set (rows, d), streamed and without gradients.
+        """The features of a whole data set, computed in chunks and without gradients.
 
-        x may be a memory-mapped array. A progress bar appears after two seconds.
+        Args:
+            x: the rows `(rows, d)`, as a tensor or an array, which may be memory-mapped.
+            progress: whether a progress bar appears after two seconds.
         """
         return stream(self, self.layer, x, progress)
 

@@ -51,10 +51,20 @@ class _Pair:
 
 
 def geometric_difference(k_classical: Kernel, k_quantum: Kernel, ridge: float = 0.0) -> float:
-    """g = sqrt |sqrt(K_Q) K_C (K_C + ridge)**-2 sqrt(K_Q)|, in the spectral norm. Costs O(N**3).
+    """The geometric difference g, which says how badly a classical kernel imitates a quantum one.
 
-    Without a ridge g >= 1, and s_C <= g**2 s_Q for all labels. It is then infinite if K_Q reaches
-    outside the range of K_C, and mostly measures how ill-conditioned K_C is.
+    It costs `O(N**3)`. In the spectral norm,
+
+        g = sqrt |sqrt(K_Q) K_C (K_C + ridge)**-2 sqrt(K_Q)|
+
+    Without a ridge `g >= 1`, and the model complexities obey `s_C <= g**2 s_Q` for all labels. It
+    is then infinite if K_Q reaches outside the range of K_C, and mostly measures how
+    ill-conditioned K_C is.
+
+    Args:
+        k_classical: the classical Gram matrix K_C, `(N, N)`.
+        k_quantum: the quantum Gram matrix K_Q of the same points.
+        ridge: what is added to the diagonal of K_C, after both are rescaled to trace N.
     """
     pair = _Pair(k_classical, k_quantum)
     if ridge == 0 and pair.training(0) ** 2 > ROUNDING:
@@ -63,7 +73,17 @@ def geometric_difference(k_classical: Kernel, k_quantum: Kernel, ridge: float = 
 
 
 def training_difference(k_classical: Kernel, k_quantum: Kernel, ridge: float) -> float:
-    """g_tra = ridge sqrt |sqrt(K_Q) (K_C + ridge)**-2 sqrt(K_Q)|: what the ridge costs in fit."""
+    """What the ridge of `geometric_difference` costs the classical kernel in training error.
+
+    It takes `O(N**3)` time. In the spectral norm,
+
+        g_tra = ridge sqrt |sqrt(K_Q) (K_C + ridge)**-2 sqrt(K_Q)|
+
+    Args:
+        k_classical: the classical Gram matrix K_C, `(N, N)`.
+        k_quantum: the quantum Gram matrix K_Q of the same points.
+        ridge: what is added to the diagonal of K_C, after both are rescaled to trace N.
+    """
     return _Pair(k_classical, k_quantum).training(ridge)
 
 
@@ -78,7 +98,13 @@ class Closest(NamedTuple):
 
 
 class ClassicalKernels:
-    """The linear kernel and nine Gaussian ones on x (N, d), diagonalised once for many queries."""
+    """The linear kernel and nine Gaussian ones, as the rivals of a quantum kernel.
+
+    Each is diagonalised once, in `O(N**3)`, and then serves many queries.
+
+    Args:
+        x: the points, `(N, d)`.
+    """
 
     def __init__(self, x: ArrayLike | Tensor) -> None:
         x = as_array(x, "x")
@@ -90,7 +116,15 @@ class ClassicalKernels:
 
     @threadpool_limits.wrap(limits=1, user_api="blas")  # or the pools of NumPy and SciPy fight
     def closest(self, k_quantum: Kernel) -> Closest:
-        """The least g over the kernels, each at its largest ridge that keeps g_tra below 0.045."""
+        """The least g over the kernels, each at its largest ridge that keeps g_tra below 0.045.
+
+        Args:
+            k_quantum: the quantum Gram matrix `(N, N)` of the same points.
+
+        Returns:
+            A named tuple of `g`, the name of that `kernel`, its `ridge`, whether any kernel `fits`
+            the limit, and the `hardest` real labels, which attain g.
+        """
         quantum = spectrum_of(k_quantum, "k_quantum")
         found = [self._imitate(name, quantum) for name in self.spectra]
         return min(found, key=lambda entry: entry[0])[1]

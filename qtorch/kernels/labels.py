@@ -26,7 +26,15 @@ LEAST_ERROR = NOISE / 2  # the expected error rate of the rule that made them
 
 
 def reference_gram(features: ArrayLike | Tensor, n_features: int) -> Matrix:
-    """The projected kernel at the bandwidth that gives the paper's d, g and engineered labels."""
+    """The projected kernel at the bandwidth that gives the paper's d, g and engineered labels.
+
+    That is the paper of Huang et al., and gamma = 0.1 / (n_features Var(features)). The result is
+    an array `(N, N)`.
+
+    Args:
+        features: the `ProjectedFeatures` of N points, one row each.
+        n_features: the width of the circuit's input x, and not that of `features`.
+    """
     return next(gaussian_grams(features, [REFERENCE_GAMMA], n_features))[1]
 
 
@@ -37,10 +45,17 @@ def engineered_labels(
     *,
     generator: torch.Generator | np.random.Generator | None = None,
 ) -> NDArray[np.int64]:
-    """Labels 0 and 1 for x (N, d) that are easy for `k_quantum` and hardest for classical kernels.
+    """Labels 0 and 1, `(N,)`, that are easy for a quantum kernel and hardest for classical ones.
 
-    They exist only for these points, so pass training and test inputs together. A share `noise`
-    is redrawn by `generator`, torch's or NumPy's. Without one, every call gives the same labels.
+    They exist only for these points, so pass training and test inputs together. They cost
+    `O(N**3)`.
+
+    Args:
+        x: the points, `(N, d)`.
+        k_quantum: their quantum Gram matrix, `(N, N)`.
+        noise: the share of the labels that a fair coin redraws.
+        generator: the source of that noise, torch's or NumPy's. Without one, every call gives the
+            same labels.
     """
     if generator is None:
         generator = np.random.default_rng(DEFAULT_SEED)
@@ -85,10 +100,17 @@ def quantum_labels(
     *,
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    """<Z> of wire 0 after the embedding and ten sweeps of Heisenberg bonds: (rows, d) -> (rows,).
+    """Real labels `(rows,)` that a circuit computes from the embedded points.
 
-    The couplings are standard normal, drawn from `generator`. Without one, every call uses the
-    same couplings.
+    A label is `<Z>` of wire 0, after the embedding and ten sweeps of Heisenberg bonds along the
+    wires.
+
+    Args:
+        circuit: the embedding, with `forward(qdev, x)`.
+        x: the points, `(rows, d)`.
+        n_wires: the number of qubits; by default the circuit's own `n_wires`.
+        generator: the source of the bonds' couplings, which are standard normal. Without one, every
+            call uses the same couplings.
     """
     if generator is None:
         generator = torch.Generator().manual_seed(DEFAULT_SEED)

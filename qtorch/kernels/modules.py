@@ -50,7 +50,12 @@ class QuantumKernel(nn.Module):
         raise NotImplementedError
 
     def gram(self, a: Tensor, b: Tensor | None = None) -> Tensor:
-        """The kernel between embedded points."""
+        """The kernel `(..., m, n)` between points that `embed` or `transform` has prepared.
+
+        Args:
+            a: the m points of the rows.
+            b: the n points of the columns; by default those of the rows.
+        """
         b = a if b is None else b
         if not torch.compiler.is_compiling():
             require_gram(a.shape[:-1].numel(), b.shape[-2], a.dtype, a.device)
@@ -58,6 +63,12 @@ class QuantumKernel(nn.Module):
             return self._compare(a, b)
 
     def forward(self, x: Tensor, other: Tensor | None = None) -> Tensor:
+        """The kernel `(..., m, n)` between two sets of points. It is differentiable.
+
+        Args:
+            x: the points of the rows, `(..., m, d)`.
+            other: the points of the columns, `(..., n, d)`; by default x.
+        """
         for points in (x, x if other is None else other):
             if points.dim() < 2:
                 raise ValueError(
@@ -69,10 +80,20 @@ class QuantumKernel(nn.Module):
 
 
 class ProjectedKernel(QuantumKernel):
-    """k(x, x') = exp(-gamma |phi(x) - phi(x')|**2), where phi is `ProjectedFeatures`.
+    """The kernel `k(x, x') = exp(-gamma |phi(x) - phi(x')|**2)`, where phi is `ProjectedFeatures`.
 
-    `log_gamma` is a parameter. Other options, such as `simulator`, `max_bond` and `max_weight`, go
-    to `ProjectedFeatures`.
+    `kernel(x, other)` maps `(..., m, d)` and `(..., n, d)` to `(..., m, n)`, and `other` defaults
+    to x. For a whole data set, `kernel.gram(kernel.transform(x))` streams and keeps no gradients.
+
+    Each point is simulated once, and no state is kept.
+
+    Args:
+        circuit: the embedding, with `forward(qdev, x)`.
+        n_wires: the number of qubits; by default the circuit's own `n_wires`.
+        gamma: the first value of gamma. Its logarithm `log_gamma` is a parameter, which `calibrate`
+            can set from data.
+        **options: those of `ProjectedFeatures`, such as `pairs`, `simulator`, `max_bond` and
+            `max_weight`.
     """
 
     def __init__(
@@ -90,12 +111,21 @@ class ProjectedKernel(QuantumKernel):
         return self.features(x)
 
     def transform(self, x: Rows, progress: bool = True) -> Tensor:
+        """The features of a whole data set, for `gram`. They have no gradients.
+
+        Args:
+            x: the rows `(rows, d)`, as a tensor or an array, which may be memory-mapped.
+            progress: whether a progress bar appears after two seconds.
+        """
         return self.features.transform(x, progress)
 
     def calibrate(self, features: Tensor, n_features: int, gamma: float = 1.0) -> Self:
-        """Set the bandwidth to gamma / (n_features Var(features)), from the training features.
+        """Set the bandwidth to gamma / (n_features Var(features)), and return the kernel.
 
-        `n_features` is the width of x, not that of `features`.
+        Args:
+            features: those of the training points, as `transform` gives them.
+            n_features: the width of x, and not that of `features`.
+            gamma: the bandwidth in those units.
         """
         require_positive(gamma=gamma)
         with torch.no_grad():
@@ -108,12 +138,20 @@ class ProjectedKernel(QuantumKernel):
 
 
 class FidelityKernel(QuantumKernel):
-    """k(x, x') = |<x|x'>|**2. It holds all states, and raises `MemoryError` if they do not fit.
+    """The kernel `k(x, x') = |<x|x'>|**2` between the states that a circuit prepares.
 
-    Beyond the simulation, m x n entries cost O(m n 2**n_wires). Options go to `QuantumLayer`.
-    With `simulator="mps"` or `max_bond`, and by default above 32 wires, it holds matrix product
-    states instead, and the entries cost O(m n n_wires bond**3). States that `max_bond` cuts have no
-    gradient.
+    `kernel(x, other)` maps `(..., m, d)` and `(..., n, d)` to `(..., m, n)`, and `other` defaults
+    to x. For a whole data set, `kernel.gram(kernel.transform(x))` streams and keeps no gradients.
+
+    It holds all states, and raises `MemoryError` if they do not fit. Beyond the simulation, m x n
+    entries cost `O(m n 2**n_wires)`. With `simulator="mps"` or `max_bond`, and by default above 32
+    wires, it holds matrix product states instead, and the entries cost `O(m n n_wires bond**3)`.
+    States that `max_bond` cuts have no gradient.
+
+    Args:
+        circuit: the embedding, with `forward(qdev, x)`.
+        n_wires: the number of qubits; by default the circuit's own `n_wires`.
+        **options: those of `QuantumLayer`. Pauli propagation gives no states, and is refused.
     """
 
     def __init__(self, circuit: nn.Module, n_wires: int | None = None, **options: Any) -> None:
@@ -139,6 +177,12 @@ class FidelityKernel(QuantumKernel):
         return self.layer(x)
 
     def transform(self, x: Rows, progress: bool = True) -> Tensor:
+        """The states of a whole data set, for `gram`. They have no gradients.
+
+        Args:
+            x: the rows `(rows, d)`, as a tensor or an array, which may be memory-mapped.
+            progress: whether a progress bar appears after two seconds.
+        """
         dtype, device = self.layer.placement(rows_for(self.layer, x[:0]))
         n_bytes = memory.state_bytes(self.layer.n_wires, dtype)
         if self._holds_sites:

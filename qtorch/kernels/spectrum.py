@@ -73,7 +73,13 @@ def spectrum_of(k: Kernel, name: str = "k") -> Spectrum:
 
 
 def nearest_psd(k: ArrayLike | Tensor) -> Matrix:
-    """The positive semidefinite matrix closest in Frobenius norm, for a kernel from shots."""
+    """The positive semidefinite matrix that is closest in Frobenius norm, as a float64 array.
+
+    It repairs a kernel that was estimated from shots, and costs `O(N**3)`.
+
+    Args:
+        k: the Gram matrix, `(N, N)`.
+    """
     matrix = _square(k, "k")
     values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
     return (vectors * values.clip(0)) @ vectors.T

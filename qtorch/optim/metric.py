@@ -24,11 +24,20 @@ def metric_tensor(layer: Layer, x: Tensor | None = None) -> Tensor:
 
     Args:
         layer: a `QuantumLayer`, or one from `from_pennylane`, whose state is pure.
-        x: its input (..., d), if the circuit takes one.
+        x: its input `(..., d)`, if the circuit takes one.
 
     Returns:
-        (P, P) over the trainable weights, flattened in the order of `layer.parameters()`. A complex
-        weight counts as its real and imaginary part.
+        A matrix `(P, P)` over the P trainable weights, flattened in the order of
+        `layer.parameters()`. A complex weight counts as its real and its imaginary part.
+
+    Examples:
+        Rotations on separate wires have the metric I / 4 at any angles.
+
+        >>> import torch
+        >>> import qtorch
+        >>> layer = qtorch.QuantumLayer(qtorch.circuits.MeanField(2, axes="y"))
+        >>> torch.allclose(qtorch.metric_tensor(layer), torch.eye(2) / 4, atol=1e-6)
+        True
     """
     layer = as_quantum_layer(layer, x)
     if not isinstance(layer, QuantumLayer):

@@ -17,19 +17,39 @@ from qtorch.support.jacobians import flat_and_real, real_size
 
 
 class NaturalGradient(torch.optim.Optimizer):
-    """The quantum natural gradient: w <- w - lr (g + damping I)^-1 grad, with g the full metric.
+    """The quantum natural gradient, which measures a step by how far it moves the state.
+
+    With g the full metric `(P, P)` of the P weights in circuits, a step is
+
+        w <- w - lr (g + damping I)^-1 grad
 
     The metric of each `QuantumLayer` is taken on the inputs that were backpropagated through since
     the last step, so the usual training loop needs no change. Layers that share weights add their
-    metrics, and processes of a distributed run average theirs. Weights outside the circuits take
-    a plain gradient step. A step costs `metric_tensor`, and O(P**3) for P weights in circuits.
+    metrics, and the processes of a distributed run average theirs. Weights outside the circuits
+    take a plain gradient step. A step costs a call of `metric_tensor`, and `O(P**3)` to solve.
 
     Args:
-        model: a `QuantumLayer`, or a module that holds some.
+        model: a `QuantumLayer`, or a module that holds some. Unlike torch's optimisers, this one
+            takes the model and not its parameters.
         lr: the step size.
         damping: keeps steps finite in directions that hardly move the state.
         momentum: the share of the last step's direction that the next one keeps.
         weight_decay: each step shrinks the weights by `lr * weight_decay`, as in AdamW.
+
+    Examples:
+        After RY(w), `<Z>` is cos w and the metric is 1/4. At w = π/2 the slope is -1, so the step
+        is 0.1 / (1/4 + 1/4).
+
+        >>> import torch
+        >>> import qtorch
+        >>> circuit = qtorch.circuits.MeanField(1, axes="y")
+        >>> _ = torch.nn.init.constant_(circuit.weight, torch.pi / 2)
+        >>> layer = qtorch.QuantumLayer(circuit)
+        >>> optimizer = qtorch.NaturalGradient(layer, lr=0.1, damping=0.25)
+        >>> layer().sum().backward()
+        >>> optimizer.step()
+        >>> round(circuit.weight.item() - torch.pi / 2, 4)
+        0.2
     """
 
     def __init__(

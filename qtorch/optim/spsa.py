@@ -21,6 +21,9 @@ class SPSA(torch.optim.Optimizer):
     It suits a layer with shots or on a device, where shifts cost two circuits for each weight.
     Processes of a distributed run share the signs and average the losses.
 
+    The weights may have any shapes. A step costs `2 * samples` evaluations of the loss, and no
+    backward pass.
+
     Args:
         params: the weights, or groups of them.
         lr: the size of the first step.
@@ -31,6 +34,17 @@ class SPSA(torch.optim.Optimizer):
         weight_decay: each step shrinks the weights by its size times this, as in AdamW.
         samples: the number of estimates that a step averages, at two losses each.
         generator: the source of the signs; by default torch's.
+
+    Examples:
+        For one weight and the loss `w**2`, the estimate is the exact slope 2 w.
+
+        >>> import torch
+        >>> import qtorch
+        >>> w = torch.nn.Parameter(torch.tensor(1.0))
+        >>> optimizer = qtorch.SPSA([w], lr=0.1)
+        >>> loss = optimizer.step(lambda: w**2)
+        >>> round(w.item(), 4)
+        0.8
     """
 
     def __init__(

@@ -103,10 +103,17 @@ class CheckpointIO(TorchCheckpointIO):
 
 
 def load(path: str | Path, trust: Sequence[str] = ()) -> tuple[Any, Any]:
-    """The trained model, in eval mode, and its data module, which has read no file yet.
+    """Rebuild a trained model and its data module from a checkpoint of `train.py`.
 
-    The checkpoint may name only modules and data modules of qtorch, torch.nn, TorchQuantum, and
-    anything in the packages in `trust`.
+    The checkpoint may name only modules and data modules of qtorch, torch.nn and TorchQuantum,
+    unless you trust more.
+
+    Args:
+        path: the checkpoint file.
+        trust: the names of further packages, from which the checkpoint may build anything.
+
+    Returns:
+        The trained model, in eval mode, and its data module, which has read no file yet.
     """
     content = read(path)
     config = content["qtorch"]["config"]

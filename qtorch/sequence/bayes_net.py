@@ -62,7 +62,7 @@ class Network(nn.Module):
         require_bytes(needed, torch.get_default_device(), "the tables", "give nodes fewer parents")
 
     def forward(self, values: Tensor) -> Tensor:
-        """The exact log-probability of each row."""
+        """The exact log-probability of each row of `values`: `(*batch, visible)` -> `(*batch,)`."""
         if values.shape[-1:] != (len(self.visible),):
             raise ValueError(
                 f"values must end in an axis of the {len(self.visible)} visible nodes, got shape "
@@ -84,7 +84,12 @@ class Network(nn.Module):
     def sample(
         self, sample_shape: SampleShape = (), generator: torch.Generator | None = None
     ) -> Tensor:
-        """Exact draws (*sample_shape, visible nodes), at about the cost of their likelihood."""
+        """Exact draws (*sample_shape, visible nodes), at about the cost of their likelihood.
+
+        Args:
+            sample_shape: a count, or the shape of the draws.
+            generator: the source of the random numbers; by default torch's.
+        """
         shape = as_shape(sample_shape)
         drawn = self._draw(prod(shape), generator)
         rows = torch.stack([drawn[node] for node in self.visible], 1)
@@ -112,7 +117,18 @@ class Network(nn.Module):
 
 
 class BayesNet(Network):
-    """p(s) is the product of each node's table p(s_i | its parents)."""
+    """A classical Bayesian network, whose p(s) is the product of the tables p(s_i | its parents).
+
+    Calling it maps integers `(*batch, visible nodes)`, in the order of the nodes' numbers, to their
+    exact log-probabilities `(*batch,)`. The cost is exponential in the treewidth of what has to be
+    summed.
+
+    Args:
+        parents: for each node, the list of its parents. The graph must have no cycle.
+        n_values: how many values a node has, as one number for all nodes or a list with one for
+            each.
+        hidden: the nodes that are summed out, and so have no column in the data.
+    """
 
     def __init__(
         self,
@@ -127,13 +143,21 @@ class BayesNet(Network):
     def from_probabilities(
         cls, parents: Sequence[Sequence[int]], tables: Sequence[Tensor], hidden: Sequence[int] = ()
     ) -> Self:
-        """A table has an axis for each parent, then one for its own node."""
+        """A network that starts with the given conditional probabilities.
+
+        Args:
+            parents: for each node, the list of its parents.
+            tables: one for each node, with an axis for each parent and then one for the node
+                itself.
+            hidden: the nodes that are summed out.
+        """
         model = cls(parents, [table.shape[-1] for table in tables], hidden).to(tables[0])
         for node, (logits, table) in enumerate(zip(model.logits, tables, strict=True)):
             logits.detach().copy_(logits_of(f"tables[{node}]", table, logits.shape))
         return model
 
     def probabilities(self) -> list[Tensor]:
+        """Each node's table, with an axis for each parent and then one for the node itself."""
         return [logits.softmax(-1) for logits in self.logits]
 
     def _log_marginal(self, seen: dict[int, Tensor], batch: int) -> Tensor:
@@ -152,11 +176,33 @@ class BayesNet(Network):
 
 
 class BasisEnhancedBayesNet(Network):
-    """A Bayesian network run as a circuit, with a unitary V_i on each node before it is measured:
+    """A Bayesian network run as a circuit, with a unitary V_i on each node before it is measured.
+
+    Each conditional psi_i is a complex unit vector, and
 
         p(z) = |sum over s of the product over i of V_i[z_i, s_i] psi_i(s_i | its parents)|**2
 
-    where each conditional psi_i is a complex unit vector. See `Network` for the arguments.
+    Calling it maps integers `(*batch, visible nodes)`, in the order of the nodes' numbers, to their
+    exact log-probabilities `(*batch,)`. The cost is exponential in the treewidth of what has to be
+    summed.
+
+    Args:
+        parents: for each node, the list of its parents. The graph must have no cycle.
+        n_values: how many values a node has, as one number for all nodes or a list with one for
+            each.
+        hidden: the nodes that are summed out, and so have no column in the data.
+
+    Examples:
+        The probabilities of the four outcomes of two nodes add up to 1.
+
+        >>> import torch
+        >>> import qtorch
+        >>> net = qtorch.BasisEnhancedBayesNet(parents=[[], [0]])
+        >>> values = torch.tensor([[0, 0], [0, 1], [1, 0], [1, 1]])
+        >>> round(net(values).exp().sum().item(), 4)
+        1.0
+        >>> net.sample(5).shape
+        torch.Size([5, 2])
     """
 
     def __init__(
@@ -174,7 +220,12 @@ class BasisEnhancedBayesNet(Network):
 
     @classmethod
     def from_classical(cls, net: BayesNet, noise: float = 0.0) -> Self:
-        """The same distribution. `noise` turns each V a little."""
+        """A model that starts with the distribution of a classical one.
+
+        Args:
+            net: the classical network.
+            noise: how far each V is turned from the identity, at random.
+        """
         model = cls(net.parents, net.n_values, net.hidden).to(net.logits[0])
         for weight, table in zip(model.conditionals, net.probabilities(), strict=True):
             weight.detach().copy_(offsets_of(table.detach()))

@@ -78,23 +78,42 @@ def _quarters(matrix: Tensor) -> tuple[Tensor, ...]:
 
 
 class ContextualRNN(Recurrent):
-    """`hidden_size` = n bosonic modes of memory, held as a graph A, phases alpha and a lattice J.
+    """A recurrent layer that classically simulates a circuit on n bosonic modes of memory.
+
+    It is called like `nn.GRU`. It maps `(time, *batch, input_size)` to `(time, *batch, n)`, and
+    also returns a state `(num_layers, *batch, state_size)`, which holds a graph A, phases alpha and
+    a lattice J. A step costs `O(n**2 (n + input_size))`.
 
     Despite its name, this layer is not contextual in effect. The lattice never acts back on A or
     alpha: A J is a linear filter of B K whose coefficients do not depend on the input, and it only
     adds a term to the output. On translation the layer ties with its Gaussian ablation. The
     contextual layer is `QuantumRNN(mode="measure")`, whose outcomes collapse its memory.
 
-    Each step couples the modes to n fresh ones by a trainable orthogonal W and measures those. With
-    blocks H (memory) and Y (measured), trainable affine f, g and frozen random affine r, h:
+    Each step couples the modes to n fresh ones by a trainable orthogonal W, and measures those. It
+    follows the central measurement outcome, so it is deterministic. With blocks H (memory) and Y
+    (measured), trainable affine maps f and g, and frozen random affine maps r and h, it is
 
         alpha <- alpha + A^-1 f(x),    B = r(x) r(x)^T + epsilon I,    K = h(x)
         U = W (A + B) W^T,    gamma = W [alpha; g(x)],    L = W (J + K),    + being block diagonal
         output = gamma_Y + a frozen random compression of L[Y, :]
         J <- U_HH^-1 (W_HH A J + W_HY B K),    A <- U_HH,    alpha <- gamma_H
 
-    It follows the central measurement outcome, so it is deterministic. `contextual=False` is the
-    Gaussian ablation, without K, L and J. A step costs O(n**2 (n + input_size)).
+    Args:
+        input_size: the number of real features in each step.
+        hidden_size: n, which is also the number of outputs in each step.
+        num_layers: the number of stacked layers.
+        batch_first: whether the time axis follows the batch axes. By default it comes first.
+        dropout: the probability of dropping an output of each layer but the last, in training.
+        contextual: False gives the Gaussian ablation, which has no K, L and J.
+        epsilon: the positive number in B that keeps A invertible.
+
+    Examples:
+        >>> import torch
+        >>> import qtorch
+        >>> rnn = qtorch.ContextualRNN(input_size=3, hidden_size=2, batch_first=True)
+        >>> output, state = rnn(torch.zeros(4, 7, 3))
+        >>> output.shape, state.shape
+        (torch.Size([4, 7, 2]), torch.Size([1, 4, 10]))
     """
 
     def __init__(

@@ -32,7 +32,14 @@ class MarkovModel(nn.Module):
     def forward(
         self, outcomes: Sequences, x: Sequences | None = None, *, lengths: Lengths = None
     ) -> Tensor:
-        """The exact log p(outcomes | x) of each sequence."""
+        """The exact log p(outcomes | x) of each sequence, in the shape `(*batch,)`.
+
+        Args:
+            outcomes: integers `(*batch, time)`, or a `PackedSequence` of them.
+            x: the input symbols, laid out like the outcomes, for a model that has `n_inputs`.
+            lengths: the number of steps of each padded sequence, in the shape of the batch. By
+                default none is padded.
+        """
         self._check_conditioning(x is not None)
         layout = Layout("outcomes", outcomes, 0, True, lengths)
         keys = layout.tokens(self.n_outcomes)
@@ -66,9 +73,14 @@ class MarkovModel(nn.Module):
         lengths: Lengths = None,
         generator: torch.Generator | None = None,
     ) -> Any:
-        """Outcomes for the inputs x or, if the model takes none, of the shape x.
+        """Draw sequences of outcomes.
 
-        A shape is (*batch, time), so a count gives one sequence of that many steps.
+        Args:
+            x: the input symbols `(*batch, time)`. For a model without inputs, it is the shape
+                `(*batch, time)` itself, so a count gives one sequence of that many steps.
+            lengths: the number of steps of each padded sequence, in the shape of the batch. By
+                default none is padded.
+            generator: the source of the random numbers; by default torch's.
         """
         given = isinstance(x, Sequences)
         self._check_conditioning(given)
@@ -111,10 +123,16 @@ class MarkovModel(nn.Module):
 
 
 class HMM(MarkovModel):
-    """A hidden Markov model, trained by gradients. A step costs O(n_states**2).
+    """A classical hidden Markov model, trained by gradients.
 
-    With `n_inputs`, each step reads one of that many input symbols, which picks the tables that
-    lead to its state and its outcome.
+    Calling it maps integer outcomes `(*batch, time)` to their exact log-probabilities `(*batch,)`.
+    A step costs `O(n_states**2)`.
+
+    Args:
+        n_outcomes: the number of symbols that a step can emit.
+        n_states: the number of hidden states.
+        n_inputs: the number of input symbols, if each step reads one. It picks the tables that lead
+            to the step's state and outcome.
     """
 
     def __init__(self, n_outcomes: int, n_states: int, n_inputs: int | None = None) -> None:
@@ -131,7 +149,15 @@ class HMM(MarkovModel):
 
     @classmethod
     def from_probabilities(cls, start: Tensor, transition: Tensor, emission: Tensor) -> Self:
-        """From (k,), (k, k) and (k, outcomes), or from each with a leading axis for the inputs."""
+        """A model that starts with the given tables, for k states.
+
+        For a model with inputs, give each table a leading axis for them.
+
+        Args:
+            start: the probabilities of the first state, `(k,)`.
+            transition: those of the next state, `(k, k)`, with a row for each present state.
+            emission: those of the outcomes, `(k, outcomes)`.
+        """
         n_inputs = len(emission) if emission.dim() == 3 else None
         model = cls(emission.shape[-1], emission.shape[-2], n_inputs).to(emission)
         for name, table in {"start": start, "transition": transition, "emission": emission}.items():
@@ -153,13 +179,30 @@ class HMM(MarkovModel):
 class BasisEnhancedHMM(MarkovModel):
     """An HMM run as a circuit, with a unitary V on each step's node just before it is measured.
 
-    A node holds an outcome and a hidden state, so it has D = n_outcomes * n_states values. With
-    amplitudes T[next, previous] between nodes and G_y = V_y^T conj(V_y) for V's rows of outcome y,
+    Calling it maps integer outcomes `(*batch, time)` to their exact log-probabilities `(*batch,)`.
+    The model of a sequence is not the marginal of a longer one's, as later nodes disturb the last.
+
+    A node holds an outcome and a hidden state, so it has `D = n_outcomes * n_states` values, and a
+    step costs `O(D**3)`. With first amplitudes a, amplitudes `T[next, previous]` between nodes, and
+    `G_y = V_y^T conj(V_y)` for V's rows of outcome y,
 
         R_1 = (a a^H) * G_y1,    R_t = (T R_t-1 T^H) * G_yt,    p(y) = the sum of R_last's entries.
 
-    A step costs O(D**3). With `n_inputs`, each step's input picks its a, T and V. The model of a
-    sequence is not the marginal of a longer one's, as later nodes disturb the last.
+    Args:
+        n_outcomes: the number of symbols that a step can emit.
+        n_states: the number of hidden states.
+        n_inputs: the number of input symbols, if each step reads one. It picks the step's a, T and
+            V.
+
+    Examples:
+        The probabilities of the four sequences of two bits add up to 1.
+
+        >>> import torch
+        >>> import qtorch
+        >>> model = qtorch.BasisEnhancedHMM(n_outcomes=2, n_states=2)
+        >>> outcomes = torch.tensor([[0, 0], [0, 1], [1, 0], [1, 1]])
+        >>> round(model(outcomes).exp().sum().item(), 4)
+        1.0
     """
 
     def __init__(self, n_outcomes: int, n_states: int, n_inputs: int | None = None) -> None:
@@ -180,7 +223,12 @@ class BasisEnhancedHMM(MarkovModel):
 
     @classmethod
     def from_classical(cls, hmm: HMM, noise: float = 0.0) -> Self:
-        """The same distribution. `noise` turns V a little, off the saddle where V = I lies."""
+        """A model that starts with the distribution of a classical one.
+
+        Args:
+            hmm: the classical model.
+            noise: how far V is turned at random, off the saddle on which V = I lies.
+        """
         model = cls(hmm.n_outcomes, hmm.n_states, hmm.n_inputs).to(hmm.start)
         with torch.no_grad():
             start, transition, emission = hmm.probabilities()

@@ -19,11 +19,15 @@ CHUNK = 1 << 20  # group elements held at once
 
 
 class PauliMeasurements:
-    """Measure `paulis[x_t]` one after another, starting from |0...0>. Outcome y means (-1)**y.
+    """The law of Pauli strings that are measured one after another, starting from |0...0>.
 
-    A step is forced if the state's stabiliser group holds its Pauli, and otherwise a fair coin.
-    Tokens and outcomes are (*batch, time). All sequences advance together, each with its whole
-    group, so a step costs O(2**n_qubits).
+    Token x_t asks for `paulis[x_t]`, and the outcome y means the eigenvalue `(-1)**y`. A step is
+    forced if the state's stabiliser group holds its Pauli, and is otherwise a fair coin. Tokens and
+    outcomes have the shape `(*batch, time)`. All sequences advance together, each with its whole
+    group, so a step costs `O(2**n_qubits)`.
+
+    Args:
+        paulis: the strings that can be measured, such as `["ZI", "XX"]`, on at most 10 qubits.
     """
 
     def __init__(self, paulis: Sequence[str]) -> None:
@@ -51,7 +55,12 @@ class PauliMeasurements:
         return cls(["".join(letters) for letters in product("IXYZ", repeat=n_qubits)][1:])
 
     def sample(self, x: Tensor, *, generator: torch.Generator | None = None) -> Tensor:
-        """Outcomes drawn by the Born rule."""
+        """Draw outcomes 0 and 1 by the Born rule, in the shape of x.
+
+        Args:
+            x: the tokens, `(*batch, time)`.
+            generator: the source of the random numbers; by default torch's.
+        """
         coins = torch.randint(2, x.shape, generator=generator, device=x.device)
         return self._follow(coins, x)[0]
 
@@ -61,7 +70,10 @@ class PauliMeasurements:
         return (corrected != outcomes).cumsum(-1) == 0, forced
 
     def log_prob(self, outcomes: Tensor, x: Tensor) -> Tensor:
-        """-ln 2 for each free step, or -inf if the sequence is impossible."""
+        """The log-probability `(*batch,)` of the outcomes, given the tokens x.
+
+        It is -ln 2 for each free step, or -inf if the sequence is impossible.
+        """
         valid, forced = self.check(outcomes, x)
         return (-log(2) * (~forced).sum(-1)).masked_fill(~valid[..., -1], -torch.inf)
 

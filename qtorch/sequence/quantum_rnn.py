@@ -27,30 +27,59 @@ REFUSED_OPTIONS = {
 
 
 class QuantumRNN(Recurrent):
-    """`n_wires` qubits of memory, on which each input x selects a unitary U(x).
+    """A recurrent layer whose memory is a few qubits, on which each input x selects a unitary U(x).
 
-    In mode "measure", x is one of `input_size` tokens and each step yields an outcome y, with
-    probability |K(x, y) psi|^2, that collapses the memory. A step costs O(4**n_wires), or
-    O(8**n_wires) in a mixed cell. The cells are:
+    In mode "expectation" it is called like `nn.GRU`. It maps `(time, *batch, input_size)` to X, Y
+    and Z of each memory qubit, `(time, *batch, 3 * n_wires)`, and also returns the state
+    `(num_layers, *batch, state_size)`. Ancillas are reset unseen, which lets the memory fade. The
+    projective cell only applies U(x), since an unseen measurement would just erase the memory.
 
-    - "projective": undo U(x), measure the first `n_measured` wires, redo U(x).
-    - "ancilla": U(x) also acts on `n_measured` fresh wires in front, which are measured and reset.
-    - "mixed": likewise, with `n_discarded` more after those, whose outcomes stay unseen.
+    In mode "measure", x holds integer tokens `(time, *batch)`. Each step yields an outcome y, with
+    probability `|K(x, y) psi|^2`, that collapses the memory. `log_prob` scores outcomes, and
+    `sample` draws them. The cells are these:
 
-    In mode "expectation", x has `input_size` real features and the output is X, Y, Z of each
-    memory qubit, so `hidden_size` is 3 * n_wires. Ancillas are reset unseen, which lets the memory
-    fade. The projective cell only applies U(x), since an unseen measurement would just erase it.
+    - "projective" undoes U(x), measures the first `n_measured` wires, and redoes U(x).
+    - "ancilla" lets U(x) also act on `n_measured` fresh wires in front, which are measured and
+      reset.
+    - "mixed" does likewise, with `n_discarded` more wires after those, whose outcomes stay unseen.
+
+    Once U(x) is known, a step costs `O(4**n_wires)`, or `O(8**n_wires)` where outcomes stay unseen
+    and so leave the memory mixed.
 
     Args:
-        n_wires: with a circuit, by default its own `n_wires` less the ancillas.
+        input_size: the number of real features in each step or, in mode "measure", of tokens.
+        n_wires: the qubits of memory. With a circuit, it is by default the circuit's own `n_wires`
+            less the ancillas.
+        num_layers: the number of stacked layers. Mode "measure" has only one.
+        batch_first: whether the time axis follows the batch axes. By default it comes first.
+        dropout: the probability of dropping an output of each layer but the last, in training.
+        mode: "expectation" or "measure".
+        cell: "projective", "ancilla" or "mixed".
+        n_measured: the wires that a step measures, which give `2**n_measured` outcomes.
+        n_discarded: the further ancillas of the mixed cell. The other cells ignore it.
         circuit: gives U(x) on all wires, ancillas included; by default U is unconstrained. The
             `n_features` inputs of a `forward(qdev, x)` circuit, or offsets to the weights of a
             `forward(qdev)` one, are learned for each token or as an affine map of x. Layers after
             the first get copies. One that is random, or that resets wires, is refused.
-        n_features: by default the circuit's attribute of that name, else its number of wires.
-        layer_options: those of the circuit's `QuantumLayer`. With `shots`, each step's X, Y and Z
+        n_features: the width of the circuit's input; by default the circuit's attribute of that
+            name, or else its number of wires.
+        **layer_options: those of the circuit's `QuantumLayer`. With `shots`, each step's X, Y and Z
             are estimated from that many runs each. With `noise` or `gradient="shift"`, the memory
-            is a density matrix and a step costs O(16**n_wires). There is no `estimator`.
+            is a density matrix and a step costs `O(16**n_wires)`. There is no `estimator`.
+
+    Examples:
+        A projective measurement that is repeated gives the same outcome again.
+
+        >>> import torch
+        >>> import qtorch
+        >>> rnn = qtorch.QuantumRNN(input_size=3, n_wires=2, batch_first=True)
+        >>> output, state = rnn(torch.zeros(4, 7, 3))
+        >>> output.shape
+        torch.Size([4, 7, 6])
+        >>> rnn = qtorch.QuantumRNN(input_size=3, n_wires=2, mode="measure")
+        >>> outcomes = rnn.sample(torch.tensor([2, 2, 2]))
+        >>> len(outcomes.unique())
+        1
     """
 
     def __init__(
@@ -126,7 +155,20 @@ class QuantumRNN(Recurrent):
         lengths: Lengths = None,
         outcomes: Sequences | None = None,
     ) -> tuple[Any, Tensor]:
-        """In mode "measure", the output is log p(y_t | x and earlier y) for the given outcomes."""
+        """Run the layer over whole sequences.
+
+        Args:
+            x: real features or, in mode "measure", tokens. It may be a `PackedSequence`.
+            state: the state `(num_layers, *batch, state_size)` that an earlier call returned. None,
+                or a row of zeros, starts a new sequence.
+            lengths: the number of steps of each padded sequence, in the shape of the batch. By
+                default none is padded.
+            outcomes: in mode "measure", the outcomes to score, laid out like x.
+
+        Returns:
+            The output at every step, and the final state. In mode "measure", the output is log
+            p(y_t | x and earlier y) for the given outcomes.
+        """
         if outcomes is None and self.mode == "expectation":
             return super().forward(x, state, lengths=lengths)
         layout, log_p, state = self._score(outcomes, x, state, lengths)
@@ -135,7 +177,13 @@ class QuantumRNN(Recurrent):
     def step(
         self, x: Tensor, state: Tensor | None = None, *, outcomes: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """`forward` without a time axis."""
+        """Run one step, and return its output and the new state. It is `forward` without time.
+
+        Args:
+            x: features `(*batch, input_size)` or, in mode "measure", tokens `(*batch,)`.
+            state: what the last call returned, or None to start a sequence.
+            outcomes: in mode "measure", the outcomes `(*batch,)` to score.
+        """
         if outcomes is None:
             return super().step(x, state)
         axis = -1 if self.batch_first else 0
@@ -143,7 +191,14 @@ class QuantumRNN(Recurrent):
         return log_p.squeeze(axis), state
 
     def log_prob(self, outcomes: Sequences, x: Sequences, *, lengths: Lengths = None) -> Tensor:
-        """The exact log p(outcomes | x) of each sequence."""
+        """The exact log p(outcomes | x) of each sequence, in the shape `(*batch,)`.
+
+        Args:
+            outcomes: integers below `2**n_measured`, laid out like x.
+            x: the tokens.
+            lengths: the number of steps of each padded sequence, in the shape of the batch. By
+                default none is padded.
+        """
         layout, log_p, _ = self._score(outcomes, x, None, lengths)
         return log_p.sum(1).reshape(layout.batch_shape)
 
@@ -156,7 +211,16 @@ class QuantumRNN(Recurrent):
         lengths: Lengths = None,
         generator: torch.Generator | None = None,
     ) -> tuple[Any, Tensor]:
-        """Sampled outcomes, laid out like x, and the state that they leave."""
+        """Draw outcomes for the tokens, and return them with the state that they leave.
+
+        Args:
+            x: the tokens. The outcomes are laid out like them.
+            state: the state `(num_layers, *batch, state_size)` that an earlier call returned. None,
+                or a row of zeros, starts a new sequence.
+            lengths: the number of steps of each padded sequence, in the shape of the batch. By
+                default none is padded.
+            generator: the source of the random numbers; by default torch's.
+        """
         cell, layout = self._measured(), Layout("x", x, 0, self.batch_first, lengths)
         with full_precision(layout.rows.device):
             start = self._starts(state, layout)[0]
@@ -169,7 +233,14 @@ class QuantumRNN(Recurrent):
     def sample(
         self, x: Sequences, *, lengths: Lengths = None, generator: torch.Generator | None = None
     ) -> Any:
-        """Outcomes drawn from p(. | x)."""
+        """Draw outcomes from p(. | x).
+
+        Args:
+            x: the tokens. The outcomes are laid out like them.
+            lengths: the number of steps of each padded sequence, in the shape of the batch. By
+                default none is padded.
+            generator: the source of the random numbers; by default torch's.
+        """
         return self.generate(x, lengths=lengths, generator=generator)[0]
 
     def kraus_operators(self) -> Tensor:

@@ -50,7 +50,20 @@ class Recurrent(nn.Module):
     def forward(
         self, x: Sequences, state: Tensor | None = None, *, lengths: Lengths = None
     ) -> tuple[Any, Tensor]:
-        """The last layer's output at every step, zero past `lengths`, and the final state."""
+        """Run the layers over whole sequences.
+
+        Args:
+            x: the inputs `(time, *batch, input_size)`, or `(*batch, time, input_size)` with
+                `batch_first`, or a `PackedSequence`.
+            state: the state `(num_layers, *batch, state_size)` that an earlier call returned. None,
+                or a row of zeros, starts a new sequence.
+            lengths: the number of steps of each padded sequence, in the shape of the batch. By
+                default none is padded.
+
+        Returns:
+            The last layer's output at every step, laid out like x and zero past `lengths`, and the
+            final state.
+        """
         layout = Layout("x", x, 1, self.batch_first, lengths)
         rows = layout.rows
         finals: list[Tensor] = []
@@ -67,7 +80,12 @@ class Recurrent(nn.Module):
         return layout.restore(rows), self._stack(finals, layout)
 
     def step(self, x: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """One step of decoding: x and the output have no time axis."""
+        """Run one step, as in decoding, and return its output and the new state.
+
+        Args:
+            x: the input `(*batch, input_size)`, which has no time axis.
+            state: what the last call returned, or None to start a sequence.
+        """
         axis = -2 if self.batch_first else 0
         output, state = self(x.unsqueeze(axis), state)
         return output.squeeze(axis), state

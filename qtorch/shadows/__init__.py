@@ -1,4 +1,13 @@
-"""Shadow models: train with a circuit, deploy without one."""
+"""Shadow models: train with a circuit, deploy without one.
+
+Examples:
+    The state |1> gives -1 in every snapshot that measures Z.
+
+    >>> from qtorch import shadows
+    >>> bases = shadows.derandomised_bases(["Z"], n_snapshots=10)
+    >>> shadows.ClassicalShadow.from_state([0.0, 1.0], bases).expectations(["Z"])
+    tensor([-1.], dtype=torch.float64)
+"""
 
 from qtorch.shadows.bases import derandomised_bases, local_paulis
 from qtorch.shadows.bounds import snapshots_needed

@@ -20,7 +20,13 @@ def strings_by_weight(n_wires: int, max_weight: int) -> Iterator[str]:
 
 
 def local_paulis(n_wires: int, max_weight: int = 2) -> list[str]:
-    """All Pauli strings on 1 to `max_weight` wires, lightest first: 3 n + 9 n (n - 1) / 2 for 2."""
+    """All Pauli strings that act on a few wires, with the lightest first.
+
+    Args:
+        n_wires: n, the number of letters in a string.
+        max_weight: the most wires on which a string acts. For 2 there are 3 n + 9 n (n - 1) / 2
+            strings.
+    """
     check_positive(n_wires=n_wires, max_weight=max_weight)
     return list(strings_by_weight(n_wires, max_weight))
 
@@ -28,13 +34,21 @@ def local_paulis(n_wires: int, max_weight: int = 2) -> list[str]:
 def derandomised_bases(
     observables: Sequence[Observable], n_snapshots: int, n_wires: int | None = None
 ) -> Array:
-    """Bases (snapshots, wires) that cover the observables' strings often and evenly.
+    """Measurement bases that cover the observables' Pauli strings often and evenly.
 
-    The greedy rule of Huang, Kueng and Preskill (2021): each wire takes the letter that maximises
-    the sum of exp(-0.45 h) 3**-r over the strings still matched, where h counts the earlier
-    snapshots that covered a string and r its letters still open. Heavy strings gain most, as random
-    bases match one of weight k once in 3**k. Costs O(snapshots * letters of all strings).
-    `n_wires` is by default the fewest wires that hold the observables.
+    This is the greedy rule of Huang, Kueng and Preskill (2021). Each wire takes the letter that
+    maximises the sum of `exp(-0.45 h) 3**-r` over the strings still matched, where h counts the
+    earlier snapshots that covered a string and r its letters still open. Heavy strings gain most,
+    as random bases match one of weight k once in `3**k`. It costs
+    `O(snapshots * letters of all strings)`.
+
+    Args:
+        observables: what will be estimated, in any form that a layer's `measure` takes.
+        n_snapshots: the number of bases to choose.
+        n_wires: the number of qubits; by default the fewest that hold the observables.
+
+    Returns:
+        An array `(snapshots, wires)` of 0, 1 and 2 for X, Y and Z.
     """
     check_positive(n_snapshots=n_snapshots)
     sums = PauliSums(observables, n_wires)

@@ -59,14 +59,20 @@ def snapshots_needed(
     confidence: float = CONFIDENCE,
     statistic: str = "matched",
 ) -> int:
-    """Snapshots in random bases that put every observable within `error`, whatever the state.
+    """How many snapshots in random bases put every observable within `error`, whatever the state.
 
-    With V = 3**k for the heaviest string, L = ln(2 M / (1 - confidence)), and e = error divided by
-    the largest sum of absolute weights:
+    Let `V = 3**k` for the heaviest of the M strings, L = ln(2 M / (1 - confidence)), and e be the
+    error divided by the largest sum of absolute weights. The number for each statistic is
 
         matched   L / -ln(1 - (1 - exp(-e**2 / 2)) / V)    Hoeffding, averaged over the matches
         mean      L (2 V + 2 (V + 1) e / 3) / e**2         Bernstein
         median    ceil(2 L) * ceil(34 V / e**2)
+
+    Args:
+        observables: what will be estimated, in any form that a layer's `measure` takes.
+        error: the largest absolute error of an estimate.
+        confidence: the probability that all estimates are that close at once.
+        statistic: "matched", "mean" or "median", which `ClassicalShadow` describes.
     """
     check_choice("statistic", statistic, STATISTICS)
     check_error(error)

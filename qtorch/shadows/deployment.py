@@ -38,7 +38,12 @@ class ShadowLayer(nn.Module):
 
 
 class ShadowModel(nn.Module):
-    """What `deploy` returns: `model` is the classical copy, which a call runs."""
+    """What `deploy` returns: a classical model that can bound its own error.
+
+    Args:
+        model: the classical copy, which a call runs.
+        confidence: the probability with which `error_bound` holds.
+    """
 
     def __init__(self, model: nn.Module, confidence: float) -> None:
         super().__init__()
@@ -89,12 +94,14 @@ def deploy(
 
     Args:
         model: a `FlippedLayer`, or any module that holds some.
-        records: a record, records by their layers' names in `model.named_modules()`, or the
-            number of snapshots to collect from each layer now.
-        confidence: of `error_bound`, for all layers together.
-        verify: compare a record with the simulated state, and refuse one that is not of it. Turn
-            it off for records from noisy hardware: the bound is then relative to the state that
-            was really measured. A record's fingerprint is checked either way.
+        records: a record, records by their layers' names in `model.named_modules()`, or the number
+            of snapshots to collect from each layer now.
+        statistic: "matched", "mean" or "median", which `ClassicalShadow` describes.
+        confidence: the probability with which `error_bound` holds, for all layers together.
+        verify: compare a record with the simulated state, and refuse one that is not of it. Turn it
+            off for records from noisy hardware: the bound is then relative to the state that was
+            really measured. A record's fingerprint is checked either way.
+        generator: the source of the snapshots that are collected now; by default torch's.
     """
     layers = {name: m for name, m in model.named_modules() if isinstance(m, FlippedLayer)}
     _check_deployable(model, layers)
@@ -181,9 +188,15 @@ def _check_record(layer: FlippedLayer, record: ClassicalShadow, verify: bool) ->
 def export(model: nn.Module, example: Tensor, path: str | Path) -> None:
     """Save a classical model by `torch.export`, for any batch size.
 
-    `torch.export.load(path).module()` runs it without qtorch. Of the batch `example`, only the
-    shape, dtype and device are used, so none of its values end up in the file. A layer that runs
-    by Pauli propagation counts as classical: the file holds its steps as tensor operations.
+    `torch.export.load(path).module()` runs it without qtorch.
+
+    Args:
+        model: one that runs no circuit, such as the result of `deploy` or a `FourierSurrogate`. A
+            layer that runs by Pauli propagation counts as classical, since the file holds its steps
+            as tensor operations.
+        example: a batch of inputs, `(batch, ..., features)`. Only its shape, dtype and device are
+            used, so none of its values end up in the file.
+        path: the file to write.
     """
     refusal = (
         "the model still runs a circuit; deploy its flipped layers, and replace each QuantumLayer "

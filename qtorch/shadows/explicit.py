@@ -36,8 +36,9 @@ class ExactFlip(nn.Module):
     Args:
         encoding: a circuit with `forward(qdev, x)` that prepares rho(x).
         ansatz: a circuit with `forward(qdev)` that applies U.
-        n_wires: by default the larger of the circuits' own `n_wires`.
+        n_wires: n, which is at most 12; by default the larger of the circuits' own `n_wires`.
         observable: O, which is required: any observable, or a Hermitian matrix (2**n, 2**n).
+        **layer_options: those of `QuantumLayer`, for both circuits.
     """
 
     def __init__(
@@ -90,7 +91,13 @@ class ExactFlip(nn.Module):
         return self.trace_norm * (positive - negative)
 
     def estimate(self, x: Tensor, shots: int, generator: torch.Generator | None = None) -> Tensor:
-        """The mean of `shots` measurements of O'(x) on rho', each |O|_1, -|O|_1 or 0."""
+        """The mean of `shots` measurements of O'(x) on rho', each |O|_1, -|O|_1 or 0.
+
+        Args:
+            x: the inputs, `(..., d)`.
+            shots: the number of measurements for each input.
+            generator: the source of the random numbers; by default torch's.
+        """
         check_positive(shots=shots)
         with torch.no_grad():
             positive, negative = self._outcome_chances(x)

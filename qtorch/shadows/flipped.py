@@ -19,24 +19,45 @@ from qtorch.support.paulis import Observable, PauliSums, as_list, norm_bound, sp
 
 
 class FlippedLayer(nn.Module):
-    """f(x) = Tr[rho O(x)] + bias with O(x) = sum_j w_j(x) P_j: (..., in) -> (..., out).
+    """A layer whose weights prepare a state rho, and whose input chooses the observable.
 
-    The circuit prepares rho and takes no input, so one run serves a batch of any size, and a record
-    of rho can stand in for it later: see `qtorch.shadows.deploy`.
+    It maps `(..., in_features)` to `(..., out_features)` by
+
+        f(x) = Tr[rho O(x)] + bias,    O(x) = sum_j w_j(x) P_j
+
+    The circuit takes no input, so a batch of any size costs one run of it, and a record of rho can
+    stand in for it later: see `qtorch.shadows.deploy`.
 
     Without `weights` the features themselves are the weights, as in an `nn.Linear` whose matrix is
-    made of expectations: f_c(x) = scale_c * sum_i x_i <P_(c * in + i)> + bias_c.
+    made of expectations:
+
+        f_c(x) = scale_c * sum_i x_i <P_(c * in_features + i)> + bias_c
 
     Args:
         circuit: a module with `forward(qdev)`.
-        n_wires: by default the circuit's own `n_wires`.
+        n_wires: the number of qubits; by default the circuit's own `n_wires`.
         in_features: the width of x, which is required.
-        observables: in any form that `measure` takes. By default the in * out lightest strings, or
-            with `weights` all strings of weight 1 and 2, `local_paulis(n_wires)`.
-        weights: a module, fixed or trainable, from (..., in) to w(x) of shape (..., out, M) or
-            (..., out * M), for M observables.
-        layer_options: passed to the `QuantumLayer` that measures the observables, such as
+        out_features: the number of outputs.
+        observables: the M observables P_j, in any form that `measure` takes. By default they are
+            the `in_features * out_features` lightest strings or, with `weights`, all strings of
+            weight 1 and 2, which are `local_paulis(n_wires)`.
+        weights: a module, fixed or trainable, from x to w(x) of shape `(..., out_features, M)` or
+            `(..., out_features * M)`.
+        bias: whether to add a trainable bias.
+        **layer_options: passed to the `QuantumLayer` that measures the observables, such as
             `simulator`, `max_bond` and `max_weight` for many wires.
+
+    Examples:
+        The state |1> has `<Z> = -1` and `<X> = 0`, so the output is minus the first weight.
+
+        >>> import torch
+        >>> import qtorch
+        >>> def flip(qdev):
+        ...     qdev.x(0)
+        >>> options = {"observables": ["Z", "X"], "weights": torch.nn.Identity(), "bias": False}
+        >>> layer = qtorch.FlippedLayer(flip, n_wires=1, in_features=2, **options)
+        >>> layer(torch.tensor([[0.5, 2.0]]))
+        tensor([[-0.5000]])
     """
 
     def __init__(
@@ -105,8 +126,15 @@ class FlippedLayer(nn.Module):
         confidence: float = bounds.CONFIDENCE,
         statistic: str = "matched",
     ) -> int:
-        """Random snapshots that keep the outputs within `error` wherever `weight_norm` is at most
-        its largest value on x."""
+        """How many snapshots in random bases keep the outputs within `error`.
+
+        Args:
+            x: typical inputs, `(..., in_features)`. The bound holds wherever `weight_norm` is at
+                most its largest value on them.
+            error: the largest absolute error of an output.
+            confidence: the probability that all outputs are that close at once.
+            statistic: "matched", "mean" or "median", which `ClassicalShadow` describes.
+        """
         bounds.check_error(error)
         norm = float(self.weight_norm(x).detach().max())
         if not norm:
@@ -120,7 +148,14 @@ class FlippedLayer(nn.Module):
         derandomise: bool = False,
         generator: torch.Generator | None = None,
     ) -> ClassicalShadow:
-        """A record of the present state, in random bases or in bases chosen for the observables."""
+        """Simulate a record of the present state, without noise.
+
+        Args:
+            n_snapshots: the number of snapshots.
+            derandomise: whether to choose the bases for the layer's observables. By default they
+                are random.
+            generator: the source of the random numbers; by default torch's.
+        """
         if self.quantum.noise is not None or self.quantum.estimator is not None:
             raise ValueError(
                 "snapshots are simulated without noise, but this layer has noise or an estimator; "

@@ -41,20 +41,35 @@ class Estimates(NamedTuple):
 
 
 class ClassicalShadow:
-    """Snapshots of one state: every wire measured once, in a Pauli basis of its own.
+    """A record of snapshots of one state, in each of which every wire is measured in a Pauli basis.
 
-    A `statistic` estimates a string of weight k from the products of its wires' +-1 outcomes:
+    Make one from a device's outcomes, or simulate one with `collect` or `from_state`. It takes two
+    bytes for each snapshot and wire. `expectations` gives estimates `(observables,)`, at a cost of
+    at most `O(snapshots * k)` for a string of weight k.
 
-    - "matched": their mean over the snapshots whose bases match. It is right for any bases that
+    A `statistic` estimates such a string from the products of its wires' ±1 outcomes:
+
+    - "matched" is their mean over the snapshots whose bases match. It is right for any bases that
       were chosen without seeing outcomes, stays in [-1, 1] and has the tightest bound.
-    - "mean": 3**k times their sum over the matches, divided by all snapshots. It is unbiased.
-    - "median": the median of "mean" over ceil(2 ln(2 M / (1 - confidence))) groups, for M strings.
+    - "mean" is `3**k` times their sum over the matches, divided by all snapshots. It is unbiased.
+    - "median" is the median of "mean" over ceil(2 ln(2 M / (1 - confidence))) groups, for M
+      strings.
 
     Args:
-        bases: (snapshots, wires) of 0, 1, 2 for X, Y, Z. PennyLane calls these `recipes`.
-        bits: (snapshots, wires) of 0 for eigenvalue +1 and 1 for -1.
+        bases: an array `(snapshots, wires)` of 0, 1 and 2 for X, Y and Z. PennyLane calls these
+            `recipes`.
+        bits: an array of the same shape, with 0 for the eigenvalue +1 and 1 for -1.
         random_bases: whether the bases were drawn uniformly, as "mean" and "median" need.
         fingerprint: names the circuit and weights that were measured, if known.
+
+    Examples:
+        Four snapshots measured Z on wire 0, and three of them gave +1.
+
+        >>> import qtorch
+        >>> bases = [[2, 0], [2, 1], [2, 2], [2, 0], [0, 0]]
+        >>> bits = [[0, 0], [0, 1], [0, 0], [1, 0], [1, 1]]
+        >>> qtorch.ClassicalShadow(bases, bits).expectations(["ZI", "XX"])
+        tensor([0.5000, 1.0000], dtype=torch.float64)
     """
 
     def __init__(
@@ -80,13 +95,18 @@ class ClassicalShadow:
         *,
         generator: torch.Generator | None = None,
     ) -> ClassicalShadow:
-        """Run a circuit without input once, in eval mode, and measure its state again and again.
+        """Run a circuit once, in eval mode, and measure its state again and again.
 
-        `n_wires` is by default the circuit's own.
-        `snapshots` is their number, for random bases, or the bases (snapshots, wires) themselves.
         Wires that never interact are simulated apart. T snapshots of n entangled wires cost
-        O(2**n * T**0.62 + n * T) time, on the circuit's device. A CPU holds two state vectors
-        per thread.
+        `O(2**n * T**0.62 + n * T)` time, on the circuit's device. A CPU holds two state vectors for
+        each thread.
+
+        Args:
+            circuit: a module or a function that takes no input.
+            n_wires: the number of qubits; by default the circuit's own `n_wires`.
+            snapshots: their number, for random bases, or the bases `(snapshots, wires)` themselves.
+                It is required.
+            generator: the source of the bases and outcomes; by default torch's.
         """
         if snapshots is None:
             raise TypeError("give the number of snapshots, as in collect(circuit, snapshots=1000)")
@@ -102,7 +122,14 @@ class ClassicalShadow:
     def from_state(
         cls, state: Any, snapshots: Any, *, generator: torch.Generator | None = None
     ) -> ClassicalShadow:
-        """`collect` for a state vector (2**n,), which is normalised first."""
+        """Measure a given state again and again, as `collect` does.
+
+        Args:
+            state: a state vector `(2**n,)`, which is normalised first.
+            snapshots: their number, for random bases, or the bases `(snapshots, wires)` themselves.
+                It is required.
+            generator: the source of the bases and outcomes; by default torch's.
+        """
         state = torch.as_tensor(state)
         n_wires = state.numel().bit_length() - 1
         if n_wires < 1 or state.shape != (1 << n_wires,):
@@ -156,7 +183,12 @@ class ClassicalShadow:
         return torch.from_numpy(count(self.bases, self.bits, parsed)[0, 0])
 
     def expectations(self, observables: Sequence[Observable], statistic: str = "matched") -> Tensor:
-        """Estimates (observables,) in float64 of observables in any form that a layer takes."""
+        """Estimate the observables' means, as a float64 tensor `(observables,)`.
+
+        Args:
+            observables: a list of them, in any form that a layer's `measure` takes.
+            statistic: "matched", "mean" or "median".
+        """
         return self.estimate(observables, statistic).values
 
     def estimate(
@@ -167,7 +199,18 @@ class ClassicalShadow:
         *,
         warn: bool = True,
     ) -> Estimates:
-        """`expectations`, with error bounds that hold for all observables at once."""
+        """Estimate the observables' means, with error bounds that hold for all of them at once.
+
+        Args:
+            observables: a list of them, in any form that a layer's `measure` takes.
+            statistic: "matched", "mean" or "median".
+            confidence: the probability with which the bounds hold.
+            warn: whether a Pauli string that no snapshot measured gives an `UncoveredPauliWarning`.
+
+        Returns:
+            A named tuple of `values` and `errors`, both `(observables,)` in float64, and of the
+            `uncovered` strings.
+        """
         check_choice("statistic", statistic, STATISTICS)
         sums = PauliSums(observables, self.n_wires)
         values, errors, matches = self._estimate_strings(sums.strings, statistic, confidence)

@@ -23,6 +23,7 @@ class FourierSeries(nn.Module):
     Args:
         first: the frequencies u, (U, d), ordered so that reversing them negates them.
         second: the frequencies v, (V, d), likewise; a single row of zeros for a plain list.
+        output_shape: the shape of one sample's output.
     """
 
     first: Tensor
@@ -64,6 +65,12 @@ class FourierSeries(nn.Module):
 
         The prior p_w sums to 1 and falls as exp(-decay * (|u|_1 + |v|_1)). For N samples and G
         frequencies the cost is O(N G min(N, G)), or O(N**2 sqrt(G) + N**3 + N G) for a large grid.
+
+        Args:
+            x: the inputs, `(N, d)`.
+            y: the targets, `(N, *output_shape)`.
+            ridge: the positive weight of the penalty.
+            decay: how strongly the prior favours low frequencies. With 0 it treats all alike.
         """
         if not (0 < ridge < math.inf and 0 <= decay < math.inf):
             raise ValueError(f"ridge must be positive and decay at least 0, got {ridge}, {decay}")

@@ -55,8 +55,9 @@ def shadow_overlaps(
     """log(`shadow_kernel`) / tau, (gammas, records, others). Many gammas cost as much as one.
 
     Args:
-        records: as in `shadow_kernel`, and so is `others`.
-        gammas: the values of its `gamma`.
+        records: records of one width, in random bases, as in `shadow_kernel`.
+        others: the records of the columns; by default `records`.
+        gammas: the values of `shadow_kernel`'s `gamma`, each above 0 and at most 100.
     """
     if not len(gammas) or not all(0 < gamma <= MAX_GAMMA for gamma in gammas):
         raise ValueError(f"each gamma must be above 0 and at most {MAX_GAMMA}, got {gammas!r}")

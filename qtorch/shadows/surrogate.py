@@ -25,20 +25,40 @@ APERIODIC_SPAN = 8  # periods of the slowest gate to query over, which tell clos
 
 
 class FourierSurrogate(FourierSeries):
-    """Query a `QuantumLayer` and fit the Fourier series that its gates allow. Same shapes as it.
+    """A classical copy of a `QuantumLayer`, as the Fourier series that the layer's gates allow.
 
-    By default the layer is queried on a grid with 2 L + 1 points for each feature that L rotations
-    read. One FFT then gives a series that equals the layer for every x. `rms_error` is the
-    deviation measured at fresh points off the grid; with shots it includes their noise.
+    It maps `(..., n_features)` to the layer's outputs, in the same shapes. With G frequencies, a
+    sample costs about 2 sqrt(G) cosines and O(G) products for each output.
 
-    Past 1,000,000 grid points, give `n_frequencies`: that many are sampled and fitted by ridge
-    regression. This has no guarantee, so read `rms_error`.
+    By default the layer is queried on a grid of G points, with 2 L + 1 for each feature that L
+    rotations read. One FFT then gives a series that equals the layer for every x. `rms_error` is
+    the deviation measured at fresh points off the grid; with shots it includes their noise.
+
+    Past 1,000,000 grid points, give `n_frequencies`. That fit has no guarantee, so read
+    `rms_error`.
 
     Args:
+        layer: the layer to copy. Its angles must be affine in x, and its outputs expectations.
         n_features: the width of x. By default that of `inputs`, or the circuit's `n_features`.
-        inputs: (samples, features) at which to query a sampled fit, such as the training inputs.
-            Up to a tenth are held out for `rms_error`. By default three per frequency are drawn
+        n_frequencies: samples this many frequencies, and fits them by ridge regression. By default
+            all frequencies are used.
+        inputs: (samples, features) at which to query a sampled fit, such as the training inputs. Up
+            to a tenth are held out for `rms_error`. By default three per frequency are drawn
             uniformly over a period.
+        ridge: the penalty of a sampled fit, as in `FourierSeries.fit`.
+        generator: the source of the sampled frequencies and points; by default torch's.
+
+    Examples:
+        One rotation gives `<Z> = cos x`, which three queries determine.
+
+        >>> import torch
+        >>> import qtorch
+        >>> layer = qtorch.QuantumLayer(qtorch.circuits.AngleEncoding(1))
+        >>> surrogate = qtorch.FourierSurrogate(layer)
+        >>> surrogate.n_queries
+        3
+        >>> surrogate(torch.tensor([torch.pi / 3])).detach()
+        tensor([0.5000])
     """
 
     def __init__(
@@ -79,9 +99,18 @@ class FourierSurrogate(FourierSeries):
         n_frequencies: int | None = None,
         generator: torch.Generator | None = None,
     ) -> FourierSeries:
-        """The baseline: the layer's frequencies fitted to targets y (samples, ...), with no query.
+        """The classical baseline: the layer's frequencies, fitted to targets without any query.
 
-        See `FourierSeries.fit` for `ridge` and `decay`, and tune both on validation data.
+        Tune both `ridge` and `decay` on validation data.
+
+        Args:
+            layer: the layer whose gates give the frequencies.
+            x: the inputs, `(samples, features)`.
+            y: the real targets, `(samples, ...)`.
+            ridge: the weight of the penalty, as in `FourierSeries.fit`.
+            decay: how strongly that penalty favours low frequencies.
+            n_frequencies: samples this many frequencies. By default all are used.
+            generator: the source of the sampled frequencies; by default torch's.
         """
         spectrum = _spectrum_of(layer, None, x)
         if not isinstance(y, Tensor) or y.is_complex() or y.shape[:1] != x.shape[:1]:

@@ -47,11 +47,26 @@ _NOT_TRAINABLE = (
 class Hermitian:
     """An observable that is given by its matrix, on some of the wires.
 
+    In the `measure` of a `QuantumLayer` it gives one expectation for each sample. A matrix on k
+    wires takes `4**k` numbers. Where it has to be read as Pauli strings, as with shots, finding
+    them costs `O(k 4**k)`, and there are up to `4**k` of them.
+
     Args:
-        matrix: (2**k, 2**k), as a tensor, an array or nested lists. It is copied, and must not
-            require a gradient.
+        matrix: the Hermitian matrix `(2**k, 2**k)`, as a tensor, an array or nested lists. It is
+            copied, and must not require a gradient.
         wires: k different wires, of which the first is the most significant bit of the matrix's
             index. By default they are 0 to k - 1.
+
+    Examples:
+        The projector on |1> of wire 1 has the mean `sin(x / 2)**2` after RY(x).
+
+        >>> import torch
+        >>> import qtorch
+        >>> def circuit(qdev, x):
+        ...     qdev.ry(1, x[:, 0])
+        >>> projector = qtorch.Hermitian([[0, 0], [0, 1]], wires=[1])
+        >>> qtorch.QuantumLayer(circuit, 2, measure=[projector])(torch.tensor([torch.pi / 3]))
+        tensor([0.2500])
     """
 
     def __init__(self, matrix: Any, wires: int | Iterable[int] | None = None) -> None:

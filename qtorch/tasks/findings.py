@@ -13,7 +13,16 @@ from torch import nn
 
 @dataclass
 class Curve:
-    """Lines over common x values. A comparison averages them over seeds and overlays its models."""
+    """Lines over common x values. A comparison averages them over seeds and overlays its models.
+
+    Attributes:
+        x_label: the title of the x axis.
+        y_label: the title of the y axis.
+        x: the x values.
+        lines: for each line's name, its y value at each x. A single line may have the name "".
+        log_x: whether the x axis is logarithmic.
+        log_y: whether the y axis is logarithmic.
+    """
 
     x_label: str
     y_label: str
@@ -25,9 +34,19 @@ class Curve:
 
 @dataclass
 class Findings:
-    """Returned by `Study.run`, or by a LightningModule's optional `findings(data)` after its test.
+    """What a run hands to its report.
 
-    Curves, tables and figures are keyed by their titles.
+    `Study.run` returns it, and so does a LightningModule's optional `findings(data)`, which is
+    called after its test.
+
+    Attributes:
+        metrics: numbers by name, such as "test/acc".
+        scores: for a metric that is a mean over test samples, its value for each one, in a fixed
+            order.
+        curves: curves by title.
+        tables: tables by title. Each is a list of rows, and a row is a dict of cells by column.
+        figures: matplotlib figures by title.
+        notes: sentences for the reader of the report.
     """
 
     metrics: dict[str, float] = field(default_factory=dict)
@@ -53,4 +72,10 @@ class Study(nn.Module, ABC):
 
     @abstractmethod
     def run(self, data: Any, *, test: bool = True, quick: bool = False) -> Findings:
-        """Without `test`, leave the test data alone. With `quick`, finish within seconds."""
+        """Carry out the experiment.
+
+        Args:
+            data: the data module.
+            test: whether to score on the test data. Without it, they must be left alone.
+            quick: whether to cut the work so that it finishes within seconds.
+        """

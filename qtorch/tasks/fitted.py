@@ -13,6 +13,13 @@ class Fitted(Supervised):
     """Call `net.fit(train, val)` on the data module's splits, and score it in a single epoch.
 
     Each split is a pair of x and y (rows, targets). Real targets arrive standardised.
+
+    Args:
+        net: a module with the method `fit(train, val)`, such as `baselines.LinearModel` or
+            `baselines.BoostedTrees`.
+        target_mean: what is added to the scaled output, for real targets. It may have a number for
+            each target.
+        target_scale: what the output is multiplied by, likewise.
     """
 
     needs_float32_weights = True

@@ -12,7 +12,23 @@ from qtorch.layer import QuantumLayer
 
 
 class Hybrid(nn.Module):
-    """An optional trunk, a linear map to the circuit's `n_features` angles, and a linear head."""
+    """A circuit between two linear layers, from `(batch, *input_shape)` to `(batch, n_outputs)`.
+
+    The first layer maps the input to the circuit's angles, and the second maps the measured values
+    to the outputs.
+
+    Args:
+        input_shape: the shape of one input, without the batch axis.
+        n_outputs: the number of outputs, such as one logit for each class.
+        circuit: a module with `forward(qdev, x)`.
+        n_wires: the number of qubits.
+        n_features: the number of angles; by default the circuit's attribute of that name, or else
+            `n_wires`.
+        measure: what the circuit gives to the second layer, as for `QuantumLayer`.
+        backend: the code that does the arithmetic, as for `QuantumLayer`.
+        trunk: a module that runs first, such as `ConvFeatures`. Its output is flattened.
+        **layer_options: further options of `QuantumLayer`, such as `shots` and `noise`.
+    """
 
     def __init__(
         self,
@@ -26,10 +42,6 @@ class Hybrid(nn.Module):
         trunk: nn.Module | None = None,
         **layer_options: Any,
     ) -> None:
-        """`n_features` defaults to the circuit's attribute of that name, else to `n_wires`.
-
-        Further options, such as `shots` and `noise`, are those of `QuantumLayer`.
-        """
         super().__init__()
         n_features = n_features or getattr(circuit, "n_features", n_wires)
         self.trunk = trunk or nn.Identity()

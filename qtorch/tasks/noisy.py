@@ -13,11 +13,20 @@ from qtorch.tasks.supervised import Supervised
 
 
 class NoisySupervised(Supervised):
-    """Validates and tests with `noise` and `shots`, and trains with them if `train_noisy`.
+    """A `Supervised` classifier that is validated and tested under noise and shots.
 
-    They replace those of the net's layers, or of an accelerated net. The findings are the test
-    accuracy for each of `shot_counts` and, if `noise` is a dict of the arguments of `Noise`, for
-    all its probabilities times each of `strengths`.
+    They replace those of the net's layers, or of an accelerated net. The findings are curves of the
+    test accuracy against the shots and against the noise.
+
+    Args:
+        net: a module with quantum layers, or an accelerated one, that gives logits.
+        noise: a `Noise`, or a dict of its arguments.
+        shots: the number of measurements, as for `QuantumLayer`.
+        train_noisy: whether training has the noise and the shots too. Otherwise it is exact.
+        shot_counts: the numbers of shots at which the test accuracy is measured.
+        strengths: the factors on all probabilities of the noise at which it is measured. They are
+            used only if `noise` is a dict, and as long as no probability passes 1.
+        **options: those of `Supervised`, such as `lr`.
     """
 
     def __init__(

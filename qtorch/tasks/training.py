@@ -18,10 +18,15 @@ HALF_EPSILON = 2.0**-12  # Adam's, for float16 weights: the square of less is 0 
 
 
 class Task(LightningModule):
-    """An optimiser with a cosine schedule. Subclasses implement `_step`, or Lightning's steps.
+    """The base of the LightningModules: an optimiser with a cosine schedule, and exact means.
 
-    A step calls `tally`, and each epoch logs the means as `stage/name`. With several loaders, the
-    names end in `/dataloader_idx_0` and so on, as Lightning's own do.
+    Subclasses implement `_step`, or Lightning's steps. A step calls `tally`, and each epoch logs
+    the means as `stage/name`. With several loaders, the names end in `/dataloader_idx_0` and so on,
+    as Lightning's own do.
+
+    Args:
+        lr: the first learning rate, which falls to zero along a cosine.
+        weight_decay: the weight decay of the optimiser, which is AdamW by default.
 
     Attributes:
         needs_float32_weights: the model has no half-precision form, so `train.py` runs "16-true"
@@ -42,7 +47,12 @@ class Task(LightningModule):
         self._loader: int | None = None  # the current one's number, if there are several
 
     def tally(self, stage: str, **per_sample: Tensor) -> None:
-        """Count each sample's scores towards the epoch's means."""
+        """Count each sample's scores towards the epoch's means.
+
+        Args:
+            stage: "train", "val" or "test".
+            **per_sample: for each metric's name, its value for each sample of the batch.
+        """
         tallies = self._tallies.setdefault((stage, self._loader), defaultdict(list))
         for name, values in per_sample.items():
             tallies[name].append(values.detach())

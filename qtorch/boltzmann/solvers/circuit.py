@@ -31,15 +31,17 @@ class CircuitSolver(GibbsSolver):
     An estimate runs `steps * batch_size + n_samples` circuits, and differentiates the first lot.
 
     Args:
-        circuit: a trainable module with `forward(qdev)`, of which each estimate trains a copy.
-            By default, layers of rotations on single wires and neighbours, near the identity.
-        depth: the layers of the default circuit; by default two per wire.
-        shots: per bit string and group of Pauli strings, or None for exact expectations.
-        steps: of Adam, whose rate falls from `lr` to zero along a cosine.
+        circuit: a trainable module with `forward(qdev)`, of which each estimate trains a copy. By
+            default, layers of rotations on single wires and neighbours, near the identity.
+        depth: the number of layers of the default circuit; by default two for each wire.
+        shots: the measurements for each bit string and group of Pauli strings, or None for exact
+            expectations.
+        steps: the number of Adam's steps in each estimate.
+        lr: Adam's first learning rate, which falls to zero along a cosine.
         batch_size: the bit strings of one step.
         n_samples: the bit strings of the final measurement.
         seed: fixes all random numbers. By default each call seeds them from torch's generator.
-        options: of `QuantumLayer`, such as `noise`, `gradient="shift"` or `estimator`.
+        **options: those of `QuantumLayer`, such as `noise`, `gradient="shift"` or `estimator`.
     """
 
     is_smooth = False  # nearby couplings can lead the training to different local optima

@@ -13,7 +13,14 @@ from qtorch.support.host import to_double
 
 
 class GibbsEstimate(NamedTuple):
-    """float64 tensors on theta's device. Errors are standard errors, and zero if exact."""
+    """What a solver finds out about a Gibbs state, as float64 tensors on theta's device.
+
+    Attributes:
+        log_partition: log Z, a scalar.
+        expectations: Tr(rho O) for each observable O, `(observables,)`.
+        log_partition_error: the standard error of log Z, which is zero if it is exact.
+        errors: the standard errors of the expectations, likewise.
+    """
 
     log_partition: Tensor  # ()
     expectations: Tensor  # (observables,)
@@ -39,7 +46,13 @@ class GibbsSolver(ABC):
 
     @abstractmethod
     def estimate(self, terms: PauliTerms, theta: Tensor, observables: PauliTerms) -> GibbsEstimate:
-        """log Z and Tr(rho O) for each observable O, without gradients."""
+        """log Z and Tr(rho O) for each observable O, without gradients.
+
+        Args:
+            terms: the H_i.
+            theta: their couplings, `(terms,)` in float64.
+            observables: the O.
+        """
 
     def check(self, terms: PauliTerms) -> None:  # noqa: B027
         """Raise a ValueError if the model is beyond this solver."""

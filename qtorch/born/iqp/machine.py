@@ -34,19 +34,37 @@ class Expectations(NamedTuple):
 
 
 class IQPBornMachine(nn.Module):
-    """The outcomes of Π_j exp(i θ_j X^(g_j)) |0...0>, as spins w = 1 - 2b, for sets of wires g_j.
+    """A Born machine of commuting gates, whose expectations are cheap at any number of wires.
 
-    Calling it maps masks a (..., n_wires) to <Z^a> (...), which is the mean over uniform bits z of
-    cos(2 Σ θ_j (-1)^(g_j·z)), summed over the gates that meet a on an odd number of wires
-    (Recio-Armengol, Ahmed and Bowles, arXiv:2503.02934). No state vector is built: on a CPU a call
-    costs O(draws (gates + masks)) for masks of a few wires, and elsewhere O(draws gates masks).
-    Train it with `born.mmd`.
+    For sets of wires g_j, it is the distribution of the spins w = 1 - 2b, where b is the outcome of
+    measuring the state
+
+        Π_j exp(i θ_j X^(g_j)) |0...0>
+
+    Calling it maps masks a `(..., n_wires)` to the expectations `<Z^a>`, of shape `(...)`. Each is
+    the mean over uniform bits z of `cos(2 Σ θ_j (-1)^(g_j·z))`, where the sum is over the gates
+    that meet a on an odd number of wires (Recio-Armengol, Ahmed and Bowles, arXiv:2503.02934).
+
+    No state vector is built. On a CPU a call costs O(draws (gates + masks)) for masks of a few
+    wires, and elsewhere O(draws gates masks). Train it with `born.mmd`.
 
     Args:
         n_wires: the number of qubits.
-        gates: each gate's wires, as in (0, 2) or "101"; or k, for all sets of up to k wires.
-        jitter: the deviation of the first angles.
-        layer_options: refused. Give `machine.circuit` to a `BornMachine` for noise or shots.
+        gates: a list of each gate's wires, written as (0, 2) or "101"; or a number k, for all sets
+            of up to k wires.
+        jitter: the standard deviation of the first angles around 0, in radians.
+        **layer_options: none are accepted. For noise or shots, give `machine.circuit` to a
+            `BornMachine`.
+
+    Examples:
+        One gate on both wires gives `<Z0> = cos 2θ`, and keeps the two spins equal.
+
+        >>> import torch
+        >>> import qtorch
+        >>> machine = qtorch.IQPBornMachine(2, gates=[(0, 1)])
+        >>> _ = torch.nn.init.constant_(machine.theta, torch.pi / 6)
+        >>> machine(torch.tensor([[1, 0], [1, 1]])).detach()
+        tensor([0.5000, 1.0000])
     """
 
     def __init__(
@@ -72,13 +90,27 @@ class IQPBornMachine(nn.Module):
     def forward(
         self, masks: Tensor, draws: int = DRAWS, generator: torch.Generator | None = None
     ) -> Tensor:
-        """<Z^a> from `draws` values of z: exact if 2**n_wires is no more, and else unbiased."""
+        """The expectation `<Z^a>` for each mask a: `(..., n_wires)` -> `(...)`.
+
+        Args:
+            masks: 0 and 1 in the shape `(..., n_wires)`, with a 1 on each wire that has a Z.
+            draws: the number of bit strings z. If it is at least `2**n_wires`, all of them are used
+                once and the values are exact. Otherwise the values are unbiased estimates.
+            generator: the source of z; by default torch's.
+        """
         return self.cosines(masks, draws, generator).mean(-1).to(self.theta.dtype)
 
     def estimate(
         self, masks: Tensor, draws: int = DRAWS, generator: torch.Generator | None = None
     ) -> Expectations:
-        """The values of a call, with their standard errors, which are at most 1 / sqrt(draws)."""
+        """The values of a call, with their standard errors, which are at most 1 / sqrt(draws).
+
+        Args:
+            masks: 0 and 1 in the shape `(..., n_wires)`, with a 1 on each wire that has a Z.
+            draws: the number of bit strings z. If it is at least `2**n_wires`, all of them are used
+                once and the values are exact. Otherwise the values are unbiased estimates.
+            generator: the source of z; by default torch's.
+        """
         cosines = self.cosines(masks, draws, generator)
         errors = cosines.detach().std(-1) * (0.0 if self.enumerates(draws) else draws**-0.5)
         return Expectations(cosines.mean(-1).to(self.theta.dtype), errors.to(self.theta.dtype))
@@ -126,10 +158,15 @@ class IQPBornMachine(nn.Module):
         draws: int = DRAWS,
         generator: torch.Generator | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """E[w_i] (k,) and E[w_i w_j] (k, k) for k distinct `wires`, by default all; no gradients.
+        """The means `E[w_i]` `(k,)` and pair moments `E[w_i w_j]` `(k, k)` of k wires.
 
-        They are exact, in O(k² n_wires), if no gate has more than two wires. Otherwise they are
-        the values of calls with `draws`.
+        They have no gradients. If no gate has more than two wires they are exact, and cost
+        O(k² n_wires). Otherwise they are the values of calls.
+
+        Args:
+            wires: k distinct wires; by default all.
+            draws: the number of bit strings z in those calls.
+            generator: the source of z; by default torch's.
         """
         gates = self.circuit.gates
         wires = torch.as_tensor(range(self.n_wires) if wires is None else wires).to(gates.device)
@@ -159,7 +196,12 @@ class IQPBornMachine(nn.Module):
     def sample(
         self, sample_shape: SampleShape = (), generator: torch.Generator | None = None
     ) -> Tensor:
-        """Exact draws of ±1, (*sample_shape, n_wires). Each k joined wires cost O(k 2**k)."""
+        """Exact draws of ±1, `(*sample_shape, n_wires)`. Each k joined wires cost `O(k 2**k)`.
+
+        Args:
+            sample_shape: a count, or the shape of the draws.
+            generator: the source of the random numbers; by default torch's.
+        """
         shape = as_shape(sample_shape)
         spins = self.theta.new_empty(prod(shape), self.n_wires)
         with full_precision(self.theta.device):

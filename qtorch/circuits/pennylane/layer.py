@@ -52,9 +52,15 @@ def from_pennylane(
 
 
 class PennyLaneLayer(nn.Module):
-    """Made by `from_pennylane`. Its `state_dict` is that of the `TorchLayer`.
+    """The module that `from_pennylane` returns. Its `state_dict` is that of the `TorchLayer`.
 
-    The options of `QuantumLayer` are its attributes, and can be changed.
+    Make one with `from_pennylane`, which supplies the first two arguments.
+
+    Args:
+        source: the QNode's quantum function and settings.
+        weights: the trainable arguments of that function, by name.
+        **options: those of `QuantumLayer`. They become attributes of this layer, and can be
+            changed.
     """
 
     def __init__(self, source: "Source", weights: Mapping[str, nn.Parameter], **options: Any):

@@ -36,15 +36,22 @@ class BitStrings(UserFile):
     Args:
         path: a CSV, TSV, Parquet or NPZ file.
         name: without a path, "digits", "retina", "fashion" or "bars_and_stripes".
-        side: of the images of bars and stripes.
+        side: the height and width of the images of bars and stripes.
         given: columns to condition on. The digits and Fashion-MNIST have the column "label".
         drop: columns to leave out.
         categorical: columns whose cells are labels as written, however many there are.
         missing: further values that mark a gap.
         header: whether the first line names the columns; by default its cells tell.
-        keep_case: whether labels such as CO and Co differ; asked for if both are common.
+        keep_case: whether labels such as CO and Co differ. By default they are merged, but if both
+            are common an error asks you to choose.
+        encoding: the text encoding of the file, such as "cp1252". The default reads UTF-8.
+        val_fraction: the share of the data that validates.
+        test_fraction: the share of the data that is held out for the test.
+        split_seed: picks the split, which does not depend on `seed`.
+        batch_size: the samples of a training batch, counted over all processes.
         epoch_batches: the length of an epoch. It takes a part of a large training split, and
             repeats a small one.
+        seed: sets the order of the samples in each epoch.
         counts: a column that says how often each row occurs, as in a sampler's histogram.
     """
 

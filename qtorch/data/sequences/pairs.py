@@ -119,6 +119,11 @@ class SentencePairs(Splits):
         reverse: translate the other way.
         max_words: keep to Tatoeba's pairs with at most so many words a side.
         n_words: how many of each language's most frequent training words are known.
+        val_fraction: the share of the data that validates.
+        test_fraction: the share of the data that is held out for the test.
+        split_seed: picks the split, which does not depend on `seed`.
+        batch_size: the samples of a training batch, counted over all processes.
+        seed: sets the order of the samples in each epoch.
     """
 
     def __init__(

@@ -9,14 +9,23 @@ from qtorch.sequence import PauliMeasurements
 
 
 class PauliRecords(Splits):
-    """Uniformly drawn Paulis x and their outcomes y, each (sequences, length), and the true NLL.
+    """Simulated records of Pauli measurements, as `sequence.PauliMeasurements` gives them.
 
-    `paulis` is "square" for the Mermin-Peres square, or a number of qubits for all their Paulis.
-    The records depend on `split_seed` alone.
+    A batch holds uniformly drawn Paulis x and their outcomes y, each `(batch, length)`, and each
+    sequence's true negative log-likelihood.
 
-    Among many Paulis, the triples that constrain each other are rare. So a share `focus` of the
-    training sequences each draw only from the products of three random Paulis. Validation and
-    test sequences do not depend on it.
+    Args:
+        paulis: "square" for the Mermin-Peres square, or a number of qubits for all their Paulis.
+        length: the number of steps in a sequence.
+        n_train: the number of training sequences.
+        n_test: the number of validation sequences, and also of test sequences.
+        focus: the share of the training sequences that each draw only from the products of three
+            random Paulis. It helps since, among many Paulis, the triples that constrain each other
+            are rare. Validation and test sequences do not depend on it, and it must be 0 for the
+            square.
+        split_seed: picks the records, which do not depend on `seed`.
+        batch_size: the samples of a training batch, counted over all processes.
+        seed: sets the order of the samples in each epoch.
     """
 
     def __init__(

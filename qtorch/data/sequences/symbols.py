@@ -76,7 +76,18 @@ SETS: dict[str, tuple[Callable[[Path], list[list[str]]], str, int]] = {  # reade
 
 
 class SymbolSequences(Splits):
-    """The set "spect", "promoters" or "biofam", pooled and split at random by `split_seed`."""
+    """A public set of symbol sequences of one length, pooled and split at random.
+
+    A batch holds one tensor of integers, `(batch, length)`.
+
+    Args:
+        name: "spect" (23 steps of 2 symbols), "promoters" (57 of 4) or "biofam" (16 of 8).
+        val_fraction: the share of the data that validates.
+        test_fraction: the share of the data that is held out for the test.
+        split_seed: picks the split, which does not depend on `seed`.
+        batch_size: the samples of a training batch, counted over all processes.
+        seed: sets the order of the samples in each epoch.
+    """
 
     def __init__(
         self,

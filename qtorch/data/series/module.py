@@ -35,10 +35,13 @@ class Series(UserFile):
 
     Args:
         path: a CSV, TSV, Parquet or NPZ file. Without one, `example` is used.
-        time: the column of dates or numbers, or several such as a date and an hour. By default
-            it is the one that looks like it, and False takes the rows in the file's order.
+        target: the column to forecast, or several. A file needs it, and an example has its own.
+        time: the column of dates or numbers, or several such as a date and an hour. By default it
+            is the one that looks like it, and False takes the rows in the file's order.
         series: the column that tells several series apart. They share one model.
         covariates: further columns whose past the model sees.
+        window: the number of past steps that the model sees.
+        horizon: the number of future steps that it forecasts at once.
         season: the steps in a cycle; by default from the calendar, or from the autocorrelation.
         trend: whether levels move, so that each window is centred on its own mean; by default
             judged for each column on the training part.
@@ -47,6 +50,14 @@ class Series(UserFile):
         example: "el_nino", "co2" or "sunspots", from statsmodels.
         categorical: covariates whose numbers are labels.
         missing: further values that mark a gap, such as -200.
+        decimal: the decimal mark, "." or ","; by default it is read off the numbers.
+        keep_case: whether labels such as CO and Co differ. By default they are merged, but if both
+            are common an error asks you to choose.
+        encoding: the text encoding of the file, such as "cp1252". The default reads UTF-8.
+        val_fraction: the share of the rows that validates. They follow the training rows in time.
+        test_fraction: the share of the rows, at the end, that is held out for the test.
+        batch_size: the samples of a training batch, counted over all processes.
+        seed: sets the order of the samples in each epoch.
     """
 
     def __init__(

@@ -9,15 +9,30 @@ from qtorch.support.observables import Observable, distinct_wires
 
 @dataclass(frozen=True)
 class Variance:
-    """<H**2> - <H>**2 for an observable H: one output, alone or in a `measure` list.
+    """The variance `<H**2> - <H>**2` of an observable H, as an output of a `QuantumLayer`.
+
+    It is one number for each sample, and stands alone or in a `measure` list.
 
     From an exact state it costs about three expectations of H. With shots, noise or a mixed state
-    it reads the Pauli strings of H**2, of which T terms give at most T (T + 1) / 2. Where readings
-    are random, the circuit runs twice and the output is the unbiased estimate
-    (<H**2>_1 + <H**2>_2) / 2 - <H>_1 <H>_2, which can fall below zero.
+    it reads the Pauli strings of `H**2`, of which T terms give at most T (T + 1) / 2. Where
+    readings are random, the circuit runs twice, and the output is this unbiased estimate, which can
+    fall below zero:
+
+        (<H**2>_1 + <H**2>_2) / 2 - <H>_1 <H>_2
 
     Args:
         observable: H, in any form that `measure` takes.
+
+    Examples:
+        After RY(x), Z has the mean `cos x` and the variance `sin(x)**2`.
+
+        >>> import torch
+        >>> import qtorch
+        >>> def circuit(qdev, x):
+        ...     qdev.ry(0, x[:, 0])
+        >>> layer = qtorch.QuantumLayer(circuit, 1, measure=["Z", qtorch.Variance("Z")])
+        >>> layer(torch.tensor([torch.pi / 3]))
+        tensor([0.5000, 0.7500])
     """
 
     observable: Observable
@@ -32,32 +47,67 @@ class OnWires:
 
 
 class Probabilities(OnWires):
-    """The 2**k probabilities of the outcomes on k wires, alone or in a `measure` list.
+    """The probabilities of the outcomes on k wires, as an output of a `QuantumLayer`.
 
-    With shots they are the frequencies. On a few wires they cost as much as 2**k Pauli strings, so
-    the circuit may be of any width.
+    They have the shape `(2**k,)` for each sample, and stand alone or in a `measure` list. With
+    shots they are the frequencies. On a few wires they cost as much as `2**k` Pauli strings, so the
+    circuit may be of any width.
 
     Args:
-        wires: the first is the most significant bit of an outcome. By default all, in order.
+        wires: the wires to measure, of which the first is the most significant bit of an outcome.
+            By default they are all wires, in order.
+
+    Examples:
+        >>> import torch
+        >>> import qtorch
+        >>> def circuit(qdev):
+        ...     qdev.ry(2, torch.pi / 3)
+        >>> qtorch.QuantumLayer(circuit, 3, measure=qtorch.Probabilities([2]))()
+        tensor([0.7500, 0.2500])
     """
 
 
 class ReducedDensity(OnWires):
-    """The complex density matrix (2**k, 2**k) of k wires, with all others traced out.
+    """The density matrix of k wires, with all others traced out, as an output of a `QuantumLayer`.
 
-    It is read from the state, or from 4**k Pauli strings. With shots it is their linear inversion,
-    which is unbiased but may have negative eigenvalues.
+    It is a complex matrix `(2**k, 2**k)` for each sample. It is read from the state, or at the cost
+    of `4**k` Pauli strings. With shots it is their linear inversion, which is unbiased but may have
+    negative eigenvalues.
 
     Args:
-        wires: the first is the most significant bit of an index. By default all, in order.
+        wires: the wires to keep, of which the first is the most significant bit of an index. By
+            default they are all wires, in order.
+
+    Examples:
+        Half of a Bell pair is maximally mixed.
+
+        >>> import torch
+        >>> import qtorch
+        >>> def bell(qdev):
+        ...     qdev.h(0)
+        ...     qdev.cnot([0, 1])
+        >>> rho = qtorch.QuantumLayer(bell, 2, measure=qtorch.ReducedDensity([0]))()
+        >>> torch.linalg.eigvalsh(rho)
+        tensor([0.5000, 0.5000])
     """
 
 
 class Samples(OnWires):
-    """The bits that each shot gives on k wires: (shots, k) of 0 and 1, in the layer's dtype.
+    """The bits that each shot gives on k wires, as an output of a `QuantumLayer`.
 
-    The layer needs `shots`. Samples have no gradient.
+    They have the shape `(shots, k)` for each sample, and are 0 and 1 in the layer's dtype. The
+    layer needs `shots`, and the bits have no gradient. They cost as much as the
+    `Probabilities` of the same wires, and then one draw for each shot.
 
     Args:
-        wires: one for each column. By default all, in order.
+        wires: the wire of each column. By default they are all wires, in order.
+
+    Examples:
+        >>> import torch
+        >>> import qtorch
+        >>> def circuit(qdev):
+        ...     qdev.x(2)
+        >>> qtorch.QuantumLayer(circuit, 3, measure=qtorch.Samples([2, 0]), shots=2)()
+        tensor([[1., 0.],
+                [1., 0.]])
     """

@@ -18,23 +18,40 @@ Probabilities = float | nn.Parameter | Sequence[float] | Mapping[Any, Any]
 
 
 class Noise(nn.Module):
-    """Three channels, in this order, on every wire of every gate, and an error at readout.
+    """The errors of a device: three channels after every gate, and an error at readout.
 
-    Each of the four is one probability, a list with one for each wire, or a dict. The keys of a
-    dict are wires or, for the three channels, names of gates, as in
-    `{"cnot": [0.01, 0.02], "default": 0.001}`. What it leaves out is as "default", or else 0.
-    An `nn.Parameter`, scalar or with one entry for each wire, is trained within [0, 1].
+    Give it to a `QuantumLayer` or to `accelerate` as `noise=`. The shapes of their outputs do not
+    change. The channels act on every wire of every gate, in the order of the arguments.
+
+    Each of the four errors is one probability, a list with one for each wire, or a dict. The keys
+    of a dict are wires or, for the three channels, names of gates, as in
+    `{"cnot": [0.01, 0.02], "default": 0.001}`. What a dict leaves out is as its "default", or else
+    0. An `nn.Parameter`, scalar or with one entry for each wire, is trained within [0, 1].
+
+    On n wires, exact noise costs `O(gates * 4**n)` for a sample, and each trajectory costs as much
+    as a noiseless sample.
 
     Args:
-        depolarizing: p in rho -> (1 - p) rho + p I / 2.
+        depolarizing: the p in `rho -> (1 - p) rho + p I / 2`.
         dephasing: the probability of a Z error.
         amplitude_damping: the probability that |1> decays to |0>.
-        readout: the probability that a measured bit is flipped. To make it asymmetric, give a
-            dict with the keys "0_to_1" and "1_to_0".
-        method: "exact" evolves the density matrix, 4**n real numbers per sample. "trajectories"
-            averages over random Pauli errors, and so cannot do amplitude damping. "auto" is exact,
-            unless `trajectories` is given and more than 10 wires interact.
-        trajectories: how many to average per sample; 64 by default.
+        readout: the probability that a measured bit is flipped. To make it asymmetric, give a dict
+            with the keys "0_to_1" and "1_to_0".
+        method: "exact" evolves the density matrix, which is `4**n` real numbers for each sample.
+            "trajectories" averages over random Pauli errors, and so cannot do amplitude damping.
+            "auto" is exact, unless `trajectories` is given and more than 10 wires interact.
+        trajectories: how many trajectories to average for each sample; 64 by default.
+
+    Examples:
+        Depolarising noise shrinks `<Z>` by 1 - p, and a readout error by 1 - 2 p.
+
+        >>> import torch
+        >>> import qtorch
+        >>> def flip(qdev):
+        ...     qdev.x(0)
+        >>> noise = qtorch.Noise(depolarizing=0.1, readout=0.25)
+        >>> qtorch.QuantumLayer(flip, 1, noise=noise)()
+        tensor([-0.4500])
     """
 
     _calibration: str | None = None

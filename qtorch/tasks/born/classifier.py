@@ -20,14 +20,21 @@ MIN_PLOTTED = 10  # samples in a bin
 
 
 class BayesianClassifier(Supervised):
-    """Minimise the mean NLL plus `kl_weight` KL / N; predict by averaging `samples` ±1 networks.
+    """Train a classifier with binary weights, and score its accuracy and calibration.
 
-    A `net` without Born layers is trained and scored as it is.
+    The loss is the mean negative log-likelihood plus `kl_weight * KL / N`. A `net` without Born
+    layers is trained and scored as it is.
 
     Args:
+        net: a module that maps a batch of inputs to logits.
+        lr: the first learning rate, which falls to zero along a cosine.
+        weight_decay: the weight decay of the optimiser, which is AdamW by default.
+        kl_weight: the weight of the KL divergence of the binary weights from their prior.
+        samples: the number of ±1 networks that a prediction averages.
         held_out: classes that `test/auroc` is then about. After the test, an untrained twin of
-            `net` takes `twin_steps` steps on the other classes, and its predictive entropy must
-            single out the test samples of these. All other metrics are `net`'s, over all classes.
+            `net` is trained on the other classes, and its predictive entropy must single out the
+            test samples of these. All other metrics are `net`'s, over all classes.
+        twin_steps: the training steps of that twin, but no more than `net` took.
         n_train: N, by default the size of the data module's training split.
         n_targets: how many targets share `net`'s outputs.
     """

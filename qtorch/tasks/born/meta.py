@@ -16,14 +16,19 @@ from qtorch.tasks.training import Task
 
 
 class MetaLearning(Task):
-    """Batches are (support x, support y, query x, query y), each (tasks, points, ...).
+    """Learn an initialisation of binary weights from which a few steps solve a new task.
 
-    Whatever the algorithm, a validation or test task is solved by `inner_steps` steps on its
-    support points and scored on its query points.
+    Batches are (support x, support y, query x, query y), each `(tasks, points, ...)`. Whatever the
+    algorithm, a validation or test task is solved by `inner_steps` steps on its support points, and
+    scored on its query points.
 
     Args:
         net: a `Hypernetwork`, a `LayeredNetwork`, or any model with Born layers.
-        algorithm, outer: as for `meta_loss`.
+        algorithm: "maml", "first_order", "reptile", "joint" or "per_task", as for `born.meta_loss`.
+        inner_steps: the gradient steps that adapt the weights to a task.
+        inner_lr: the size of those steps.
+        lr: the first learning rate of the outer loop, which falls to zero along a cosine.
+        outer: the query loss, "free_energy" or "prediction", as for `born.meta_loss`.
         keep_history: keep each epoch's weights, for a test curve over the iterations.
     """
 

@@ -11,11 +11,20 @@ from qtorch.tasks.supervised import Batch, Supervised
 
 
 class BayesianRegressor(Supervised):
-    """Minimise a Gaussian NLL plus `kl_weight` KL / N; predict by averaging `samples` ±1 networks.
+    """Train a regressor with binary weights.
 
-    The noise of each target is trained too.
+    The loss is a Gaussian negative log-likelihood plus `kl_weight * KL / N`. The noise of each
+    target is trained too.
 
     Args:
+        net: a module with Born layers that maps a batch of inputs to standardised targets.
+        lr: the first learning rate, which falls to zero along a cosine.
+        weight_decay: the weight decay of the optimiser, which is AdamW by default.
+        kl_weight: the weight of the KL divergence of the binary weights from their prior.
+        samples: the number of ±1 networks that a prediction averages.
+        target_mean: what is added to the scaled output, for real targets. It may have a number for
+            each target.
+        target_scale: what the output is multiplied by, likewise.
         n_train: N, by default the size of the data module's training split.
     """
 

@@ -34,13 +34,14 @@ class Generative(Task):
     stalled, and lowers the learning rate.
 
     Args:
-        net: a `BitModel`.
+        net: a `BitModel`, which is a trainable distribution over bit strings.
         n_conditions: how many conditions there are.
         lr: the first learning rate, of AdamW unless the model names another optimiser.
-        weight_decay: the optimiser's.
-        stalls: training stops after this many, which together lower the rate a hundredfold.
-        sigma: the bandwidths of the score.
-        masks: its number of masks.
+        weight_decay: the weight decay of that optimiser.
+        stalls: training stops after this many stalled epochs, which together lower the rate a
+            hundredfold.
+        sigma: the bandwidths of the `mmd` score, as for `born.mmd`.
+        masks: the number of masks of that score.
         samples: its number of samples from the model, or of z for an IQP machine.
         seed: picks the masks and the samples.
     """
@@ -83,7 +84,12 @@ class Generative(Task):
             yield self.nets[number], bits[conditions == number].to(self.shares.dtype)
 
     def start(self, bits: Tensor, conditions: Tensor) -> None:
-        """Set what has a closed form. `fit` calls this with a data module's training split."""
+        """Set what has a closed form. `fit` calls this with a data module's training split.
+
+        Args:
+            bits: the training rows, `(rows, n)` of 0 and 1.
+            conditions: the number of each row's condition, `(rows,)`.
+        """
         started = time.perf_counter()
         for net, own in self._by_condition(bits, conditions):
             net.start(own)

@@ -29,11 +29,15 @@ class Audit(Study):
     """Tune quantum kernels and classical models on the same folds, and compare the two winners.
 
     Args:
+        embeddings: the names of the embeddings to try, from "E1", "E2" and "E3". E1 alone is
+            classical, and is refused.
         widths: inputs per circuit. By default 4, 8 and 12, but no more than there are columns.
-        scales: the input scales to try, which are the embeddings' bandwidths. They are extended
-            if an edge wins, like every other range.
+        scales: the input scales to try, which are the embeddings' bandwidths. They are extended if
+            an edge wins, like every other range.
+        folds: the number of folds of the cross-validation that tunes every model.
         max_rows: the most training rows, and the most test rows; the cost is cubic in it.
         grid: "default" or "full", for the classical suite.
+        seed: picks the rows and the folds.
         reference: "trivial" scores only the constant guess, on the same rows.
     """
 
@@ -80,7 +84,14 @@ class Audit(Study):
         return findings
 
     def examine(self, x: Array, y: Array, n_train: int, quick: bool = False) -> Outcome:
-        """Audit x (rows, columns) and y, whose first `n_train` rows train."""
+        """Run the audit on arrays, without a data module.
+
+        Args:
+            x: the inputs, `(rows, columns)`.
+            y: the targets, `(rows,)`.
+            n_train: how many of the first rows train. The others test.
+            quick: whether to try fewer widths and classical models.
+        """
         selection = Selection(y, n_train, self.folds, self.seed)
         if not np.ptp(x[:n_train], axis=0).any():
             raise ValueError("every column but the target is constant; there is nothing to embed")

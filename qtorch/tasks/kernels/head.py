@@ -10,9 +10,18 @@ from qtorch.kernels.features import Pairs, ProjectedFeatures
 
 
 class ProjectedNetwork(nn.Module):
-    """A linear map to the circuit's angles, its `ProjectedFeatures`, and one hidden GELU layer.
+    """A linear map to a circuit's angles, its `ProjectedFeatures`, and one hidden GELU layer.
 
-    `layer_options`, such as `max_weight`, go to `ProjectedFeatures`.
+    It maps `(batch, *input_shape)` to `(batch, n_outputs)`.
+
+    Args:
+        input_shape: the shape of one input, without the batch axis.
+        n_outputs: the number of outputs, such as one logit for each class.
+        circuit: a module with `forward(qdev, x)`.
+        n_wires: the number of qubits; by default the circuit's own `n_wires`.
+        pairs: adds two-qubit features, as in `ProjectedFeatures`.
+        hidden: the width of the hidden layer.
+        **layer_options: further options of `ProjectedFeatures`, such as `max_weight`.
     """
 
     def __init__(

@@ -49,10 +49,17 @@ class SequenceClassifier(nn.Module):
 
 
 class SequenceReadout(SequenceClassifier):
-    """Logistic regression on a frozen `encoder`, for `Fitted`, with the arguments of its parent.
+    """Logistic regression on the features of a frozen encoder, to be trained by `Fitted`.
 
     The features are standardised, unless they are a sparse `BagOfNgrams`. The penalty is lowered
     until the validation loss stops improving.
+
+    Args:
+        encoder: maps steps `(batch, time, n_features)` and lengths `(batch,)` to
+            `(batch, encoder.n_outputs)`, as a `SequenceEncoder` does.
+        n_outputs: the number of classes.
+        n_symbols: the size of the vocabulary, or 0 if the encoder takes the steps as they are.
+        n_features: the size of a symbol's embedding, which is random and frozen too.
     """
 
     head: LinearModel

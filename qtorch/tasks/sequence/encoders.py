@@ -77,10 +77,11 @@ class SequenceEncoder(nn.Module):
     Args:
         kind: "quantum" (`QuantumRNN`), "contextual" (`ContextualRNN`), "lstm", "gru",
             "transformer", or one of the frozen "quantum_reservoir" and "echo_state".
+        n_features: the number of features in each step.
         width: qubits of memory, modes or hidden units. With a circuit, None takes its wires.
         max_length: how many steps the Transformer sees. The others ignore it.
         pooling: "last" takes the output of the last step, and "mean" that of all steps.
-        options: further arguments of the model, such as `cell`, `circuit` or `input_scale`.
+        **options: further arguments of the model, such as `cell`, `circuit` or `input_scale`.
     """
 
     def __init__(

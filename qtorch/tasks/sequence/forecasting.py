@@ -61,9 +61,13 @@ class Forecaster(Task):
     def predict_rows(
         self, data: Series, path: str | Path | None = None, steps: int | None = None
     ) -> list[dict[str, Any]]:
-        """The rows that follow each series of a file, by default of the one trained on.
+        """The rows that follow each series of a file, as one dict each.
 
-        `steps` is by default the horizon. Beyond that, the forecasts are fed back as inputs.
+        Args:
+            data: the data module that the model was trained on.
+            path: the file; by default the one that was trained on.
+            steps: how far to forecast; by default the horizon. Beyond that, the forecasts are fed
+                back as inputs.
         """
         if not data.trained:
             data.setup()
@@ -95,6 +99,8 @@ class Forecast(Forecaster):
         encoder: maps (batch, window, n_features) to (batch, `encoder.n_outputs`), as a
             `SequenceEncoder` does.
         n_outputs: the horizon times the number of targets.
+        lr: the first learning rate, which falls to zero along a cosine.
+        weight_decay: the weight decay of the optimiser, which is AdamW by default.
         patience: training ends after so many validations without a lower loss; None never.
     """
 

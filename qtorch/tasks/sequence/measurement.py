@@ -52,10 +52,16 @@ def judge_outcomes(net: Any, data: PauliRecords, device: torch.device) -> Findin
 
 
 class MeasurementTask(Task):
-    """Fit `net`, which has `log_prob(y, x)`, `sample(x)` and `memory`, by maximum likelihood.
+    """Fit a model of the outcomes of `PauliRecords`, by maximum likelihood.
 
-    `nll` is in nats per step, and `excess` is what it has above the true law's on the same
-    sequences. `valid` is the share of sampled sequences that quantum mechanics allows.
+    The metric `nll` is in nats per step, and `excess` is what it has above the true law's on the
+    same sequences. `valid` is the share of sampled sequences that quantum mechanics allows.
+
+    Args:
+        net: a module that has `log_prob(y, x)`, `sample(x)` and `memory`, with the time axis last,
+            such as an `HMM` with inputs or a `FermionCell`.
+        lr: the first learning rate, which falls to zero along a cosine.
+        weight_decay: the weight decay of the optimiser, which is AdamW by default.
     """
 
     # torch has no complex products in half precision. The classical rivals are treated alike.

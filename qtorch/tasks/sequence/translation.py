@@ -20,9 +20,15 @@ CHUNK = 512
 
 
 class TranslationTask(Task):
-    """`nll` is the cross-entropy in nats per target token, the closing one included.
+    """Train a translator on `SentencePairs`, and score its translations.
 
-    BLEU and chrF score greedy translations, in lower case, against all of a sentence's references.
+    The metric `nll` is the cross-entropy in nats per target token, the closing one included. BLEU
+    and chrF score greedy translations, in lower case, against all of a sentence's references.
+
+    Args:
+        net: a `Translator`, which encodes a sentence and decodes its translation.
+        lr: the first learning rate, which falls to zero along a cosine.
+        weight_decay: the weight decay of the optimiser, which is AdamW by default.
     """
 
     # torch has no matrix solves in half precision. The classical rivals are treated alike.
@@ -39,7 +45,12 @@ class TranslationTask(Task):
         return nll.mean()
 
     def translate(self, sentences: list[str], data: SentencePairs) -> list[str]:
-        """Greedy translations, in lower case. Words outside the vocabulary are read as <unk>."""
+        """Greedy translations, in lower case. Words outside the vocabulary are read as <unk>.
+
+        Args:
+            sentences: the texts to translate.
+            data: the data module that the model was trained on, which has the vocabularies.
+        """
         tokens = list(map(tokenize, sentences))
         for sentence, words in zip(sentences, tokens, strict=True):
             if not 0 < len(words) < self.net.max_length:

@@ -24,9 +24,18 @@ Row = dict[str, float]
 
 
 class FlippedTask(ComponentTask):
-    """`net.body` is a `FlippedLayer`, whose mean `weight_norm` is penalised by `l1`.
+    """Train a flipped layer, and then measure what deploying it from shadow records costs.
 
-    After the test, `n_records` independent records of each size in `snapshots` replace the circuit.
+    After the test, independent records of each size in `snapshots` replace the circuit.
+
+    Args:
+        net: an `OnComponents` whose `body` is a `FlippedLayer`.
+        l1: the weight of the layer's mean `weight_norm` in the loss.
+        n_records: the number of records of each size.
+        confidence: the probability with which the error bounds are to hold.
+        quick: whether to take at most two records of each size.
+        **options: `snapshots`, which lists the sizes of the records, and the arguments of
+            `Supervised`.
     """
 
     def __init__(
