@@ -54,8 +54,8 @@ PUBLIC = {
         load
     """,
     "qtorch.sequence": """
-        BasisEnhancedBayesNet BasisEnhancedHMM BayesNet ContextualRNN HMM PauliMeasurements
-        QuantumRNN
+        BasisEnhancedBayesNet BasisEnhancedHMM BayesNet ContextualRNN FermionCell HMM
+        PauliMeasurements QuantumRNN
     """,
     "qtorch.shadows": """
         ClassicalShadow ExactFlip FlippedLayer FourierSeries FourierSurrogate ShadowModel

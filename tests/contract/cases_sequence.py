@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from qtorch import BasisEnhancedBayesNet, BasisEnhancedHMM, ContextualRNN, QuantumRNN, circuits
+from qtorch.sequence import FermionCell
 from qtorch.sequence.tq_cell import TorchQuantumCell
 from tests.contract.case import Case
 
@@ -47,7 +48,7 @@ class Signs(nn.Module):
     def forward(self, x):
         bits = (x > 0.25).long()
         given = [bits.flip(-1)] if getattr(self.model, "n_inputs", None) else []
-        return self.model(bits, *given)[..., None] * (x + 1).cos()
+        return self.model.log_prob(bits, *given)[..., None] * (x + 1).cos()
 
 
 def _features(**options):
@@ -73,6 +74,7 @@ CASES = [
     Case("sequence-measure-mixed", partial(_tokens, "mixed"), (4,)),
     Case("sequence-contextual", lambda: Features(ContextualRNN(2, 2, batch_first=True)), (2, 2)),
     Case("sequence-enhanced-hmm", lambda: Signs(BasisEnhancedHMM(2, 2, n_inputs=2)), (4,)),
+    Case("sequence-fermions", lambda: Signs(FermionCell(2, 2)), (3,)),
     Case(
         "sequence-enhanced-net", lambda: Signs(BasisEnhancedBayesNet([[], [0], [0]], 2, [0])), (2,)
     ),

@@ -44,4 +44,6 @@ EXEMPTIONS = {
     ("gates-pennylane", "compile"): "it runs outside the graph; tests/circuits compiles it so",
     ("gates-pennylane", "export"): "a layer from PennyLane refuses export",
     ("sequence-enhanced-hmm", "wrong_width"): "sequences may have any length",
+    ("sequence-fermions", "wrong_width"): "sequences may have any length",
+    ("sequence-fermions", "no_float64"): "unlikely outcomes amplify the memory's rounding errors",
 }
