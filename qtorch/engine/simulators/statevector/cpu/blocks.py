@@ -30,7 +30,8 @@ from qtorch.engine.simulators.statevector.cpu.rows import (
     quaternion_of,
     twice,
 )
-from qtorch.engine.simulators.statevector.cpu.schedule import (
+from qtorch.engine.simulators.statevector.cpu.schedule import Schedule
+from qtorch.engine.simulators.statevector.cpu.sweeps import (
     ABOUT_X,
     ABOUT_Y,
     ANY_BLOCK,
@@ -38,7 +39,6 @@ from qtorch.engine.simulators.statevector.cpu.schedule import (
     SWEEP_FIRST_BLOCK,
     SWEEP_KIND,
     SWEEP_TURNS,
-    Schedule,
 )
 from qtorch.engine.simulators.statevector.cpu.tiles import NextTile, Walk, request
 from qtorch.support.numba.compiling import Array, inline, non_literal

@@ -25,7 +25,8 @@ from qtorch.engine.simulators.statevector.cpu.rows import (
     scaled,
     times,
 )
-from qtorch.engine.simulators.statevector.cpu.schedule import (
+from qtorch.engine.simulators.statevector.cpu.schedule import Schedule
+from qtorch.engine.simulators.statevector.cpu.sweeps import (
     ENTRY_BITS,
     PHASES_END_BLOCK,
     PHASES_FIRST_BLOCK,
@@ -33,7 +34,6 @@ from qtorch.engine.simulators.statevector.cpu.schedule import (
     SWEEP_END_TABLE,
     SWEEP_FIRST_TABLE,
     SWEEP_TURNS,
-    Schedule,
 )
 from qtorch.engine.simulators.statevector.cpu.tiles import NextTile, request
 from qtorch.support.numba.compiling import Array, helper, inline

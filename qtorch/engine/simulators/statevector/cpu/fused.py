@@ -5,7 +5,7 @@ First the blocks act on an identity matrix, as if it were a tile. Its entry (i, 
 
 from qtorch.engine.simulators.statevector.cpu.packed import load_row, store_row, times_i
 from qtorch.engine.simulators.statevector.cpu.rows import Row, get, twice
-from qtorch.engine.simulators.statevector.cpu.schedule import MATRIX_ROWS
+from qtorch.engine.simulators.statevector.cpu.sweeps import MATRIX_ROWS
 from qtorch.engine.simulators.statevector.cpu.tiles import NextTile, Walk, clear_rows, request
 from qtorch.support.numba.compiling import Array, helper, inline
 from qtorch.support.numba.lanes import peek, store, trailing_zeros

@@ -8,6 +8,15 @@ for each other, so for them each stage is a round.
 from functools import partial
 
 from qtorch.engine.compile.plan import PASS_BASE_BITS, PASS_END_BLOCK, PASS_FIRST_BLOCK, PASS_ROWS
+from qtorch.engine.simulators.statevector.cpu.amplitudes import (
+    READ_PROBS,
+    READ_REAL,
+    READ_STATE,
+    WRITE_REAL,
+    WRITE_SCALED_PSI,
+    WRITE_STATE,
+    move_amplitudes,
+)
 from qtorch.engine.simulators.statevector.cpu.binding import (
     bind,
     read_angles,
@@ -29,17 +38,19 @@ from qtorch.engine.simulators.statevector.cpu.rows import (
     stretch,
 )
 from qtorch.engine.simulators.statevector.cpu.schedule import (
+    PASS_END_SWEEP,
+    PASS_FIRST_SWEEP,
+    Schedule,
+)
+from qtorch.engine.simulators.statevector.cpu.sweeps import (
     DIAGONALS,
     IDENTITY,
     MATRIX,
-    PASS_END_SWEEP,
-    PASS_FIRST_SWEEP,
     SWEEP_KIND,
     SWEEP_PAIR_A,
     SWEEP_PAIR_B,
     SWEEP_TURNS,
     TWO_ABOUT_Y,
-    Schedule,
 )
 from qtorch.engine.simulators.statevector.cpu.tiles import (
     MAX_CACHED_ROWS,
@@ -47,15 +58,6 @@ from qtorch.engine.simulators.statevector.cpu.tiles import (
     clear_rows,
     move_tile,
     without_first,
-)
-from qtorch.engine.simulators.statevector.cpu.transfer import (
-    READ_PROBS,
-    READ_REAL,
-    READ_STATE,
-    WRITE_REAL,
-    WRITE_SCALED_PSI,
-    WRITE_STATE,
-    move_amplitudes,
 )
 from qtorch.engine.simulators.statevector.cpu.y_rotations import run_y_rotations
 from qtorch.support.numba.compiling import Array, inline, non_literal
@@ -67,6 +69,9 @@ PREPARE = 0
 LOAD = 1
 SCALE = 2
 FIRST_PASS = 3
+
+PAGE_FLOATS = 1 << 10
+MIN_FLOATS_TO_TOUCH = 1 << 23  # smaller arrays are mostly reused
 
 INTO_TILE = non_literal(True)
 OUT_OF_TILE = non_literal(False)
@@ -152,6 +157,17 @@ def _clear(array: Array) -> None:
         store(array, i, 0.0)
 
 
+@inline()
+def _touch_pages(array: Array, job: Job, worker: int) -> None:
+    """Write to the worker's share of a new, large array, which has yet to be filled.
+
+    Later all workers meet each page at once, and the system would clear a copy for each of them.
+    """
+    if job.parts > 1 and array.size >= MIN_FLOATS_TO_TOUCH:
+        for page in stretch(array.size // PAGE_FLOATS, worker, job.parts):
+            poke(array, page * PAGE_FLOATS, 0)
+
+
 @partial(WorkerKernel, _nrt=False)
 def forward(
     schedule: Schedule,
@@ -172,6 +188,8 @@ def forward(
     first_stage = round_number
     last_stage = read_stage if job.parts == 1 else first_stage
     if first_stage == PREPARE:
+        _touch_pages(job.psi, job, worker)
+        _touch_pages(output, job, worker)
         read_angles(schedule, job, worker, ANY_GROUP, shared, SHARED)
         bind(schedule, job, worker, ANY_GROUP, FIRST_BLOCK, len(schedule.blocks), SHARED)
     for group in _groups_of(job, worker):

@@ -16,6 +16,13 @@ from qtorch.engine.compile.plan import (
     TERM_SIGN,
     Table,
 )
+from qtorch.engine.simulators.statevector.cpu.packed import (
+    load_row,
+    pack,
+    store_row,
+    times_i,
+    unpack,
+)
 from qtorch.engine.simulators.statevector.cpu.rows import (
     Job,
     Pair,
@@ -24,11 +31,12 @@ from qtorch.engine.simulators.statevector.cpu.rows import (
     add_to,
     cross,
     dot,
+    folded,
     get,
     negate,
     odd_lanes,
-    put,
     stretch,
+    twice,
 )
 from qtorch.engine.simulators.statevector.cpu.schedule import Schedule
 from qtorch.engine.simulators.statevector.cpu.transfer import (
@@ -37,7 +45,7 @@ from qtorch.engine.simulators.statevector.cpu.transfer import (
     samples_in,
 )
 from qtorch.support.numba.compiling import Array, inline
-from qtorch.support.numba.lanes import LANE_BITS, load, parity, select, shuffle, store, zeros
+from qtorch.support.numba.lanes import LANE_BITS, LANES, load, parity, select, shuffle, store, zeros
 
 RUN = 8  # rows
 
@@ -71,6 +79,52 @@ def _with_lanes_flipped(value: Pair, flip: int, sample_bits: int) -> Pair:
     if mask & 4:
         re, im = shuffle(re, 4), shuffle(im, 4)
     return re, im
+
+
+@inline()
+def _flips_lanes(flip: int, sample_bits: int) -> bool:
+    return (flip << sample_bits) & (LANES - 1) != 0
+
+
+@inline()
+def _fill_products(
+    products: Array, psi: Array, start: int, size: int, flip: int, imaginary: int, sample_bits: int
+) -> None:
+    """The real or imaginary part of conj(partner) amplitude, for the rows of one chunk."""
+    if not flip:
+        for i in range(size):
+            here = get(psi, start + i)
+            store(products, i, dot(here, here))
+        return
+    for i in range(size):
+        here = get(psi, start + i)
+        partner = get(psi, (start + i) ^ (flip >> (LANE_BITS - sample_bits)))
+        partner = _with_lanes_flipped(partner, flip, sample_bits)
+        store(products, i, cross(partner, here) if imaginary else dot(partner, here))
+
+
+@inline()
+def _lone_sum(
+    signs: Array, psi: Array, start: int, size: int, masks: tuple[int, int], imaginary: int
+) -> Vector:
+    """The signed sum of a chunk's products, for a term that shares them with no other.
+
+    `masks` are its flip and sign on rows' numbers, and `signs` is scratch space. Partners add the
+    same amount, so if both lie in the chunk, only one is visited.
+    """
+    flip, sign = masks
+    total = twice(zeros(psi))
+    store_row(signs, 0, twice(zeros(psi) + 1.0))
+    store_row(signs, 1, twice(zeros(psi) - 1.0))
+    is_halved = 0 < flip < size
+    moved = -(flip & -flip) if is_halved else 0  # the bits from the flip's lowest on
+    for count in range(size >> is_halved):
+        i = count + (count & moved)
+        partner = load_row(psi, (start + i) ^ flip)
+        if imaginary:
+            partner = times_i(partner)
+        total = total + partner * load_row(psi, start + i) * load_row(signs, parity(i & sign))
+    return folded(total) * (1 + is_halved)
 
 
 @inline()
@@ -121,17 +175,19 @@ def measure(
             end = _end_of_same_products(terms, first)
             flip = terms[first, TERM_FLIP]
             is_imaginary = terms[first, TERM_IMAGINARY]
-            for i in range(size):
-                here = get(psi, start + i)
-                partner = get(psi, (start + i) ^ (flip >> lane_bits))
-                partner = _with_lanes_flipped(partner, flip, job.sample_bits)
-                store(products, i, cross(partner, here) if is_imaginary else dot(partner, here))
+            is_alone = end - first == 1 and not _flips_lanes(flip, job.sample_bits)
             step = _step_for(end - first, size)
+            if not is_alone:
+                _fill_products(products, psi, start, size, flip, is_imaginary, job.sample_bits)
             if step > 1:
                 _transform_runs(products, size)
             for term in range(first, end):
                 sign = terms[term, TERM_SIGN]
-                total = _signed_sum(products, size, sign >> lane_bits, step)
+                if is_alone:
+                    masks = flip >> lane_bits, sign >> lane_bits
+                    total = _lone_sum(products, psi, start, size, masks, is_imaginary)
+                else:
+                    total = _signed_sum(products, size, sign >> lane_bits, step)
                 total = total * terms[term, TERM_FACTOR]
                 odd = odd_lanes(sign, start << lane_bits, job.sample_bits)
                 add_to(readings, terms[term, TERM_OUTPUT], negate(odd, total))
@@ -200,12 +256,14 @@ def start_adjoint(
                     add_to(weights, i + row, load(weights, size + parity(i & (sign >> lane_bits))))
             if step > 1:
                 _transform_runs(weights, size)
+            flips_lanes = _flips_lanes(flip, job.sample_bits)
             for i in range(size):
-                partner = get(psi, (start + i) ^ (flip >> lane_bits))
+                partner = load_row(psi, (start + i) ^ (flip >> lane_bits))
+                if flips_lanes:
+                    re, im = _with_lanes_flipped(unpack(partner), flip, job.sample_bits)
+                    partner = pack(re, im)
                 if is_imaginary:
-                    partner = zero - partner[1], partner[0]
-                re, im = _with_lanes_flipped(partner, flip, job.sample_bits)
-                old_re, old_im = get(adjoint, start + i) if first else (zero, zero)
-                total = load(weights, i)
-                put(adjoint, start + i, (old_re + total * re, old_im + total * im))
+                    partner = times_i(partner)
+                old = load_row(adjoint, start + i) if first else twice(zero)
+                store_row(adjoint, start + i, old + twice(load(weights, i)) * partner)
             first = end

@@ -31,7 +31,7 @@ def make_route(pairs: list[int], lane_bits: int) -> Table:
     order = Span(units[:LANE_BITS] + stored_units[:lane_bits])
     n_within = len(order.basis)
     order.extend(units[: LANE_BITS + RUN_BITS] + stored_units[: lane_bits + RUN_BITS] + units)
-    places = order.basis[n_within:]
+    places = [place & -LANES for place in order.basis[n_within:]]
 
     def address_of(place: int) -> int:
         address = 0

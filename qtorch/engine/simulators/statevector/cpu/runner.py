@@ -12,12 +12,8 @@ from qtorch.engine.simulators import initial as initial_states
 from qtorch.engine.simulators.statevector.cpu import kernels
 from qtorch.engine.simulators.statevector.cpu.diagonals import ENTRIES
 from qtorch.engine.simulators.statevector.cpu.rows import Job
-from qtorch.engine.simulators.statevector.cpu.schedule import (
-    SWEEP_END_TABLE,
-    SWEEP_FIRST_TABLE,
-    Schedule,
-    make_schedule,
-)
+from qtorch.engine.simulators.statevector.cpu.schedule import Schedule, make_schedule
+from qtorch.engine.simulators.statevector.cpu.sweeps import SWEEP_END_TABLE, SWEEP_FIRST_TABLE
 from qtorch.engine.simulators.statevector.cpu.workspaces import Workspace, workspace_pool
 from qtorch.support.numba import threads
 from qtorch.support.numba.arrays import allocate

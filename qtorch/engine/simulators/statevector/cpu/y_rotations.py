@@ -20,11 +20,8 @@ from qtorch.engine.simulators.statevector.cpu.rows import (
     times,
     twice,
 )
-from qtorch.engine.simulators.statevector.cpu.schedule import (
-    SWEEP_FIRST_BLOCK,
-    SWEEP_TURNS,
-    Schedule,
-)
+from qtorch.engine.simulators.statevector.cpu.schedule import Schedule
+from qtorch.engine.simulators.statevector.cpu.sweeps import SWEEP_FIRST_BLOCK, SWEEP_TURNS
 from qtorch.engine.simulators.statevector.cpu.tiles import NextTile, request
 from qtorch.support.numba.compiling import Array, inline
 from qtorch.support.numba.lanes import peek, trailing_zeros, zeros
