@@ -3,7 +3,7 @@
 Needs the `torchquantum` extra.
 """
 
-import time
+import timeit
 
 import torch
 import torchquantum as tq
@@ -35,13 +35,9 @@ class Classifier(tq.QuantumModule):
         return self.head(self.measure(qdev))
 
 
-def milliseconds_per_step(model, x, repeats=5):
-    for _ in range(2):  # the first calls compile or load the kernels
-        model(x).sum().backward()
-    start = time.perf_counter()
-    for _ in range(repeats):
-        model(x).sum().backward()
-    return 1000 * (time.perf_counter() - start) / repeats
+def milliseconds_per_step(model, x, repeats=8):
+    """The best of several steps, since the first ones compile the kernels and trace the model."""
+    return 1000 * min(timeit.repeat(lambda: model(x).sum().backward(), number=1, repeat=repeats))
 
 
 def main():

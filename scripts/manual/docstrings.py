@@ -1,7 +1,8 @@
 """A Griffe extension that keeps the formulas in docstrings from being read as Markdown.
 
 Docstrings are written for `help()`, so `2**n`, <Z> and x[k] in their prose mean just that. Code in
-backticks, indented blocks and lists keep their meaning in Markdown.
+backticks, indented blocks and lists keep their meaning in Markdown, and the path of a page of the
+manual becomes a link.
 """
 
 import re
@@ -9,11 +10,19 @@ from typing import Any
 
 import griffe
 
-_CODE_OR_MARKUP = re.compile(r"(`[^`]*`|\n\n(?: {4}.*\n?|\n(?= {4}))+)|[*_<\[]")
+_CODE_OR_MARKUP = re.compile(
+    r"(?P<code>`[^`]*`|\n\n(?: {4}.*\n?|\n(?= {4}))+)|docs/(?P<page>[\w/-]+\.md)|[*_<\[]"
+)
 
 
 def as_markdown(text: str) -> str:
-    return _CODE_OR_MARKUP.sub(lambda match: match[1] or f"&#{ord(match[0])};", text)
+    return _CODE_OR_MARKUP.sub(_replacement, text)
+
+
+def _replacement(match: re.Match[str]) -> str:
+    if page := match["page"]:
+        return f"[{match[0]}](../{page})"
+    return match["code"] or f"&#{ord(match[0])};"
 
 
 class _PlainDocstring(griffe.Docstring):
