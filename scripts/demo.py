@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from qtorch.runs import cli, plots, report
-from qtorch.runs.report import Section
-from qtorch.runs.summary import Row, Summary
-from qtorch.tasks.statistics import direction
+from qtorch.runs import cli, figure_files, page, verdicts
+from qtorch.runs.comparison_report import MEANS, METHOD, VERDICTS
+from qtorch.runs.page import Row, Section
+from qtorch.runs.summary import Summary
 
 SEEDS = 5
 
@@ -62,9 +62,9 @@ CONTESTS = [
         "A recurrent layer with a memory of 2 qubits predicts the outcomes of simulated quantum "
         "measurements, a task that is made to suit it. Its rivals know no physics: a finite "
         "automaton that is fitted by counting and merging states, and a second-order RNN with a "
-        "memory of 10 numbers. Both recurrent models stop after 256 steps, while they are still "
-        "improving; trained in full, the quantum one ties with the automaton. The loss is what a "
-        "model's negative log-likelihood has above the true law's, in nats per outcome.",
+        "memory of 10 numbers. Both recurrent models stop after 256 steps, which is too soon for "
+        "them to reach their best. The loss is what a model's negative log-likelihood has above "
+        "the true law's, in nats per outcome.",
     ),
     Contest(
         "Projected features",
@@ -89,47 +89,67 @@ def compare(contest: Contest, folder: Path, overrides: list[str]) -> Summary:
     return Summary(folder)
 
 
-def outcomes(contest: Contest, summary: Summary) -> list[Row]:
-    scores = {model.name: model.estimate(summary.metric) for model in summary.models}
-    winners = {"better": "quantum", "worse": "classical", "no measurable difference": "neither"}
-    differences = summary.differences()
-    references = {model.reference: scores[model.name] for model in summary.models}
-    if any(row["verdict"] != "better" for row in differences):
-        winners["better"] = "(a weaker rival)"
+def winner(differences: list[Row]) -> tuple[str, str]:
+    """A contest's outcome for the quantum model, and that in words with the deciding verdicts."""
+    outcomes = {row["verdict"] for row in differences}
+    if outcomes == {"better"}:
+        outcome, words = "better", "the quantum model wins"
+    elif "worse" in outcomes:
+        outcome, words = "worse", "a classical model wins"
+    elif outcomes - {"better"} == {"no measurable difference"}:
+        outcome, words = "no measurable difference", "a tie"
+    else:
+        outcome, words = "inconclusive", "inconclusive"
+        reasons = [
+            f"against {row['against']}, {row['why']}" if row["why"] else verdicts.sentence(row)
+            for row in differences
+            if row["verdict"] not in ("better", "no measurable difference")
+        ]
+        return outcome, f"{words} ({'; '.join(reasons)})" if reasons else words
+    deciding = [verdicts.sentence(row) for row in differences if row["verdict"] == outcome]
+    return outcome, f"{words} ({'; '.join(deciding)})"
+
+
+def scores(contest: Contest, summary: Summary, differences: list[Row]) -> list[Row]:
+    by_name = {model.name: model.estimate(summary.metric) for model in summary.models}
+    references = {model.reference: by_name[model.name] for model in summary.models}
     return [
         {
             "contest": contest.title,
             "classical rival": row["against"],
-            "winner": winners.get(row["verdict"], row["verdict"]),
+            "verdict on the quantum model": row["verdict"],
             "score": contest.metric,
-            "quantum": scores[row["model"]],
-            "classical": scores[row["against"]],
+            "quantum": by_name[row["model"]],
+            "classical": by_name[row["against"]],
             "trivial": references.get("trivial", ""),
         }
         for row in differences
     ]
 
 
-def details(contest: Contest, summary: Summary) -> Section:
-    scores = {m.name: e for m in summary.models if (e := m.estimate(summary.metric))}
-    differences = {row["against"]: row["difference"] for row in summary.differences()}
+def details(contest: Contest, summary: Summary, differences: list[Row], folder: Path) -> Section:
+    """Its figures are those that the contest's own report has saved in `folder`."""
+    by_rival = {row["against"]: row["difference"] for row in differences}
     rows = [
         {
             "model": model.name,
-            f"test {contest.metric}": scores[model.name],
-            "quantum minus this": differences.get(model.name, ""),
+            f"test {contest.metric}": model.estimate(summary.metric),
+            "quantum minus this": by_rival.get(model.name, ""),
             "parameters": model.estimate("parameters"),
             "settings": ", ".join(f"{key}={value}" for key, value in model.chosen.items()),
         }
         for model in summary.models
     ]
-    better = "higher" if direction(summary.metric, summary.config) == "max" else "lower"
-    curves = report.draw_curves({m.name: list(m.finished.values()) for m in summary.models})
-    title = f"Learning curve: {summary.metric.rpartition('/')[2]}"
-    figure = plots.draw_estimates(scores, f"test {contest.metric} ({better} is better)")
-    images = {"Means with 95% intervals": plots.to_png(figure), title: curves[title]}
+    titles = [MEANS, f"Learning curve: {summary.metric.rpartition('/')[2]}"]
     whole = f"The full, tuned experiment: python train.py -m experiment={contest.experiment}"
-    return Section(contest.title, [contest.story, whole], {"": rows}, images)
+    return Section(
+        contest.title,
+        [contest.story],
+        tables={"": rows},
+        figures={t: folder / "plots" / f"{figure_files.file_name(t)}.png" for t in titles},
+        remarks=[whole],
+        links={"This contest's own report, with its setup": folder / "report.html"},
+    )
 
 
 def main(arguments: list[str]) -> None:
@@ -140,32 +160,38 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
 
     print("On the first run, compiling the kernels adds up to a minute.")
-    table, sections = [], []
+    out = options.out.resolve()
+    table, winners, sections = [], [], []
     for number, contest in enumerate(CONTESTS, start=1):
         print(f"[{number}/{len(CONTESTS)}] {contest.title} ... ", end="", flush=True)
         started = time.perf_counter()
-        summary = compare(contest, options.out / contest.experiment, options.overrides)
-        table += outcomes(contest, summary)
-        sections.append(details(contest, summary))
+        summary = compare(contest, out / contest.experiment, options.overrides)
+        differences = summary.differences()
+        outcome, words = winner(differences)
+        winners.append((outcome, f"{contest.title}: {words}."))
+        table += scores(contest, summary, differences)
+        sections.append(details(contest, summary, differences, out / contest.experiment))
         print(f"{time.perf_counter() - started:.0f} s")
 
     caveats = [
         f"Scores are on test data: means over {len(summary.models[0].runs)} seeds, ± a 95% "
-        "interval. Neither side wins if the luck of the seeds and of the test set could explain "
-        "the difference. The quantum model wins only if it beats every rival in its contest.",
+        "interval. The trivial score is that of a predictor that only counts how often each "
+        "answer occurs.",
+        "The quantum model wins only if it beats every rival by more than the luck of the seeds "
+        "and of the test set could explain, and those rivals had stopped improving.",
         "These runs are short and untuned: every model takes the middle of its search ranges, "
         "so longer, tuned runs may change a verdict.",
-        "The trivial score is that of a predictor that only counts how often each answer occurs.",
         "All circuits are simulated, so nothing here shows a quantum speed-up.",
     ]
-    report.write_page(
-        options.out.resolve() / "report.html",
+    page.write(
+        out,
         "qtorch demo",
         "Four small quantum models, each trained beside classical rivals.",
         [
-            Section("Who won", caveats, {"": table}, on_terminal=True),
+            Section("Who won", verdicts=winners, tables={"": table}, on_terminal=True),
+            Section("How to read this", caveats, on_terminal=True),
             *sections,
-            Section("Method", [report.METHOD]),
+            Section("Method", [METHOD, VERDICTS]),
         ],
     )
 

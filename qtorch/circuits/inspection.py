@@ -65,13 +65,7 @@ def summary(layer: QuantumLayer | PennyLaneLayer, x: Tensor | None = None) -> Su
     """
     layer = as_quantum_layer(layer, x)
     program, inputs = layer.resolve(x)
-    depths = [0] * program.n_wires
-    steps = [step for step in program.steps if step.wires or not isinstance(step, Event)]
-    for step in steps:
-        depth = 1 + max((depths[wire] for wire in step.wires), default=0)
-        for wire in step.wires:
-            depths[wire] = depth
-    names = Counter(getattr(step, "name", "matrix") for step in steps)
+    gates, depth = gates_and_depth(program)
     choice = Choice.of(layer.simulator, layer.max_bond, layer.max_weight)
     settings = Settings(inputs.shared.dtype, inputs.shared.device, True, layer.memory_budget)
     settings = settings._replace(choice=choice and choice.checked())
@@ -89,8 +83,8 @@ def summary(layer: QuantumLayer | PennyLaneLayer, x: Tensor | None = None) -> Su
         n_bytes = sum(sizes) + max(sizes)
     return Summary(
         layer.n_wires,
-        dict(names.most_common()),
-        max(depths),
+        gates,
+        depth,
         sum(weight.numel() for weight in layer.circuit.parameters() if weight.requires_grad),
         widths,
         n_bytes,
@@ -98,3 +92,15 @@ def summary(layer: QuantumLayer | PennyLaneLayer, x: Tensor | None = None) -> Su
         cost.size,
         cost.seconds,
     )
+
+
+def gates_and_depth(program: Program) -> tuple[dict[str, int], int]:
+    """How often each gate occurs, the most common first, and the longest chain of gates."""
+    depths = [0] * program.n_wires
+    steps = [step for step in program.steps if step.wires or not isinstance(step, Event)]
+    for step in steps:
+        depth = 1 + max((depths[wire] for wire in step.wires), default=0)
+        for wire in step.wires:
+            depths[wire] = depth
+    names = Counter(getattr(step, "name", "matrix") for step in steps)
+    return dict(names.most_common()), max(depths)

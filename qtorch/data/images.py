@@ -27,6 +27,8 @@ class Digits(Splits):
     The split is 65% training, 15% validation and 20% test, the same for every `seed`.
     """
 
+    classes = tuple("0123456789")
+
     def load(self) -> dict[str, Tensors]:
         digits = load_digits()
         images, labels = torch.from_numpy(digits.images), torch.from_numpy(digits.target).long()
@@ -36,6 +38,10 @@ class Digits(Splits):
 
 class FashionMNIST(Splits):
     """Zalando Research's 70,000 images of clothes. The last 5,000 for training validate."""
+
+    classes = tuple(
+        "T-shirt,trouser,pullover,dress,coat,sandal,shirt,sneaker,bag,ankle boot".split(",")
+    )
 
     def load(self) -> dict[str, Tensors]:
         (images, labels), test = read_fashion_mnist(train=True), read_fashion_mnist(train=False)

@@ -142,7 +142,7 @@ COMMANDS = {
     "predict": (predict, "print a checkpoint's predictions or forecasts as CSV"),
     "sample": (sample, "print new rows from a generative checkpoint as CSV"),
     "translate": (translate, "translate sentences with a checkpoint"),
-    "report": (report, "rebuild report.html from a run's or a comparison's folder"),
+    "report": (report, "rebuild report.html from the folder of a run, a comparison or a grid"),
 }
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 import yaml
+from matplotlib.figure import Figure
 
-from qtorch.runs import arguments, migration, plots
+from qtorch.runs import arguments, figure_files, migration
 from qtorch.runs.building import Config
 from qtorch.runs.migration import FORMAT
 from qtorch.support.files import write_atomically
@@ -66,15 +67,13 @@ class RunFolder:
             return None
         return self.failure_file.read_text("utf-8").partition("\n")[0]
 
-    def save(self, findings: Findings, draw_curves: bool) -> dict[str, Path]:
-        """Returns the plots' files by title. Curves are stored as numbers, drawn or not."""
+    def save(self, findings: Findings) -> None:
+        """Figures are stored as files, and curves as numbers that the report draws."""
         curves = {title: asdict(curve) for title, curve in findings.curves.items()}
-        drawn = {t: plots.draw_curves({"": [curve]}) for t, curve in curves.items() if draw_curves}
-        files = {}
-        for number, (title, figure) in enumerate((drawn | findings.figures).items(), start=1):
-            slug = "".join(c if c.isalnum() else "-" for c in title.lower())[:60]
-            files[title] = Path("plots", f"{number}-{slug}.png")
-            write_atomically(self.path / files[title], plots.to_png(figure))
+        files = {
+            title: self.save_figure(figure, f"{number}-{title}")
+            for number, (title, figure) in enumerate(findings.figures.items(), start=1)
+        }
         np.savez_compressed(scores := io.BytesIO(), **findings.scores)  # type: ignore[arg-type]
         write_atomically(self.path / "scores.npz", scores.getvalue())
         stored = {
@@ -82,11 +81,22 @@ class RunFolder:
             "notes": findings.notes,
             "tables": findings.tables,
             "curves": curves,
-            "figures": {title: files[title].as_posix() for title in findings.figures},
+            "figures": files,
         }
         write_json(self.path / "findings.json", stored)
         write_json(self.path / "metrics.json", {k: float(v) for k, v in findings.metrics.items()})
-        return {title: self.path / file for title, file in files.items()}
+
+    def save_figure(self, figure: Figure, title: str) -> str:
+        """Returns the name under which `figure_file` finds its PNG file."""
+        file = figure_files.save(figure, self.path / "plots" / figure_files.file_name(title))
+        return file.relative_to(self.path).as_posix()
+
+    def figure_file(self, name: str) -> Path:
+        return self.path / "plots" / Path(name).name
+
+    def figures(self) -> dict[str, Path]:
+        """The PNG files of the figures that the run kept, by title."""
+        return {title: self.figure_file(name) for title, name in self.findings()["figures"].items()}
 
     def config(self) -> Config:
         """The settings of the run or comparison, in today's names."""
@@ -114,6 +124,14 @@ class RunFolder:
         """What was done with each column, if the data is a table."""
         path = self.path / "columns.json"
         return list(read_json(path)) if path.exists() else []
+
+    def save_provenance(self, record: dict[str, Any]) -> None:
+        write_json(self.path / "provenance.json", {"format": FORMAT} | record)
+
+    def provenance(self) -> dict[str, Any]:
+        """How the results came about. Folders of earlier releases do not say."""
+        path = self.path / "provenance.json"
+        return read_versioned(path) if path.exists() else {}
 
     def findings(self) -> dict[str, Any]:
         return read_versioned(self.path / "findings.json")

@@ -15,13 +15,16 @@ from qtorch.baselines.feedforward import count_parameters
 from qtorch.runs import (
     building,
     checkpoints,
+    circuit_records,
     claims,
+    curves,
     errors,
     fingerprints,
     fitting,
     folders,
     loggers,
     processes,
+    provenance,
     reads,
     report,
     settings,
@@ -87,16 +90,34 @@ def _complete(
             findings = _compute(task, config, data, folder, logger)
             inputs.save()
             is_wandb = isinstance(logger, WandbLogger)
-            # Drawing takes a third of a small run's time, and a comparison draws the means.
-            plots = folder.save(findings, draw_curves=sweep is None or is_wandb)
+            draws = is_wandb or _shows_figures(config, folder, sweep)
+            if not draws:
+                findings.figures = {}
+            circuits = circuit_records.record(task, data, config, folder) if draws else []
+            folder.save_provenance(provenance.of_run(data, circuits, in_sweep=sweep is not None))
+            folder.save(findings)
             logger.log_metrics(findings.metrics)
             if is_wandb:
-                for title, file in plots.items():
-                    logger.log_image(f"plots/{title}", [str(file)])
+                _log_figures(logger, folder)
     except Exception as error:
         summary = errors.one_line(errors.explain(error))
         write_atomically(folder.failure_file, f"{summary}\n\n{traceback.format_exc()}")
         raise
+
+
+def _shows_figures(config: Config, folder: RunFolder, sweep: Path | None) -> bool:
+    """Drawing outlasts a small run, and a comparison shows the figures of one seed per model."""
+    if sweep is None or not (sweep / folders.INDEX).exists():
+        return True
+    seeds = map(RunFolder, folder.path.parent.glob("seed*"))
+    return config["test"] and not any(seed.finished for seed in seeds)
+
+
+def _log_figures(logger: WandbLogger, folder: RunFolder) -> None:
+    drawn = curves.draw_all({"": [folder]})
+    files = {title: folder.figure_file(folder.save_figure(f, title)) for title, f in drawn.items()}
+    for title, file in (files | folder.figures()).items():
+        logger.log_image(f"plots/{title}", [str(file)])
 
 
 def _compute(task: Any, config: Config, data: Any, folder: RunFolder, logger: Any) -> Findings:

@@ -9,9 +9,11 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, distributed, nn
 
+from qtorch.data.names import class_names, target_names
 from qtorch.support.constants import on_device
 from qtorch.tasks.class_metrics import f1_and_auroc
 from qtorch.tasks.findings import Findings
+from qtorch.tasks.prediction_plots import draw_confusion, draw_scatter
 from qtorch.tasks.training import Task
 
 Batch = tuple[Tensor, Tensor]
@@ -161,7 +163,7 @@ class Supervised(Task):
         findings = Findings(scores={name: _by_group(each, groups) for name, each in scores.items()})
         names = getattr(data, "targets", ())
         if len(names) < 2:
-            findings.figures["Test predictions"] = _plot_predictions(output, y)
+            findings.figures["Test predictions"] = _plot_predictions(output, y, data, 0)
             return findings
         outputs = output.unflatten(1, (len(names), -1)).unbind(1)
         for k, (name, own, target) in enumerate(zip(names, outputs, y.T, strict=True)):
@@ -174,7 +176,8 @@ class Supervised(Task):
                     (own.argmax(1) == target).float().mean().item()
                 )
             if k < MAX_PLOTTED_TARGETS:
-                findings.figures[f"Test predictions of {name}"] = _plot_predictions(own, target)
+                figure = _plot_predictions(own, target, data, k)
+                findings.figures[f"Test predictions of {name}"] = figure
         return findings
 
 
@@ -209,20 +212,13 @@ def _by_group(scores: Tensor, groups: Tensor | None) -> np.ndarray:
     return (sums * len(sums) / len(scores)).float().numpy()
 
 
-def _plot_predictions(output: Tensor, y: Tensor) -> Figure:
-    figure = Figure(figsize=(4, 3.4), layout="constrained")
-    axes = figure.subplots()
+def _plot_predictions(output: Tensor, y: Tensor, data: Any, place: int) -> Figure:
+    """Of the data's target at this place. A class that has no name is called by its label."""
+    target = dict(enumerate(target_names(data))).get(place, "")
     if y.is_floating_point():
-        axes.scatter(y.flatten().numpy(), output.flatten().double().numpy(), s=8, alpha=0.6)
-        axes.axline((float(y.mean()),) * 2, slope=1, color="grey", linewidth=1)
-    else:
-        logits = class_logits(output, y)
-        n_classes = logits.shape[1]
-        counts = (y * n_classes + logits.argmax(1)).flatten().bincount(minlength=n_classes**2)
-        image = axes.imshow(
-            counts.view(n_classes, -1).T.numpy(), cmap="Blues", vmin=0, origin="lower"
-        )
-        figure.colorbar(image, label="samples")
-        axes.locator_params(integer=True)
-    axes.set(xlabel="true", ylabel="predicted")
-    return figure
+        return draw_scatter(output, y, target)
+    chosen = class_logits(output, y).argmax(1)
+    classes = dict(enumerate(class_names(data))).get(place, [])
+    n_classes = 1 + int(max(chosen.max(), y.max()))
+    unnamed = map(str, range(len(classes), n_classes))
+    return draw_confusion(chosen, y, [*classes, *unnamed], target)

@@ -2,7 +2,6 @@
 
 import itertools
 import shutil
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -14,7 +13,6 @@ from qtorch.baselines.automaton import Automaton
 from qtorch.data.sequences.paulis import PauliRecords
 from qtorch.runs import load
 from qtorch.studies.sequence.outcomes import OutcomeBaseline
-from scripts import demo
 from tests.experiments import train
 
 PAULIS = "experiment=contextual_pauli"
@@ -95,21 +93,6 @@ def test_a_comparison_from_before_these_rivals_resumes(tmp_path):
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
     train(tmp_path, *command)
     assert pd.read_csv(tmp_path / "results.csv")["status"].tolist() == ["finished"]
-
-
-@pytest.mark.parametrize(
-    ("strongest", "expected"),
-    [
-        ("better", ["quantum", "quantum"]),
-        ("no measurable difference", ["(a weaker rival)", "neither"]),
-        ("worse", ["(a weaker rival)", "classical"]),
-    ],
-)
-def test_the_demo_names_a_quantum_winner_only_over_every_rival(strongest, expected):
-    rows = [{"model": "a", "against": "a", "verdict": own} for own in ("better", strongest)]
-    model = SimpleNamespace(name="a", estimate=lambda metric: 0.0)
-    summary = SimpleNamespace(models=[model], metric="test/excess", differences=lambda: rows)
-    assert [row["winner"] for row in demo.outcomes(demo.CONTESTS[0], summary)] == expected
 
 
 def test_the_lattice_never_acts_back_and_enters_the_output_linearly():

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from qtorch.data.series.module import Series
 from qtorch.tasks.findings import Curve, Findings
+from qtorch.tasks.pictures import name_axes
 
 MAX_BLOCKS = 20
 MAX_PANELS = 4
@@ -78,8 +79,7 @@ def _plot(data: Series, origins: np.ndarray, forecasts: np.ndarray) -> Figure:
             line[~is_known] = np.nan
             axes.plot(panel.times[steps], line, lw=1.2, label=f"{ahead} step(s) ahead")
         name = ", ".join(filter(None, [panel.names[code], data.layout.targets[target]]))
-        axes.set_ylabel(name, parse_math=False)
-        axes.set_xlabel(data.layout.time_name or "row", parse_math=False)
+        name_axes(axes, data.layout.time_name or "row", name)
         axes.spines[["top", "right"]].set_visible(False)
         if panel.times.dtype.kind == "M":
             axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=8))
