@@ -143,9 +143,11 @@ def _p_value(p: Any) -> Any:
 def _figures(summary: Summary, finished: dict[str, list[RunFolder]]) -> Section:
     looks = {m.name: plots.Look(k, m.reference) for k, m in enumerate(summary.models)}
     figures: dict[str, Any] = {}
-    if means := {m.name: e for m in summary.models if (e := m.estimate(summary.metric))}:
+    marked = {row["model"]: m for row, m in zip(summary.results(), summary.models, strict=True)}
+    if means := {name: e for name, m in marked.items() if (e := m.estimate(summary.metric))}:
         label = f"{summary.metric} ({_which_is_better(summary)} is better)"
-        figures[MEANS] = plots.draw_estimates(means, looks, label)
+        own_looks = {name: looks[model.name] for name, model in marked.items()}
+        figures[MEANS] = plots.draw_estimates(means, own_looks, label)
     for plot in summary.config["comparison"]["plots"]:
         if families := summary.trend(plot["x"], plot["y"]):
             figures[f"{plot['y']} against {plot['x']}"] = plots.draw_trend(families, plot)

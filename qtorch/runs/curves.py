@@ -85,7 +85,7 @@ def average(seeds: Sequence[Curve], name: str) -> Line:
     lengths = [len(seed["x"]) for seed in seeds]
     x, y = np.full((2, len(seeds), max(lengths)), np.nan)
     for row, (seed, length) in enumerate(zip(seeds, lengths, strict=True)):
-        x[row, :length], y[row, :length] = seed["x"], seed["lines"][name]
+        x[row, :length], y[row, :length] = seed["x"], seed["lines"][name][:length]
     known = np.isfinite(y)
     places = np.flatnonzero(known.any(0))
     mean, margin = np.reshape([estimate(y[known[:, k], k]) for k in places], (-1, 2)).T

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from qtorch.support.files import write_atomically
 
+FORMATS = ("png", "pdf", "svg")
 DPI = 160
 # Without a date, the same figure gives the same file.
 _METADATA: dict[str, Any] = {"png": {}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
@@ -27,12 +28,13 @@ def file_name(title: str) -> str:
 
 def save(figure: Figure, stem: Path) -> Path:
     """Write `stem` with each of the three suffixes, and return the PNG file."""
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")  # laying out takes longer than drawing, so do it only once
+    if layout := figure.get_layout_engine():  # it takes longer than drawing, so run it only once
+        layout.execute(figure)
+        figure.set_layout_engine(None)
     box = figure.get_tightbbox().padded(0.05)
-    for kind, metadata in _METADATA.items():
+    for kind in FORMATS:
         with matplotlib.rc_context(_SETTINGS):
             file = io.BytesIO()
-            figure.savefig(file, format=kind, dpi=DPI, bbox_inches=box, metadata=metadata)
+            figure.savefig(file, format=kind, dpi=DPI, bbox_inches=box, metadata=_METADATA[kind])
         write_atomically(stem.with_suffix(f".{kind}"), file.getvalue())
     return stem.with_suffix(".png")

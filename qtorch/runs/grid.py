@@ -21,6 +21,7 @@ def run(jobs: list[list[str]], launcher: Launcher) -> None:
     index = {"format": FORMAT, "jobs": entries}
     root = Path(launcher.master.hydra.sweep.dir).resolve()
     claims.claim_grid(root)
+    _mark_foreign(entries, root)
     write_atomically(root / "multirun.yaml", OmegaConf.to_yaml(launcher.master))
     RunFolder(root).save_provenance(provenance.of_sweep(launcher.master.hydra))
     folders.write_json(root / GRID_INDEX, index)
@@ -49,4 +50,14 @@ def _plan(number: int, overrides: list[str], launcher: Launcher) -> dict[str, An
         folder = str(composed.hydra.sweep.subdir)
     except OmegaConfBaseException:  # it is named after something that only the launcher knows
         folder = str(number)
-    return {"folder": folder, "overrides": overrides, "failure": None, "is_foreign": False}
+    return {"folder": folder, "overrides": overrides, "failure": None}
+
+
+def _mark_foreign(entries: list[dict[str, Any]], root: Path) -> None:
+    """Until its job has accepted them, a folder's results may be those of another grid."""
+    file = root / GRID_INDEX
+    earlier = folders.read_versioned(file)["jobs"] if file.exists() else []
+    known = {job["folder"]: job["overrides"] for job in earlier if not job["is_foreign"]}
+    for entry in entries:
+        is_known = known.get(entry["folder"]) == entry["overrides"]
+        entry["is_foreign"] = not is_known and RunFolder(root / entry["folder"]).finished

@@ -96,7 +96,7 @@ class _Files:
             file = figure_files.save(file, self._new_stem("plots", title))
         with Image.open(file) as image:
             inches = image.width / image.info.get("dpi", [figure_files.DPI])[0]
-        others = {kind.upper(): file.with_suffix(f".{kind}") for kind in ("pdf", "svg", "png")}
+        others = {kind.upper(): file.with_suffix(f".{kind}") for kind in figure_files.FORMATS}
         return {
             "png": b64encode(file.read_bytes()).decode(),
             "width": round(inches * PIXELS_PER_INCH),

@@ -20,7 +20,7 @@ def title(configs: Sequence[Config], origin: Mapping[str, Any]) -> str:
     """After the user's own data, unless `name=` was given, and otherwise after the experiment."""
     given = {key_of(one): one.partition("=")[2] for one in origin.get("overrides", ())}
     files = [config["data"] for config in configs if config["data"].get("path")]
-    names = _distinct(config["name"] for config in configs)
+    names = _distinct(config["name"] for config in configs) or given.get("experiment", "")
     if "name" in given:
         return names
     if files:
@@ -28,7 +28,7 @@ def title(configs: Sequence[Config], origin: Mapping[str, Any]) -> str:
         return ": ".join(filter(None, [_distinct(Path(f["path"]).name for f in files), targets]))
     if "data" in given:
         return given["data"] if names == "hybrid_digits" else f"{names} on {given['data']}"
-    return names or given.get("experiment", "")
+    return names
 
 
 def setup(

@@ -87,7 +87,7 @@ def test_comparison_from_interruption_to_rebuilt_report(compare, tmp_path, monke
         assert "unlucky, seed 1: failed: out of luck" in text
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
-    assert page.count("<img") == page.count('src="data:image/png') >= 2
+    assert page.count("<img") == page.count('src="data:image/png') == 3
     with (tmp_path / "out" / "results.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert (len(rows), rows[0]["model"], rows[0]["test/nll"]) == (12, f"'{NAME}", "5.0")

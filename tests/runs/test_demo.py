@@ -6,7 +6,8 @@ import pytest
 from scripts import demo
 
 
-def test_demo_ends_with_one_report_of_every_contest(tmp_path, capsys):
+def test_demo_ends_with_one_report_of_every_contest(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("qtorch.runs.figure_files.FORMATS", ["png"])
     demo.main(["trainer.fast_dev_run=true", "comparison.trials=0", "--out", str(tmp_path)])
     printed = capsys.readouterr().out
     assert re.findall("Report: (.*)", printed) == [str(tmp_path / "report.html")]

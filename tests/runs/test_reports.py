@@ -4,6 +4,7 @@ import csv
 import html
 import re
 import shlex
+import sys
 from pathlib import Path
 from urllib.parse import unquote
 from xml.etree import ElementTree
@@ -15,7 +16,7 @@ import torch
 from torch import nn
 
 from qtorch import QuantumLayer
-from qtorch.runs import circuit_records, curves, latex
+from qtorch.runs import circuit_records, curves, figure_files, latex
 from qtorch.runs.folders import RunFolder
 from qtorch.runs.grid_summary import Grid
 from qtorch.runs.plots import Look
@@ -50,7 +51,8 @@ def test_a_run_on_a_table_with_hostile_names(project, monkeypatch):
     x = np.random.default_rng(0).normal(size=(2, 60))
     pd.DataFrame({"a": x[0], "<script>": x[1], TARGET: CLASSES * 20}).to_csv(file, index=False)
     options = ["data=table", f"data.path={file}", f"data.target={TARGET}", "trainer.max_epochs=1"]
-    metrics = train(RUN, *options, "circuit=reuploading", "circuit.n_wires=2", "circuit.depth=1")
+    options += ["circuit=reuploading", "circuit.n_wires=2", "circuit.depth=1"]
+    metrics = train(RUN, *options, formats=figure_files.FORMATS)
 
     page = page_of(RUN)
     assert html.unescape(re.search("<h1>(.*)</h1>", page)[1]) == f"{file}: {TARGET}"
@@ -201,7 +203,7 @@ def test_a_heat_map_of_one_key_and_of_three(project, monkeypatch, swept, cells):
     assert Grid(RUN).heat_map("test/nll").axes[0].images[0].get_array().tolist() == cells
 
 
-def test_a_grid_does_not_show_the_results_of_other_settings(project):
+def test_a_grid_does_not_show_the_results_of_other_settings(project, monkeypatch):
     train(RUN, "-m", *MINE, "seed=1,2")
     repeat(page_of(RUN), "again")
     assert pd.read_csv("again/results.csv")["test/nll"].tolist() == [8, 9]
@@ -211,3 +213,16 @@ def test_a_grid_does_not_show_the_results_of_other_settings(project):
     command("report", RUN)
     assert "1 of 2 runs finished" in page_of(RUN)
     assert Grid(RUN).results()[0]["test/nll"].mean == 8
+
+    monkeypatch.setattr("qtorch.runs.launchers.Launcher.run", lambda *_: sys.exit("stopped"))
+    with pytest.raises(SystemExit, match="stopped"):
+        train(RUN, "-m", *MINE, "seed=1,6")
+    assert [job.status for job in Grid(RUN).jobs] == ["finished", "not run"]
+
+
+def test_only_one_seed_of_a_model_keeps_its_figures(project):
+    options = ["data=table", "data.path=table.csv", "data.target=y", "comparison.only=[constant]"]
+    train(RUN, "-m", *options, "comparison.seeds=2")
+    assert [file.parts[2] for file in RUN.glob("*/*/plots/*.png")] == ["seed0"]
+    assert "<h1>table.csv: y</h1>" in page_of(RUN)
+    assert "constant, seed 0: Test predictions" in page_of(RUN)
