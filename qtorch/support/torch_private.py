@@ -15,7 +15,7 @@ from torch._C import _functorch
 from torch._C._dynamo.eval_frame import get_eval_frame_callback
 from torch._functorch.autograd_function import VmapInfo
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
-from torch._functorch.utils import enable_single_level_autograd_function
+from torch._functorch.utils import enable_single_level_autograd_function, unwrap_dead_wrappers
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 from torch.utils._pytree import tree_leaves as tree_leaves
@@ -121,7 +121,7 @@ def apply_by_level(function: Any, constant: object, *tensors: Tensor | None) -> 
     It takes the same steps as torch, which would also make a class and walk several trees of
     arguments for each transform. That takes longer than a small circuit's whole training step.
     """
-    tensors = _functorch.unwrap_dead_wrappers(tensors)
+    tensors = unwrap_dead_wrappers(tensors)
     for_this_level = _for_one_level(function, torch.is_grad_enabled())
     if not under_torch_func():
         return for_this_level.apply(constant, *tensors)
