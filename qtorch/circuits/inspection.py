@@ -19,9 +19,13 @@ def draw(
     output: str = "text",
     **style: Any,
 ) -> Any:
-    """The circuit for an input like x, as a string ("text") or a matplotlib figure ("figure").
+    """Draw a layer's circuit, by means of Qiskit.
 
-    Qiskit draws it, and `style` goes to `QuantumCircuit.draw`.
+    Args:
+        layer: a `QuantumLayer`, or a layer from `from_pennylane`.
+        x: an input `(..., d)`, if the circuit takes one.
+        output: "text" for a string, or "figure" for a matplotlib figure.
+        **style: options of Qiskit's `QuantumCircuit.draw`.
     """
     if output not in ("text", "figure"):
         raise ValueError(f"output must be 'text' or 'figure', got {output!r}")
@@ -59,9 +63,18 @@ class Summary:
 
 
 def summary(layer: QuantumLayer | PennyLaneLayer, x: Tensor | None = None) -> Summary:
-    """Count without simulating, so it also serves circuits that are too wide to run.
+    """Count a layer's gates, depth and weights, and estimate the cost of a training step.
 
-    The simulator and its cost are those of a call without shots and noise.
+    Nothing is simulated, so this also serves circuits that are too wide to run. The simulator and
+    its cost are those of a call without shots and noise.
+
+    Args:
+        layer: a `QuantumLayer`, or a layer from `from_pennylane`.
+        x: an input `(..., d)`, if the circuit takes one.
+
+    Returns:
+        A record that prints as a table. It has `n_wires`, `gates`, `depth`, `parameters`,
+        `simulated_wires`, `simulator`, `size`, `bytes_per_sample` and `seconds_per_sample`.
     """
     layer = as_quantum_layer(layer, x)
     program, inputs = layer.resolve(x)

@@ -25,6 +25,10 @@ class Digits(Splits):
     """scikit-learn's 1,797 handwritten digits of 8 x 8 pixels (E. Alpaydin and C. Kaynak).
 
     The split is 65% training, 15% validation and 20% test, the same for every `seed`.
+
+    Args:
+        batch_size: the samples of a training batch, counted over all processes.
+        seed: sets the order of the samples in each epoch.
     """
 
     classes = tuple("0123456789")
@@ -37,7 +41,14 @@ class Digits(Splits):
 
 
 class FashionMNIST(Splits):
-    """Zalando Research's 70,000 images of clothes. The last 5,000 for training validate."""
+    """Zalando Research's 70,000 images of clothes, as standardised tensors `(1, 28, 28)`.
+
+    The last 5,000 of the training images validate. The files are downloaded once.
+
+    Args:
+        batch_size: the samples of a training batch, counted over all processes.
+        seed: sets the order of the samples in each epoch.
+    """
 
     classes = tuple(
         "T-shirt,trouser,pullover,dress,coat,sandal,shirt,sneaker,bag,ankle boot".split(",")

@@ -39,6 +39,14 @@ class Supervised(Task):
 
     The mean may dwarf the rest, so it is added in float64. For a device without float64, targets
     are standardised and predictions are finished on the host.
+
+    Args:
+        net: a module that maps a batch of inputs to logits, or to standardised real targets.
+        lr: the first learning rate, which falls to zero along a cosine.
+        weight_decay: the weight decay of the optimiser, which is AdamW by default.
+        target_mean: what is added to the scaled output, for real targets. It may have a number for
+            each target.
+        target_scale: what the output is multiplied by, likewise.
     """
 
     def __init__(
