@@ -320,6 +320,44 @@ def test_each_row_s_direction_has_its_own_scale():
     torch.testing.assert_close(product, -x.cos() * direction, **options)
 
 
+@pytest.fixture
+def without_subnormals():
+    torch.set_flush_denormal(True)
+    yield
+    torch.set_flush_denormal(False)
+
+
+@pytest.mark.usefixtures("without_subnormals")
+@pytest.mark.parametrize("readout", [STRINGS[:1], "probs"], ids=["z", "probs"])
+@pytest.mark.parametrize("sizes", [[1e36], [1e-35], [1e15, 1e-15, 0.0]])
+def test_cotangents_and_directions_of_any_size(readout, sizes):
+    """Both readouts give cos x, up to a constant and a factor of 2."""
+    sizes = torch.tensor(sizes)[:, None]
+    x = torch.full_like(sizes, 0.7).requires_grad_()
+
+    def f(x):
+        return one_rotation(readout)(x)[:, :1] * (2 if readout == "probs" else 1)
+
+    options = {"atol": 0, "rtol": 1e-5}
+    torch.testing.assert_close(func.jvp(f, (x,), (sizes,))[1], -x.sin() * sizes, **options)
+    (derivative,) = torch.autograd.grad(f(x), x, sizes, create_graph=True)
+    for order in range(2, 5):
+        (derivative,) = torch.autograd.grad(derivative.sum(), x, create_graph=True)
+        torch.testing.assert_close(derivative, (x + order * torch.pi / 2).cos() * sizes, **options)
+
+
+@pytest.mark.usefixtures("without_subnormals")
+@pytest.mark.parametrize("unread", [0.0, torch.inf, torch.nan])
+def test_rows_keep_their_scale_beside_a_shared_direction_and_an_unread_column(unread):
+    gates = [Gate("ry", (0,), (Angle(column, 1.0),)) for column in (0, ~0)]
+    segment = Segment(1, gates, STRINGS[:1], True)
+    point = torch.full((3, 2), 0.5), torch.tensor([0.2])
+    rates = torch.tensor([[1e15, unread], [1e-15, unread], [0.0, unread]]), torch.tensor([1e-15])
+    found = func.jvp(lambda *own: adjoint.run(segment, *own, None, True, None), point, rates)[1]
+    expected = -torch.tensor(0.7).sin() * (rates[0][:, :1] + rates[1])
+    torch.testing.assert_close(found, expected, atol=0, rtol=1e-5)
+
+
 def test_a_loss_on_derivatives_saves_no_state():
     layer = QuantumLayer(circuits.Reuploading(8, 3), simulator="statevector")
     x = torch.randn(4, 8, requires_grad=True)

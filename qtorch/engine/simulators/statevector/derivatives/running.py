@@ -22,6 +22,11 @@ from qtorch.engine.simulators.statevector.runs import PlainRun, Run, RunnerFor, 
 Point = Sequence[Tensor | None]
 PER_SAMPLE, SHARED, INITIAL = range(3)
 
+# The largest entry of a cotangent, as the kernels get it. Times the steps, the smallest entries
+# must not underflow.
+COTANGENT_SIZE = 2.0**64
+MAX_LENGTH_RATIO = 2.0**12  # among rows whose directions are divided by the same length
+
 
 @dataclass(frozen=True)
 class Circuit:
@@ -89,8 +94,9 @@ def run(
 class _Widened:
     """The circuit with a wire for each direction, and the way to and from its tensors.
 
-    Each direction is divided by its length, and the results are multiplied by it again. A table of
-    angles or rates joins the kernels' per-sample table if its rows differ, or else the shared one.
+    Each direction is divided by its length, and each cotangent by a unit, and the results are
+    multiplied by those again. A table of angles or rates joins the kernels' per-sample table if its
+    rows differ, or else the shared one.
     """
 
     def __init__(
@@ -124,7 +130,7 @@ class _Widened:
         self.half = sqrt(1 / prod(self.steps))
         self.scale: Tensor | None = None
         if lengths:
-            self.scale = (functools.reduce(torch.mul, lengths) * self.half).expand(self.rows, 1)
+            self.scale = functools.reduce(torch.mul, lengths).expand(self.rows, 1)
 
     def _add(self, table: Tensor, per_sample: bool) -> Place:
         tables = self.tables[per_sample]
@@ -158,7 +164,7 @@ class _Widened:
         elif self.readout == "probs":
             parts = output.unflatten(1, (-1, self.size))
             output = (parts.conj() * parts.flip(1)).real.sum(1)
-        return output * self.half * self.scale[some]
+        return (output * self.half).mul_(self.half).mul_(self.scale[some])
 
     def gradients(
         self,
@@ -170,7 +176,7 @@ class _Widened:
     ) -> list[list[Tensor | None]]:
         found = []
         for count, cotangent in enumerate(cotangents, 1):
-            widened = self._cotangent(cotangent[some], output, some)
+            widened, unit = self._cotangent(cotangent[some], output, some)
             per_sample, shared, initial = started.backward(widened, count < len(cotangents))
             per_sample = per_sample.reshape(len(widened), self.per_sample.shape[1])
             shared = per_sample[:, self.width :] if self.by_row else shared.reshape(1, -1)
@@ -178,27 +184,31 @@ class _Widened:
             widths = self.width, self.shared_width, self.size
             found.append(
                 [
-                    self._unscaled(part[:, :width]) if is_wanted and part is not None else None
-                    for part, width, is_wanted in zip(parts, widths, wanted.gradients, strict=True)
+                    self._unscaled(part[:, :width], unit) if needed and part is not None else None
+                    for part, width, needed in zip(parts, widths, wanted.gradients, strict=True)
                 ]
             )
         return found
 
-    def _cotangent(self, cotangent: Tensor, output: Tensor | None, some: slice) -> Tensor:
-        """The transpose of `value`."""
+    def _cotangent(
+        self, cotangent: Tensor, output: Tensor | None, some: slice
+    ) -> tuple[Tensor, Tensor | None]:
+        """The transpose of `value`, and the unit in which it is given."""
         if self.scale is None or output is None:
-            return cotangent
+            return cotangent, None
         cotangent = cotangent * self.scale[some]
+        unit = _sizes(cotangent).amax() / COTANGENT_SIZE
+        unit = unit.clamp(min=torch.finfo(unit.dtype).tiny)
+        cotangent = cotangent * unit.reciprocal()
         if self.readout == "state":
-            return nn.functional.pad(cotangent, (output.shape[1] - self.size, 0))
-        if self.readout == "probs":
-            return (2 * cotangent[:, None] * output.unflatten(1, (-1, self.size)).flip(1)).flatten(
-                1
-            )
-        return cotangent
+            cotangent = nn.functional.pad(cotangent, (output.shape[1] - self.size, 0))
+        elif self.readout == "probs":
+            partners = output.unflatten(1, (-1, self.size)).flip(1)
+            cotangent = (2 * cotangent[:, None] * partners).flatten(1)
+        return cotangent, unit
 
-    def _unscaled(self, gradient: Tensor) -> Tensor:
-        return gradient * self.half if self.steps else gradient
+    def _unscaled(self, gradient: Tensor, unit: Tensor | None) -> Tensor:
+        return gradient if unit is None else gradient * self.half * (unit * self.half)
 
     def total(self, by_chunk: Sequence[Point]) -> list[Tensor | None]:
         """One cotangent's gradient, from those of the chunks."""
@@ -209,12 +219,20 @@ class _Widened:
 
 
 def _length(direction: Point) -> Tensor:
-    """The largest rate in each row, or in all rows if they share some rates. It is never 0."""
-    tops = [rates.abs().amax(1, keepdim=True) for rates in direction if rates is not None]
-    length = functools.reduce(torch.maximum, tops).nan_to_num(0.0, 0.0)  # NaN stays in its row
-    if (shared := direction[SHARED]) is not None and len(shared) < len(length):
-        length = length.amax(0, keepdim=True)
+    """The largest rate in each row, or in all rows if that keeps shared rates shared. Never 0."""
+    tops = [_sizes(rates).amax(1, keepdim=True) for rates in direction if rates is not None]
+    length = functools.reduce(torch.maximum, tops)
+    shared = direction[SHARED]
+    if shared is not None and len(shared) < len(length) and length.is_cpu:  # a card is never read
+        smallest, largest = length.aminmax(dim=0, keepdim=True)
+        if largest.item() <= MAX_LENGTH_RATIO * smallest.item():
+            length = largest
     return length.masked_fill(length < torch.finfo(length.dtype).tiny, 1.0)
+
+
+def _sizes(tensor: Tensor) -> Tensor:
+    """Absolute values, with 0 for those that are not finite, which must spoil no other."""
+    return tensor.abs().nan_to_num_(0.0, 0.0)
 
 
 def _joined(tensors: Sequence[Tensor], axis: int) -> Tensor:
