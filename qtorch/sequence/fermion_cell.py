@@ -16,25 +16,41 @@ MAX_STRENGTH = 0.99  # so no outcome is rarer than 2.5e-5, and the update never 
 
 
 class FermionCell(nn.Module):
-    """p(outcomes | inputs) of two-valued measurements on a Gaussian state of `n_modes` fermions.
+    """A model of two-valued measurements whose memory is a Gaussian state of n fermionic modes.
 
-    The memory is the covariance M[j, k] = <i g_j g_k> of the 2 n Majorana operators g. An input
-    picks learned orthonormal vectors u and v and a strength t, and measures A = i (u.g) (v.g) by
-    the Kraus operator 1 + s A, with s = (-1)**y t. By Wick's theorem the state stays Gaussian:
+    `log_prob` maps outcomes and inputs, both integers `(*batch, time)`, to log p(outcomes | inputs)
+    `(*batch,)`, and `sample` draws outcomes. A step costs `O(n**3)`.
+
+    The memory is the covariance `M[j, k] = <i g_j g_k>` of the 2 n Majorana operators g. An input
+    picks learned orthonormal vectors u and v and a strength t. It measures A = i (u.g) (v.g) by the
+    Kraus operator 1 + s A, where `s = (-1)**y t` for the outcome y. By Wick's theorem the state
+    stays Gaussian:
 
         p(y) = (1 + r u.M v) / 2,    r = 2 s / (1 + s**2),    a = M u - s v,    b = M v + s u,
         M <- M + r (b a^T - a b^T) / (2 p(y)) + 2 s (u v^T - v u^T).
 
     The memory is n (2 n - 1) numbers, so the cell is an efficient classical model. Three modes can
-    hold two qubits, whose 15 Paulis are such operators A, but those of three qubits are not. Inputs
-    and outcomes are (*batch, time) tokens, and a step costs O(n**3). The memory is held in
-    float64, since unlikely outcomes amplify rounding errors.
+    hold two qubits, whose 15 Paulis are such operators A, but those of three qubits are not. The
+    memory is held in float64, since unlikely outcomes amplify rounding errors. So the cell does not
+    run on Apple's GPUs.
 
     Args:
         n_inputs: the number of input tokens.
-        n_modes: n. Training finds a solution more often if there are modes to spare.
+        n_modes: n, the number of modes. Training finds a solution more often if there are modes to
+            spare.
         back_action: False gives the ablation. Its read-out is the same, but leaves the memory
             alone, which is instead turned by a learned rotation for each input and outcome.
+
+    Examples:
+        The probabilities of the four sequences of two outcomes add up to 1.
+
+        >>> import torch
+        >>> import qtorch
+        >>> cell = qtorch.sequence.FermionCell(n_inputs=3, n_modes=2)
+        >>> outcomes = torch.tensor([[0, 0], [0, 1], [1, 0], [1, 1]])
+        >>> x = torch.tensor([2, 0]).expand(4, 2)
+        >>> round(cell.log_prob(outcomes, x).exp().sum().item(), 4)
+        1.0
     """
 
     def __init__(self, n_inputs: int, n_modes: int, back_action: bool = True) -> None:
@@ -51,7 +67,12 @@ class FermionCell(nn.Module):
             self.rotations = nn.Parameter(0.2 * torch.randn(2 * n_inputs, size, size) / size**0.5)
 
     def log_prob(self, outcomes: Tensor, x: Tensor) -> Tensor:
-        """(*batch,)"""
+        """The exact log p(outcomes | x) of each sequence, in the shape `(*batch,)`.
+
+        Args:
+            outcomes: 0 and 1, in the shape `(*batch, time)`.
+            x: the input tokens, in the same shape.
+        """
         layout = Layout("x", x, 0, True, None)
         keys = 2 * layout.tokens(self.n_inputs) + layout.matching_tokens("outcomes", outcomes, 2)
         n_matrices = 16 * (keys.numel() if torch.is_grad_enabled() else len(keys))
@@ -68,7 +89,12 @@ class FermionCell(nn.Module):
 
     @torch.no_grad()
     def sample(self, x: Tensor, *, generator: torch.Generator | None = None) -> Tensor:
-        """Outcomes in the shape of x."""
+        """Draw outcomes 0 and 1, in the shape of x.
+
+        Args:
+            x: the input tokens, `(*batch, time)`.
+            generator: the source of the random numbers; by default torch's.
+        """
         layout = Layout("x", x, 0, True, None)
         tokens = layout.tokens(self.n_inputs)
         coins = torch.rand(tokens.shape, generator=generator, device=tokens.device)
@@ -83,7 +109,7 @@ class FermionCell(nn.Module):
         return torch.stack(outcomes, 1).reshape(x.shape)
 
     def initial_covariance(self) -> Tensor:
-        """(2 n, 2 n): a learned rotation of the vacuum."""
+        """The memory `(2 n, 2 n)` before the first step: a learned rotation of the vacuum."""
         first, second = exp_rotation(self.start.double()).chunk(2, 1)
         return first @ second.T - second @ first.T
 
