@@ -16,7 +16,7 @@ from hydra.errors import ConfigCompositionException
 from hydra.types import RunMode
 from lightning import LightningModule
 
-from qtorch.runs import claims, fingerprints, folders, reads, report, search, settings
+from qtorch.runs import claims, fingerprints, folders, provenance, reads, report, search, settings
 from qtorch.runs.arguments import key_of
 from qtorch.runs.building import Config, locate
 from qtorch.runs.folders import INDEX, RunFolder
@@ -53,6 +53,7 @@ def compare(arguments: list[str], launcher: Launcher) -> None:
             index = RunFolder(root).index()
         models = index["models"]
         print(folders.resume_hint(root))
+        RunFolder(root).save_provenance(provenance.of_sweep(master.hydra))
         report.announce_columns(RunFolder(root), data)
         folders.write_json(root / INDEX, index)
         Tuner(config, arguments, root, launcher).choose(models)
