@@ -150,9 +150,6 @@ class Summary:
         scale = first.mean() ** 0.5 + second.mean() ** 0.5 if is_root else 1.0
         return (first - second) / (scale or 1.0)
 
-    def verdicts(self) -> list[str]:
-        return [f"{self.metric}: {verdicts.sentence(row)}." for row in self.differences()]
-
     def trials(self) -> list[Row]:
         objective = self.config["objective"]
         return [

@@ -69,7 +69,7 @@ def _objection(outcome: str, difference: Estimate, match: Match) -> str:
     if outcome == "inconclusive":
         if abs(difference.mean) > difference.margin:
             return "the difference does not survive the correction for the number of rivals"
-        return f"the interval holds zero, and differences of over {match.matters:.2g}"
+        return "the interval is too wide to show a lead or a tie"
     if outcome == "better" and match.rival.doubts:
         return f"{match.rival.name} is behind, but {' and '.join(match.rival.doubts)}"
     if outcome == "no measurable difference":

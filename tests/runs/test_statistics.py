@@ -89,7 +89,7 @@ AHEAD, BEHIND, LEVEL, NOISY = [1, 1.1, 0.9], [-1, -1.1, -0.9], [0, 0.01, -0.01],
         (BEHIND, "ours", "worse", "ours was tired"),
         (LEVEL, None, "no measurable difference", ""),
         (LEVEL, "rival", "inconclusive", "they are level, but rival was tired"),
-        (NOISY, None, "inconclusive", "the interval holds zero, and differences of over 0.1"),
+        (NOISY, None, "inconclusive", "the interval is too wide to show a lead or a tie"),
         ([1], None, "too few runs", ""),
     ],
 )
