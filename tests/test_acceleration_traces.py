@@ -139,6 +139,87 @@ def test_a_change_to_what_is_measured_is_seen(replays):
     assert_close(fast(x), 2 * before)
 
 
+class Direct(nn.Module):
+    """Nothing stands between its tensors and its gates but `function`, which gives the angles."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.measure = function, tq.MeasureAll(tq.PauliZ)
+        self.weight = nn.Parameter(torch.tensor([0.3, 0.8]))
+
+    def forward(self, x):
+        angles, shown = self.function(x, self.weight)
+        qdev = tq.QuantumDevice(2, bsz=angles[0].shape[0])
+        for wire in range(2):
+            qdev.ry(wire, params=angles[wire])
+            qdev.rx(wire, params=self.weight[wire])
+        qdev.cnot([0, 1])
+        return self.measure(qdev), shown
+
+
+def scaled(x, weight):
+    features = 3 * x.tanh()
+    return (2 * features[:, [1, 0]] + 1).unbind(1), nn.functional.dropout(features, training=False)
+
+
+def summed(x, weight):
+    angle = x[:, 0] + weight[0]
+    return (angle, angle + x[:, 1]), angle
+
+
+def columns(x, weight):
+    return x.unbind(1), x
+
+
+@pytest.mark.parametrize("function", [scaled, summed])
+def test_gradients_reach_a_returned_tensor_that_angles_come_from(function, replays):
+    def saliency(model, x):
+        output, shown = model(x)
+        return torch.autograd.grad(output.sum() + shown.square().sum(), [shown, x])
+
+    model = Direct(function)
+    fast = accelerate(model)
+    for x in torch.randn(4, 3, 2, requires_grad=True):
+        assert_close(saliency(fast, x), saliency(model, x), **CLOSE)
+    assert len(replays) == 2
+
+
+@pytest.mark.parametrize("function", [columns, summed])
+def test_inputs_weights_and_results_may_be_overwritten_before_backward(function, replays):
+    def gradients(model, x):
+        hidden = x.clone()
+        output, shown = model(hidden)
+        shown *= 2
+        hidden += output
+        with torch.no_grad():
+            model.weight += 0.5
+        return torch.autograd.grad(hidden.square().sum(), [x, model.weight])
+
+    model, fast = Direct(function), accelerate(Direct(function))
+    for x in torch.randn(4, 3, 2, requires_grad=True):
+        assert_close(gradients(fast, x), gradients(model, x), **CLOSE)
+    assert len(replays) == 2
+
+
+def test_a_scalar_and_an_empty_batch_work_on_every_call(replays):
+    model = Direct(lambda x, _: (x.expand(2, x.numel()), x))
+    fast, x = accelerate(model), torch.tensor(0.4)
+    for _ in range(3):
+        assert_close(fast(x), model(x), **CLOSE)
+        assert fast(torch.ones(0))[0].shape == (0, 2)
+    assert replays
+
+
+def test_an_attribute_of_a_result_is_set_on_every_call():
+    def labelled(x, weight):
+        shown = 2 * x
+        shown.unit = "radians"
+        return x.unbind(1), shown
+
+    fast = accelerate(Direct(labelled))
+    assert [fast(torch.ones(3, 2))[1].unit for _ in range(3)] == ["radians"] * 3
+
+
 class Counting(Hybrid):
     calls = 0
 

@@ -59,13 +59,18 @@ def test_a_fused_replay_has_the_derivatives_of_plain_torch(n_wires, angle, batch
         assert_close(layer(x), plain(x))
 
 
-def test_a_weight_that_changes_before_backward_is_noticed():
-    layer, x = QuantumLayer(Shallow(3, "affine")), torch.randn(2, 3)
-    output = [layer(x) for _ in range(2)][-1]
+@pytest.mark.parametrize(("n_wires", "angle"), [(3, "affine"), (12, "plain")])
+def test_a_weight_that_changes_before_backward_is_noticed_unless_it_was_copied(n_wires, angle):
+    layer, x = QuantumLayer(Shallow(n_wires, angle)), torch.randn(2, n_wires)
+    weight = layer.circuit.w
+    expected, output = torch.autograd.grad(layer(x).sum(), weight), layer(x)
     with torch.no_grad():
-        layer.circuit.w += 1
-    with pytest.raises(RuntimeError, match="inplace"):
-        output.sum().backward()
+        weight += 1
+    if angle == "affine":
+        assert_close(torch.autograd.grad(output.sum(), weight), expected)
+    else:
+        with pytest.raises(RuntimeError, match="inplace"):
+            output.sum().backward()
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])

@@ -33,7 +33,7 @@ from qtorch.engine.trace import operations
 from qtorch.engine.trace.nodes import Node, Slot
 from qtorch.engine.trace.operations import AFFINE, COPIES, ELEMENTWISE, METADATA, SELECTIONS, SIZES
 from qtorch.engine.trace.reads import Reads
-from qtorch.support.torch_private import outside_transforms
+from qtorch.support.torch_private import outside_transforms, tree_map_only
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,9 @@ class Graph(TorchFunctionMode):
         self._grad_mode = torch.is_grad_enabled()
         self._rowwise = set[int]()  # slots whose row i comes from x[i] alone
         if x is not None:
-            self._rowwise.add(self.add(x))
+            slot = self.add(x)
+            if x.dim():  # a model may be given a scalar, which has no rows
+                self._rowwise.add(slot)
 
     def fail(self, reason: str) -> None:
         self.failure = self.failure or reason
@@ -137,6 +139,8 @@ class Graph(TorchFunctionMode):
                 self._note(func, args, kwargs, result)
             except Untraceable as reason:
                 self.fail(str(reason))
+            except Exception as error:  # it would be raised inside the circuit
+                self.fail(f"a tensor operation could not be followed: {error!r}")
         finally:
             self.busy = False
         return result
@@ -166,6 +170,8 @@ class Graph(TorchFunctionMode):
             raise Untraceable("it switches gradient mode or uses a custom autograd function")
         if operations.filters(name, len(args) + len(kwargs), inputs):
             raise Untraceable(f"it makes a tensor whose shape depends on values ({name})")
+        if self.failure:  # an input is too large, and a view of it would need as large an index
+            return None
 
         reads = list(map(self.slot, inputs))
         views = None
@@ -253,6 +259,28 @@ class Graph(TorchFunctionMode):
             scale, offset = AFFINE[name](*rest)
             return [replace(view, scale=view.scale * scale, offset=view.offset * scale + offset)]
         return None
+
+    def make_roots(self, tensors: Sequence[Tensor]) -> None:
+        """Let no view or bundle lead past these tensors, so that gradients pass through them."""
+        ids = set(map(id, tensors))
+        roots = {slot for slot, value in enumerate(self.values) if id(value) in ids}
+        moved = set(roots)  # with all views of them
+        for number, node in enumerate(self.nodes):
+            if node.shapes is None and not node.elementwise and node.reads[0] in moved:
+                self._find_views_again(node)
+                moved.update(node.writes)
+            for slot in roots.intersection(node.writes):
+                self.views[slot] = View(slot)
+                self.nodes[number] = node._replace(elementwise=False)
+
+    def _find_views_again(self, node: Node) -> None:
+        name = operations.name_of(node.function)
+        rest = tree_map_only(Tensor, Tensor.cpu, node.args[1:])  # undoes `index_on`
+        outputs = [self.values[slot] for slot in node.writes]
+        views = self._as_views(name, node.function, node.reads[0], rest, node.kwargs, outputs)
+        assert views is not None
+        for slot, view in zip(node.writes, views, strict=True):
+            self.views[slot] = view
 
     def needed_for(self, slots: Sequence[int]) -> list[Node]:
         """The nodes behind the slots, and all that may be random or have a varying shape."""

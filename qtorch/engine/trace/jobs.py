@@ -116,11 +116,13 @@ class _Fused(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        fused, tensors = ctx.fused, ctx.saved_tensors
+        fused = ctx.fused
         if higher_order.is_needed(cotangent) or not ctx.kept:  # final states serve only once
             return None, *higher_order.gradients(
-                lambda views: [fused.unfused(views)], tensors, [cotangent]
+                lambda views: [fused.unfused(views)], ctx.saved_tensors, [cotangent]
             )
+        if fused.tables is None:  # tables are copies, but these runs read the tensors themselves
+            _ = ctx.saved_tensors  # raises if one has changed
         angles, runs = ctx.kept.pop()
         gradients = fused.windows.backward(runs, cotangent)
         return None, *(fused.tables.spread(angles, gradients) if fused.tables else gradients)

@@ -75,6 +75,8 @@ class _WatchedModelTape(WatchedTape, devices.ModelTape):
         graph, measurements = self.graph, self.watch.measurements
         if len(measurements) >= MAX_MEASUREMENTS:
             graph.fail(f"it measures over {MAX_MEASUREMENTS} times")
+        if not self.batch:
+            graph.fail("it measures an empty batch")
         with graph.unseen():
             output = devices.ModelTape.read(self, readout)
             if not graph.failure:

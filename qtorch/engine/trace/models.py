@@ -35,6 +35,7 @@ class _Stage(NamedTuple):
     circuit: Recipe
     settings: Settings
     slot: int  # of what is measured
+    copied: list[int]  # slots that the caller may then overwrite before backward, as after a gate
 
 
 class ModelTrace:
@@ -52,7 +53,10 @@ class ModelTrace:
             raise Untraceable("it returns something else than a tensor or a tuple of tensors")
         if watch.reads.compares_identities or id(graph.values[0]) in watch.reads.places:
             raise Untraceable("it could tell its input from an equal tensor")
+        if any(map(vars, (graph.values[0], *outputs))):
+            raise Untraceable("it sets attributes of its input or of a result")
         self._outputs = list(map(graph.slot, outputs))
+        graph.make_roots([output for output in outputs if output.requires_grad])
         for start in (own.tape.start for own in measured if own.tape.start is not None):
             graph.slot(start)  # now, since recipes take the slots after the graph's last
         circuits = [Recipe(own.tape, own.readout) for own in measured]
@@ -66,10 +70,10 @@ class ModelTrace:
             [node for node in graph.nodes[start:end] if id(node) in needed]
             for start, end in zip([0, *ends], [*ends, None], strict=True)
         )
-        self._stages = [
-            _Stage(nodes, circuit, own.tape.settings, own.slot)
-            for nodes, circuit, own in zip(before, circuits, measured, strict=True)
-        ]
+        self._stages: list[_Stage] = []
+        for nodes, circuit, own in zip(before, circuits, measured, strict=True):
+            copied = circuit.saved_as_they_are() if graph.values[own.slot].requires_grad else []
+            self._stages.append(_Stage(nodes, circuit, own.tape.settings, own.slot, copied))
 
     def first_values(self, x: Tensor) -> dict[int, Tensor] | None:
         """As for `Conditions`."""
@@ -80,11 +84,12 @@ class ModelTrace:
 
     def replay(self, values: dict[int, Tensor]) -> Any:
         """What the method returns, or None if its own code must run, as it may catch an error."""
-        for nodes, circuit, settings, slot in self._stages:
+        for nodes, circuit, settings, slot, copied in self._stages:
             if nodes and not replay(nodes, values):
                 return None
+            given = values | {own: values[own].clone() for own in copied}
             try:
-                values[slot] = circuit.run(values, circuit.batch, settings)
+                values[slot] = circuit.run(given, circuit.batch, settings)
             except (RuntimeError, ValueError, MemoryError):
                 return None
         if not replay(self._last_nodes, values):

@@ -77,6 +77,13 @@ class Recipe:
         # The slots that a call must fill.
         self.reads = [slot for slot, _ in self._shapes] + self.matrices + self.initial
 
+    def saved_as_they_are(self) -> list[int]:
+        """The slots that backward may need unchanged. Joining several makes a copy anyway."""
+        computed = {bundle.slot for bundle in self._bundles}
+        tables = ([slot for slot, own in self._roots if own == kind] for kind in (False, True))
+        alone = [slots[0] for slots in tables if len(slots) == 1]
+        return [slot for slot in alone if slot not in computed] + self.initial
+
     def prepare(self, values: Values, batch: int, settings: Settings) -> Call:
         _run_bundles(self._bundles, values)
         return self._call(values, batch, settings)
