@@ -174,3 +174,29 @@ def test_accelerating_again_drops_no_option():
     assert_close(accelerate(nn.Sequential(noisy))(X), expected)
     with pytest.raises(ValueError, match="0 was accelerated with shots or noise"):
         accelerate(nn.Sequential(noisy), shots=10)
+
+
+def entangled(x):
+    qdev = tq.QuantumDevice(2, bsz=len(x))
+    qdev.ry(0, params=x[:, 0])
+    qdev.rx(1, params=x[:, 1])
+    qdev.cnot([0, 1])
+    return tq.expval(qdev, [0, 1], [tq.PauliX(), tq.PauliZ()])
+
+
+DEVICES = [{"shots": 1000}, {"noise": {"depolarizing": 0.01, "readout": 0.02}}]
+
+
+@pytest.mark.parametrize("options", DEVICES)
+def test_autocast_does_not_reach_shots_and_noise(options):
+    fast, x = accelerate(entangled, **options), torch.rand(5, 2)
+    torch.manual_seed(0)
+    expected = fast(x)
+    torch.manual_seed(0)
+    with torch.autocast("cpu"):
+        assert_close(fast(x), expected)
+
+
+@pytest.mark.parametrize("options", DEVICES)
+def test_an_empty_batch_takes_shots_and_noise(options):
+    assert accelerate(entangled, **options)(torch.ones(0, 2)).shape == (0, 2)

@@ -15,6 +15,7 @@ from qtorch.engine.record.recorder import Recorder
 from qtorch.engine.record.tape import Tape
 from qtorch.engine.simulators.interface import Settings
 from qtorch.support import memory
+from qtorch.support.precision import full_precision
 from qtorch.support.torch_private import saved_tensor_hooks
 
 
@@ -127,14 +128,14 @@ class ModelTape(Tape):
         if scope := _current_scope():  # the device may be left over from a call with other noise
             scope.found_a_device = True
             self.settings = self.settings._replace(simulator=scope.settings.simulator)
-        if self.settings.simulator is None:
-            return super().read(readout)
-        if readout == "state":
+        is_exact = self.settings.simulator is None
+        if readout == "state" and not is_exact:
             raise ValueError(
                 "the model reads its device's states, which cannot be combined with shots or "
                 "noise; measure with tq.MeasureAll or tq.expval"
             )
-        return self.run(readout)
+        with full_precision(self.settings.device):
+            return super().read(readout) if is_exact else self.run(readout)
 
 
 class Watch(Protocol):

@@ -162,7 +162,7 @@ class Hardware(NamedTuple):
 
     def _simulate(self, part: Part, inputs: Inputs, settings: Settings) -> Tensor:
         """With shots, the values are sampled and the gradient is that of their mean."""
-        if self.shots is None:
+        if self.shots is None or not inputs.rows:
             return self._mean(part, inputs, settings)
         with torch.no_grad():
             sampled = self._sample(part, inputs, settings, self.shots).detach()
