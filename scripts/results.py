@@ -109,18 +109,35 @@ def _verdicts(of: str, where: dict[str, str] | None = None) -> list[Row]:
             "Model": row["model"],
             "Against": row["against"],
             "Difference": Estimate(row["difference"], row["margin"]),
-            "Verdict": row["verdict"] + (f": {row['why']}" if pd.notna(row["why"]) else ""),
+            "Verdict": row["verdict"] + _reason(row["verdict"], row["why"]),
         }
         for row in _read(of, "verdicts", where).to_dict("records")
     ]
 
 
+def _reason(verdict: str, why: str | float) -> str:
+    if pd.isna(why):
+        return ""
+    return f", although {why}" if verdict == "worse" else f": {why}"
+
+
 def _table(
-    of: str, title: str, columns: list[str] | None = None, where: dict[str, str] | None = None
+    of: str,
+    title: str,
+    columns: list[str] | dict[str, str] | None = None,
+    where: dict[str, str] | None = None,
+    across: bool = False,
 ) -> list[Row]:
+    """With `across`, a curve gets a row for each model and a column for each x."""
     frame = _read(of, _slug(title), where)
-    frame = frame[columns] if columns else frame.drop(columns="run")
-    return list(frame.astype(object).fillna("").to_dict("records"))
+    if across:
+        run, x, y = frame.columns
+        frame = frame.pivot(index=run, columns=x, values=y).rename(columns=_cell)
+        frame = frame.rename_axis(index=x).reset_index()
+    else:
+        frame = frame[list(columns)] if columns else frame.drop(columns="run")
+        frame = frame.rename(columns=columns if isinstance(columns, dict) else {})
+    return list(frame.astype(object).where(frame.notna(), "").to_dict("records"))
 
 
 def _read(name: str, stem: str, where: dict[str, str] | None) -> pd.DataFrame:
@@ -133,7 +150,10 @@ def _read(name: str, stem: str, where: dict[str, str] | None) -> pd.DataFrame:
 def _markdown(rows: list[Row]) -> str:
     are_numbers = [any(not isinstance(row[name], str) for row in rows) for name in rows[0]]
     lines = [
-        [name[:1].upper() + name[1:] if len(name) > 3 else name for name in rows[0]],
+        [
+            name[:1].upper() + name[1:] if len(name.split()[0].strip(",")) > 1 else name
+            for name in rows[0]
+        ],
         ["--:" if is_number else "---" for is_number in are_numbers],
         *([_cell(value) for value in row.values()] for row in rows),
     ]
