@@ -10,11 +10,13 @@ from typing import NamedTuple
 from unittest import mock
 
 from qtorch.runs import cli, figure_files, page, verdicts
+from qtorch.runs.arguments import merge
 from qtorch.runs.comparison_report import MEANS, METHOD, VERDICTS
 from qtorch.runs.page import Row, Section
 from qtorch.runs.summary import Summary
 
 SEEDS = 5
+_SETTLED = ("better", "no measurable difference")
 
 
 class Contest(NamedTuple):
@@ -62,8 +64,8 @@ CONTESTS = [
         "A recurrent layer with a memory of 2 qubits predicts the outcomes of simulated quantum "
         "measurements, a task that is made to suit it. Its rivals know no physics: a finite "
         "automaton that is fitted by counting and merging states, and a second-order RNN with a "
-        "memory of 10 numbers. Both recurrent models stop after 256 steps, which is too soon for "
-        "them to reach their best. The loss is what a model's negative log-likelihood has above "
+        "memory of 10 numbers. Both recurrent models stop after 256 steps, which is well short of "
+        "their full training. The loss is what a model's negative log-likelihood has above "
         "the true law's, in nats per outcome.",
     ),
     Contest(
@@ -79,11 +81,9 @@ CONTESTS = [
 
 def compare(contest: Contest, folder: Path, overrides: list[str]) -> Summary:
     """`train.py -m` in this process, so that the kernels are loaded once."""
-    arguments = [
-        *("train.py", "-m", f"experiment={contest.experiment}", *contest.overrides),
-        *("comparison.trials=1", f"comparison.seeds={SEEDS}", *overrides),
-        f"hydra.run.dir='{folder}'",
-    ]
+    shared = ["comparison.trials=1", f"comparison.seeds={SEEDS}"]
+    settings = merge(contest.overrides, shared, overrides, [f"hydra.run.dir='{folder}'"])
+    arguments = ["train.py", "-m", f"experiment={contest.experiment}", *settings]
     with mock.patch.object(sys, "argv", arguments), contextlib.redirect_stdout(None):
         cli.main()
     return Summary(folder)
@@ -99,13 +99,9 @@ def winner(differences: list[Row]) -> tuple[str, str]:
     elif outcomes - {"better"} == {"no measurable difference"}:
         outcome, words = "no measurable difference", "a tie"
     else:
-        outcome, words = "inconclusive", "inconclusive"
-        reasons = [
-            f"against {row['against']}, {row['why']}" if row["why"] else verdicts.sentence(row)
-            for row in differences
-            if row["verdict"] not in ("better", "no measurable difference")
-        ]
-        return outcome, f"{words} ({'; '.join(reasons)})" if reasons else words
+        open_rows = [row for row in differences if row["verdict"] not in _SETTLED]
+        reasons = dict.fromkeys(row["why"] or verdicts.sentence(row) for row in open_rows)
+        return "inconclusive", f"inconclusive ({'; '.join(reasons) or 'it had no rival'})"
     deciding = [verdicts.sentence(row) for row in differences if row["verdict"] == outcome]
     return outcome, f"{words} ({'; '.join(deciding)})"
 

@@ -11,7 +11,7 @@ def target_names(data: Any) -> list[str]:
     """The columns that are predicted. Data without columns have none."""
     if isinstance(data, Series):
         return data.layout.targets
-    has_columns = isinstance(data, Table) and data.schema  # a built-in sample has no schema
+    has_columns = isinstance(data, Table) and data.input_files()  # and no built-in example
     return data.targets if has_columns else []
 
 

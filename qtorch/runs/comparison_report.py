@@ -57,6 +57,7 @@ def publish(folder: Path) -> None:
         write_atomically(folder / "verdicts.csv", to_csv(rows))
     finished = {m.name: list(m.finished.values()) for m in summary.models if m.finished}
     shown = {name: _run_with_figures(runs) for name, runs in finished.items()}
+    trivial = {model.name for model in summary.models if model.reference == "trivial"}
     sections = [
         _verdicts(summary, differences),
         _results(summary, folder / "results.csv"),
@@ -65,7 +66,7 @@ def publish(folder: Path) -> None:
         _figures(summary, finished),
         run_sections.setup([run for runs in finished.values() for run in runs], origin),
         run_sections.circuits(shown),
-        *run_sections.details(shown),
+        *run_sections.details({name: run for name, run in shown.items() if name not in trivial}),
         _method(summary),
         run_sections.columns(root),
         _tuning(summary),

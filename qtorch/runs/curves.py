@@ -60,24 +60,46 @@ def draw_all(
 def draw(curves: Mapping[str, Sequence[Curve]], looks: Mapping[str, Look]) -> Figure:
     """Each model's curves, one per seed."""
     first = next(iter(curves.values()))[0]
-    names = list(dict.fromkeys(n for seeds in curves.values() for s in seeds for n in s["lines"]))
-    names.sort(key=lambda name: name != "train")
-    by_model = {
-        model: {
-            _STAGES.get(name, name): average(own, name)
-            for name in names
-            if (own := [seed for seed in seeds if name in seed["lines"]])
-        }
-        for model, seeds in curves.items()
+    by_model = {model: _lines_of(seeds) for model, seeds in curves.items()}
+    values = {
+        model: np.concatenate([line.mean for line in own.values()])
+        for model, own in by_model.items()
     }
-    names = [_STAGES.get(name, name) for name in names]
-    if len(curves) > 1 and len(names) <= MAX_COLUMNS:
-        rows = _panels_by_line(by_model, names)
-    else:
-        rows = _panels_by_model(by_model)
-        looks = {name: Look(number) for number, name in enumerate(names)}
-    lines = [line for own in by_model.values() for line in own.values()]
-    return _draw_rows(rows, looks, first, first["log_y"] or _needs_log(first["y_label"], lines))
+    exact = [model for model in values if looks[model].reference == "best"]
+    scaled = np.concatenate([values[model] for model in values if model not in exact] or [[]])
+    log_y = first["log_y"] or _needs_log(first["y_label"], scaled)
+    for model in exact if log_y and len(scaled) else ():
+        if (values[model] < scaled.min() / LOG_RANGE).all():
+            del by_model[model]  # an error of zero has no place on such an axis
+    return _draw_rows(*_arranged(by_model, looks), first, log_y)
+
+
+def _lines_of(seeds: Sequence[Curve]) -> dict[str, Line]:
+    names = dict.fromkeys(name for seed in seeds for name in seed["lines"])
+    return {
+        _STAGES.get(name, name): average([seed for seed in seeds if name in seed["lines"]], name)
+        for name in sorted(names, key=lambda name: name != "train")
+    }
+
+
+def _arranged(
+    by_model: dict[str, dict[str, Line]], looks: Mapping[str, Look]
+) -> tuple[list[list[Panel]], Mapping[str, Look]]:
+    """Rows of panels, and the looks of the lines in them."""
+    names = list(dict.fromkeys(name for own in by_model.values() for name in own))
+    are_shared = all(len(own) == len(names) for own in by_model.values())
+    if not (are_shared or set(names) <= set(_STAGES.values())):
+        # Each model has lines of its own, which can be compared only within a panel.
+        lines = {
+            ", ".join(filter(None, [model, name])): (line, looks[model])
+            for model, own in by_model.items()
+            for name, line in own.items()
+        }
+        rows = _panels_by_line({name: {"": line} for name, (line, _) in lines.items()}, [""])
+        return rows, {name: look for name, (_, look) in lines.items()}
+    if len(by_model) > 1 and len(names) <= MAX_COLUMNS:
+        return _panels_by_line(by_model, names), looks
+    return _panels_by_model(by_model), {name: Look(number) for number, name in enumerate(names)}
 
 
 def average(seeds: Sequence[Curve], name: str) -> Line:
@@ -113,8 +135,7 @@ def _in_groups(items: list[Any], size: int) -> list[list[Any]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def _needs_log(name: str, lines: list[Line]) -> bool:
-    values = np.concatenate([line.mean for line in lines])
+def _needs_log(name: str, values: np.ndarray) -> bool:
     is_loss = bool(_LOSS.search(name)) and len(values) > 0
     return is_loss and bool(0 < LOG_RANGE * values.min() < values.max())
 

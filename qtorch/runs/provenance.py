@@ -5,7 +5,6 @@ import platform
 import shlex
 import subprocess
 import sys
-from collections.abc import Sized
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,8 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
 import qtorch
-from qtorch.data import Splits
 from qtorch.data.names import class_names, target_names
+from qtorch.data.splits import SPLITS, Splits
 from qtorch.runs.arguments import key_of
 
 LIBRARIES = "torch lightning numba numpy sklearn torchquantum pennylane qiskit".split()
@@ -95,11 +94,12 @@ def _commit() -> str:
 
 def _split_sizes(data: Any) -> dict[str, int]:
     """A user's own data module tells them through its loaders' data sets, if it can."""
-    if isinstance(data, Splits) and data.splits:
-        return {name: len(tensors[0]) for name, tensors in data.splits.items()}
     sizes = {}
-    for name in ("train", "val", "test"):
-        with suppress(Exception):  # it may lack this split, or not have set it up
-            rows = getattr(data, f"{name}_dataloader")().dataset
-            sizes |= {name: len(rows)} if isinstance(rows, Sized) else {}
+    for name in SPLITS:
+        with suppress(Exception):  # a user's module may lack a split, or its length
+            is_stored = isinstance(data, Splits) and name in data.splits
+            rows = (
+                data.splits[name][0] if is_stored else getattr(data, f"{name}_dataloader")().dataset
+            )
+            sizes[name] = len(rows)
     return sizes

@@ -32,7 +32,7 @@ def test_demo_ends_with_one_report_of_every_contest(tmp_path, capsys, monkeypatc
         ("better", "", "the quantum model wins (Q is better than A; Q is better than B)"),
         ("worse", "", "a classical model wins (Q is worse than B)"),
         ("no measurable difference", "", "a tie (no measurable difference between Q and B)"),
-        ("inconclusive", "B was improving", "inconclusive (against B, B was improving)"),
+        ("inconclusive", "B was improving", "inconclusive (B was improving)"),
         ("too few runs", "", "inconclusive (too few runs to compare Q with B)"),
     ],
 )

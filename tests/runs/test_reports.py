@@ -131,8 +131,23 @@ def test_a_mean_curve_goes_on_after_a_seed_has_stopped():
     ],
 )
 def test_only_a_loss_that_spans_decades_gets_a_log_axis(name, last, scale):
-    figure = curves.draw({"": [curve([1, 0.7, last], name)]}, {})
+    figure = curves.draw({"": [curve([1, 0.7, last], name)]}, {"": Look(0)})
     assert figure.axes[0].get_yscale() == scale
+
+
+def test_the_exact_answer_does_not_keep_errors_off_a_log_axis():
+    models = {"a": [curve([1, 0.01], "excess")], "exact": [curve([-1e-9], "excess")]}
+    axes = curves.draw(models, {"a": Look(0), "exact": Look(1, "best")}).axes[0]
+    assert axes.get_yscale() == "log"
+    assert axes.get_ylim()[0] > 1e-3
+
+
+def test_models_whose_lines_have_other_names_share_a_panel():
+    lines = {"a": {"exact": [1, 1], "sampled": [0, 1]}, "b": {"": [1, 2]}}
+    models = {model: [curve([0, 0]) | {"lines": own}] for model, own in lines.items()}
+    (axes,) = curves.draw(models, {"a": Look(0), "b": Look(1)}).axes
+    names = [text.get_text() for text in axes.get_legend().get_texts()]
+    assert names == ["a, exact", "a, sampled", "b"]
 
 
 def test_eleven_models_get_panels_in_which_no_two_look_alike():
@@ -221,8 +236,8 @@ def test_a_grid_does_not_show_the_results_of_other_settings(project, monkeypatch
 
 
 def test_only_one_seed_of_a_model_keeps_its_figures(project):
-    options = ["data=table", "data.path=table.csv", "data.target=y", "comparison.only=[constant]"]
-    train(RUN, "-m", *options, "comparison.seeds=2")
+    options = ["data=table", "data.path=table.csv", "data.target=y", "comparison.only=[perceptron]"]
+    train(RUN, "-m", *options, "comparison.trials=0", "trainer.fast_dev_run=true")
     assert [file.parts[2] for file in RUN.glob("*/*/plots/*.png")] == ["seed0"]
     assert "<h1>table.csv: y</h1>" in page_of(RUN)
-    assert "constant, seed 0: Test predictions" in page_of(RUN)
+    assert "perceptron, seed 0: Test predictions" in page_of(RUN)
