@@ -33,6 +33,11 @@ class _PlainDocstring(griffe.Docstring):
         for section in sections:
             if isinstance(section, griffe.DocstringSectionText):
                 section.value = as_markdown(section.value)
+            if isinstance(section, griffe.DocstringSectionExamples):
+                section.value = [
+                    (kind, as_markdown(text) if kind == "text" else text)
+                    for kind, text in section.value
+                ]
             for part in section.value if isinstance(section.value, list) else ():
                 if isinstance(part, griffe.DocstringElement):
                     part.description = as_markdown(part.description)
