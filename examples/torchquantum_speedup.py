@@ -3,6 +3,7 @@
 Needs the `torchquantum` extra.
 """
 
+import copy
 import timeit
 
 import torch
@@ -47,17 +48,18 @@ def main():
     x_train, y_train, x_test, y_test = x[:1400], y[:1400], x[1400:], y[1400:]
 
     model = Classifier()
+    slow = copy.deepcopy(model)  # stays on TorchQuantum, to compare with
 
     # One line speeds up the whole model. The result shares its weights with the original.
     fast = qtorch.accelerate(model)
 
-    # A QuantumLayer around the circuit also saves the Python work of each gate.
+    # The other way is a QuantumLayer around the circuit alone, which has all of qtorch's options.
     circuit = qtorch.circuits.Chain(model.encoder, model.ansatz)
     layered = nn.Sequential(model.project, qtorch.QuantumLayer(circuit, N_WIRES), model.head)
 
     batch = x_train[:128]
-    for name, version in {"TorchQuantum": model, "accelerate": fast, "layer": layered}.items():
-        torch.testing.assert_close(version(batch), model(batch))
+    for name, version in {"TorchQuantum": slow, "accelerate": fast, "layer": layered}.items():
+        torch.testing.assert_close(version(batch), slow(batch))
         print(f"{name:>12}: {milliseconds_per_step(version, batch):6.1f} ms per training step")
 
     optimizer = torch.optim.Adam(fast.parameters(), lr=0.03)
