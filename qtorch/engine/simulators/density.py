@@ -139,10 +139,12 @@ def _expectations(
     is_one_kernel = len(stages) == 1 and execution.has_kernel(settings.device, settings.fused)
     if is_one_kernel and program.from_zero:  # it holds no whole state for each sample
         sample_bytes = settings.dtype.itemsize * prod(map(len, selection.letters))
-    size = max(1, CHUNK_BYTES // sample_bytes)
+    n_floats = sum(stage.sample_floats for stage in stages if isinstance(stage, Stage))
+    table_bytes = settings.dtype.itemsize * n_floats
+    size = max(1, CHUNK_BYTES // (sample_bytes + table_bytes))
     if rows <= size:
         return run_chunk(inputs)
-    if plain.is_worth_recomputing(rows * sample_bytes * sum(copies)):
+    if plain.is_worth_recomputing(rows * (sample_bytes * sum(copies) + table_bytes)):
         run_chunk = functools.partial(checkpoint, run_chunk, use_reentrant=False)
     return torch.cat(list(map(run_chunk, inputs.split(size))))
 

@@ -36,6 +36,7 @@ class Stage(NamedTuple):
 
     network: Network
     catalogue: Catalogue
+    sample_floats: int  # in the matrices that each sample has for itself
     bits: Wires = ()  # it acts only where these wires, which hold measured bits, are all 1
 
     def tables(self, inputs: Inputs, noise: Channels | None) -> list[Tensor]:
@@ -69,7 +70,7 @@ def stages(
         if catalogue.maps:
             from_zero = program.from_zero and not found
             network = Network(program.n_wires, catalogue.maps, False, from_zero, read)
-            found.append(Stage(network, catalogue, bits))
+            found.append(Stage(network, catalogue, _sample_floats(catalogue), bits))
         catalogue = Catalogue(_of_unitaries)
 
     for wire in range(program.n_wires if program.from_zero else 0):
@@ -110,6 +111,12 @@ def stages(
         catalogue.add((wire,), _Fixed(), rows + ((0, 0, 0, 0),) * (4 - len(own)))
     close_stage(read=list(map(len, letters)))
     return found
+
+
+def _sample_floats(catalogue: Catalogue) -> int:
+    per_sample = [getattr(kind, "per_sample", False) for kind in catalogue.kinds]
+    sizes = {(table, index): 16 ** len(wires) for wires, table, index in catalogue.maps}
+    return sum(size for (table, _), size in sizes.items() if per_sample[table])
 
 
 @dataclass(frozen=True)
