@@ -1,5 +1,7 @@
 """Gates given as matrices, and the named gates beside them, on the kernel for dense matrices."""
 
+from unittest import mock
+
 import pytest
 import torch
 from torch import nn
@@ -8,8 +10,9 @@ from torch.testing import assert_close
 from qtorch import Noise, QuantumLayer
 from qtorch.engine.compile.gates import GATES, Gate
 from qtorch.engine.compile.operations import Angle
-from qtorch.engine.simulators import transfer
+from qtorch.engine.simulators import density, transfer
 from qtorch.engine.simulators.interface import Inputs
+from qtorch.engine.simulators.maps import execution
 from qtorch.engine.simulators.maps.tables import Catalogue
 from qtorch.engine.simulators.statevector import matrix_runs
 from qtorch.engine.simulators.statevector.matrices import gate_matrices
@@ -19,9 +22,9 @@ NARROW = [name for name, gate in GATES.items() if (gate.n_wires or 2) <= transfe
 
 @pytest.mark.parametrize("form", [transfer._of_unitaries, matrix_runs._as_real])
 def test_the_series_of_every_gate_gives_its_matrix(form):
-    """A gate with a higher frequency than the series allows would come out wrong."""
     one_name_each = {GATES[name]: name for name in NARROW}.values()
-    for name in [*one_name_each, "paulirot:XY", "ctrl:0:r", "ctrl:1:xxplusyy", "ctrl:10:u3"]:
+    controlled = "ctrl:0:r", "ctrl:1:xxplusyy", "ctrl:10:u3", "ctrl:1:cu", "ctrl:1:globalphase"
+    for name in [*one_name_each, "paulirot:XY", "paulirot:II", *controlled]:
         width, n_angles, _ = GATES[name]
         width, angles = width or 2, 5 * torch.randn(3, n_angles, dtype=torch.float64)
         catalogue = Catalogue(form)
@@ -81,6 +84,20 @@ def test_the_kernel_and_a_replay_agree_with_plain_torch(measure, noise):
         plain = QuantumLayer(circuit, measure=measure, noise=noise, backend="torch").double()
         assert_close(with_gradients(layer, x), with_gradients(plain, x), atol=1e-11, rtol=0)
     assert layer(x[:0]).shape == plain(x[:0]).shape
+
+
+def test_each_sample_s_matrices_count_towards_a_chunk(monkeypatch):
+    """On few wires they are much larger than the state."""
+
+    def circuit(qdev, x):
+        for column in range(4):
+            qdev.rxx([0, 1], x[:, column])
+
+    layer, x = QuantumLayer(circuit, 2, noise=Noise(1e-9)), torch.randn(20, 4)
+    monkeypatch.setattr(density, "CHUNK_BYTES", 1 << 14)
+    with mock.patch.object(execution, "run", wraps=execution.run) as run:
+        assert_close(layer(x), x.sum(1, keepdim=True).cos().expand(-1, 2))
+    assert max(table.nbytes for call in run.call_args_list for table in call.args[1]) <= 1 << 14
 
 
 def test_second_derivatives_pass_through_a_run():

@@ -15,31 +15,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qtorch.engine.compile.gates import GATES, Gate, narrowest_alike
+from qtorch.engine.compile.gates import Gate, narrowest_alike
 from qtorch.engine.compile.operations import Angle, evaluate_angles
 from qtorch.engine.compile.program import Program
 from qtorch.engine.simulators.interface import Inputs, Settings
-from qtorch.engine.simulators.statevector.matrices import gate_matrices
+from qtorch.engine.simulators.statevector.matrices import frequencies
 from qtorch.support.constants import on_device
 
 Evaluate = Callable[[Program, Inputs, Settings], Tensor]
 CHUNK_ELEMENTS = 1 << 24
-_POINTS = 16
 
 
 @functools.cache
 def shift_rule(name: str, index: int) -> list[tuple[float, float]]:
     """(shift, weight) for an angle of a gate, from the Fourier spectrum of the gate's matrix."""
-    name, n_wires = narrowest_alike(name)
-    n_angles = GATES[name].n_angles
-    angles = torch.linspace(0.4, 1.3, n_angles, dtype=torch.float64, device="cpu").repeat(
-        _POINTS, 1
-    )
-    angles[:, index] = torch.arange(_POINTS) * 4.0
-    angles[:, index] *= pi / _POINTS
-    spectrum = torch.fft.fft(gate_matrices(name, n_wires, False, angles, False), dim=0)
-    present = (spectrum.abs().amax((1, 2)) > 1e-9).tolist()
-    halves = [k if k < _POINTS // 2 else k - _POINTS for k in range(_POINTS) if present[k]]
+    halves = frequencies(*narrowest_alike(name), index)
     if len(halves) == 1:  # a global phase
         return []
     spacing = gcd(*(k - halves[0] for k in halves))

@@ -3,7 +3,8 @@
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from math import pi
+from itertools import product
+from math import gcd, pi
 from typing import Any
 
 import torch
@@ -14,12 +15,11 @@ from qtorch.engine.compile.operations import Angle, Wires, evaluate_angles
 from qtorch.engine.simulators.interface import Inputs
 from qtorch.engine.simulators.maps.network import Map
 from qtorch.engine.simulators.statevector import dense
-from qtorch.engine.simulators.statevector.matrices import gate_matrices
+from qtorch.engine.simulators.statevector.matrices import frequencies, gate_matrices
 from qtorch.support.constants import Constant
 from qtorch.support.torch_private import outside_transforms
 
 Form = Callable[[Tensor], Tensor]  # from gates (count, 2**k, 2**k) to real matrices
-MAX_HALF_TURNS = 4  # no entry of a gate, times the conjugate of another, has a higher frequency
 
 
 class Catalogue:
@@ -57,13 +57,13 @@ class NamedGates:
     per_sample: bool
 
     def table(self, members: Sequence[tuple[Angle, ...]], inputs: Inputs) -> Tensor:
-        frequencies, terms = _series(self.form, self.name, self.width, self.inverse)
+        rates, terms = _series(self.form, self.name, self.width, self.inverse)
         matrices = terms.like(inputs.shared)
         if not members[0]:
             return matrices[None, :1]
         rows = inputs.per_sample if self.per_sample else inputs.per_sample.new_empty(1, 0)
         angles = evaluate_angles([angle for own in members for angle in own], rows, inputs.shared)
-        phases = (angles.reshape(-1, len(members[0]), 1) * frequencies.like(angles)).sum(1)
+        phases = (angles.reshape(-1, len(members[0]), 1) * rates.like(angles)).sum(1)
         entries = torch.cat([phases.cos(), phases.sin()], dim=1) @ matrices.flatten(1)
         return entries.view(len(rows), len(members), *matrices.shape[1:])
 
@@ -85,25 +85,36 @@ def _series(form: Form, name: str, width: int, inverse: bool) -> tuple[Constant,
     """A named gate's matrix in this form is sum_f cos(f . angles) A_f + sin(f . angles) B_f.
 
     Returns the frequencies (angles, m), and all A and then all B, (2m, size, size). They are the
-    Fourier transform of the gate over a period of 4 pi in each angle.
+    Fourier transform of the gate over a period of each angle.
     """
-    n_angles, points = GATES[name].n_angles, 2 * MAX_HALF_TURNS + 1
+    n_angles = GATES[name].n_angles
     with outside_transforms():
-        steps = torch.arange(points, dtype=torch.float64, device="cpu")
-        grid = steps.new_empty(1, 0)
-        for _ in range(n_angles):
-            grid = torch.cat(
-                [grid.repeat(points, 1), steps.repeat_interleave(len(grid))[:, None]], 1
-            )
-        values = form(gate_matrices(name, width, inverse, grid * (4 * pi / points), fused=False))
-        spectrum = values.view(*[points] * n_angles, *values.shape[1:]).to(torch.complex128)
+        found = [_harmonics(frequencies(name, width, index)) for index in range(n_angles)]
+        counts = [len(multiples) for _, multiples in found]
+        grid = torch.tensor(
+            list(product(*(multiples for _, multiples in found))), dtype=torch.float64, device="cpu"
+        )
+        lowest = grid.new_tensor([frequency for frequency, _ in found])
+        angles = grid * (2 * pi / lowest / grid.new_tensor(counts))
+        values = form(gate_matrices(name, width, inverse, angles, fused=False))
+        spectrum = values.view(*counts, *values.shape[1:]).to(torch.complex128)
         for axis in range(n_angles):
             spectrum = torch.fft.fft(spectrum, dim=axis, norm="forward")
         parts = torch.view_as_real(spectrum.reshape(values.shape).conj_physical())
         parts = parts.where(parts.abs() > 1e-13, 0)
         # A real function has f and -f alike. The half that comes first stands for both.
-        half_turns = (grid + MAX_HALF_TURNS) % points - MAX_HALF_TURNS
-        rank = half_turns @ points ** torch.arange(n_angles, device="cpu").double()
+        rank = grid @ grid.new_tensor([max(counts) ** axis for axis in range(n_angles)])
         used = (rank >= 0) & parts.flatten(1).any(1)
         parts = parts[used] * (1 + (rank[used] > 0))[:, None, None, None]
-        return Constant(half_turns[used].T / 2), Constant(torch.cat(parts.unbind(-1)))
+        return Constant((grid[used] * lowest).T), Constant(torch.cat(parts.unbind(-1)))
+
+
+def _harmonics(halves: list[int]) -> tuple[float, list[int]]:
+    """A frequency, and its multiples in the order of an FFT.
+
+    They suffice for the entries of a gate with these `frequencies`, for their conjugates, and for
+    the product of one with the conjugate of another.
+    """
+    spacing = gcd(*halves) or 1
+    highest = (max(*halves, 0) - min(*halves, 0)) // spacing
+    return spacing / 2, [*range(highest + 1), *range(-highest, 0)]
