@@ -316,3 +316,14 @@ def test_other_modes_and_large_tensors_are_not_replayed(replays, monkeypatch):
     for _ in range(3):
         assert_close(fast(x.repeat(50, 1))[:4], expected)
     assert len(replays) == 1
+
+
+def test_a_model_that_has_also_run_on_torchquantum_is_replayed(replays):
+    model = Hybrid().eval()
+    model.layer = tq.U3CU3Layer0({"n_wires": 3, "n_blocks": 1})  # it keeps its last device
+    fast, x = accelerate(model), torch.randn(4, 3)
+    expected = model(x)
+    for _ in range(4):
+        assert_close(fast(x), expected, **CLOSE)
+    assert replays
+    assert_close(model(x), expected)

@@ -44,7 +44,9 @@ class Model:
     @cached_property
     def is_improving(self) -> bool:
         runs = list(self.finished.values())
-        return bool(runs) and plateau.is_improving(runs, self.comparison.get("tolerance"))
+        if self.reference or not runs:
+            return False
+        return plateau.is_improving(runs, self.comparison.get("tolerance"))
 
     def doubts(self) -> list[str]:
         """Reasons to think that the model could do better."""

@@ -26,7 +26,7 @@ class CircuitSolver(GibbsSolver):
     For every circuit U and distribution p, mean(<s|U^H H U|s> - log p(s)) is at most log Z, and
     equals it only in the Gibbs state. Each estimate raises that mean with Adam, from the same
     start, and then measures the result. Its standard errors are those of that measurement. They
-    leave out the bias of a mixture that falls short, which docs/boltzmann.md measures.
+    leave out the bias of a mixture that falls short, which docs/results/boltzmann.md measures.
 
     An estimate runs `steps * batch_size + n_samples` circuits, and differentiates the first lot.
 

@@ -21,6 +21,9 @@ def forgetting_devices(model: nn.Module, keep_own: bool = False) -> Iterator[Non
     bare = []
     for module in submodules(model):
         attributes = module.__dict__
+        if "q_device" in module._modules and module.__module__.startswith("torchquantum.layer"):
+            # A call on TorchQuantum left it. It is never read, but would prevent a trace.
+            _forget(module, "q_device", keep_own)
         for name, mark in _PLACES:
             if name in attributes and mark in attributes:
                 value = attributes[name]
