@@ -13,7 +13,7 @@ column matches a regular expression.
 
 import argparse
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -84,10 +84,12 @@ def _requests(kind: str) -> Iterator[dict[str, Any]]:
 
 def render(page: str) -> str:
     """The page with each of its tables made anew."""
+    builders: dict[str, Callable[..., list[Row]]]
+    builders = {"scores": _scores, "verdicts": _verdicts, "table": _table}
 
     def block(match: re.Match[str]) -> str:
-        build = {"scores": _scores, "verdicts": _verdicts, "table": _table}[match[2]]
-        return f"{match[1]}\n\n{_markdown(build(**yaml.safe_load(match[3])))}\n<!-- end -->"
+        rows = builders[match[2]](**yaml.safe_load(match[3]))
+        return f"{match[1]}\n\n{_markdown(rows)}\n<!-- end -->"
 
     return _BLOCK.sub(block, page)
 

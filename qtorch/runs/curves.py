@@ -66,7 +66,9 @@ def draw(curves: Mapping[str, Sequence[Curve]], looks: Mapping[str, Look]) -> Fi
         for model, own in by_model.items()
     }
     exact = [model for model in values if looks[model].reference == "best"]
-    scaled = np.concatenate([values[model] for model in values if model not in exact] or [[]])
+    scaled = np.concatenate(
+        [values[model] for model in values if model not in exact] or [np.empty(0)]
+    )
     log_y = first["log_y"] or _needs_log(first["y_label"], scaled)
     for model in exact if log_y and len(scaled) else ():
         if (values[model] < scaled.min() / LOG_RANGE).all():
@@ -162,7 +164,9 @@ def _draw_row(row: Any, panels: list[Panel], looks: Mapping[str, Look], curve: C
     colours = [looks[name].colour for name in names if not looks[name].reference]
     if len(set(colours)) < len(colours):
         looks = {name: looks[name]._replace(number=k) for k, name in enumerate(names)}
-    places = np.concatenate([line.x for panel in panels for line in panel.lines.values()] or [[]])
+    places = np.concatenate(
+        [line.x for panel in panels for line in panel.lines.values()] or [np.empty(0)]
+    )
     has_epochs = curve["x_label"] == "epoch" and bool((places > 1).any())
     handles = {}
     for axes, panel in zip(row, panels, strict=True):

@@ -54,7 +54,11 @@ def draw_estimates(
         if name in distant:
             text = f"← {mean:.3g}" if distant[name] == "left" else f"{mean:.3g} →"
             place = 0.01 if distant[name] == "left" else 0.99
-            where = {"ha": distant[name], "va": "center", "transform": axes.get_yaxis_transform()}
+            where: dict[str, Any] = {
+                "ha": distant[name],
+                "va": "center",
+                "transform": axes.get_yaxis_transform(),
+            }
             axes.text(place, row, text, color=colour, **where)
         elif isfinite(mean):
             error = margin if isfinite(margin) else None
@@ -93,8 +97,8 @@ def draw_trend(
     for number, (family, points) in enumerate(families.items()):
         x, estimates = zip(*sorted(points), strict=True)
         mean, margin = np.array(estimates, dtype=float).T
-        style = Look(number).style | {"marker": MARKERS[number % len(MARKERS)], "markersize": 5}
-        (lines[family],) = axes.plot(x, mean, **style)
+        style: dict[str, Any] = Look(number).style | {"marker": MARKERS[number % len(MARKERS)]}
+        (lines[family],) = axes.plot(x, mean, markersize=5, **style)
         bounds = axes.dataLim.frozen()
         axes.vlines(x, mean - margin, mean + margin, color=style["color"], alpha=0.5, lw=1)
         axes.dataLim.set(bounds)  # wide intervals from a few seeds must not set the scale
@@ -126,7 +130,7 @@ def _plain_log_ticks(axis: Axis, limits: tuple[float, float]) -> None:
 
 def add_legend(axes: Axes, lines: Mapping[str, Line2D]) -> None:
     """Beside the panel. The names come last, as matplotlib may drop one with an underscore."""
-    place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "handlelength": 2.8}
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "handlelength": 2.8}
     legend = axes.legend(lines.values(), ["-"] * len(lines), frameon=False, fontsize=9, **place)
     for text, name in zip(legend.get_texts(), lines, strict=True):
         text.set(text=label(name), **LITERAL)

@@ -36,7 +36,7 @@ class Match:
 
 def judge(matches: Sequence[Match], better: str) -> list[dict[str, object]]:
     """A row for each match. Holm's correction runs over the rivals of each model."""
-    adjusted = {}
+    adjusted: dict[int, float] = {}
     for name in {match.ours.name for match in matches}:
         own = [k for k, m in enumerate(matches) if m.ours.name == name and len(m.by_seed) > 1]
         p_values = holm([p_value(matches[k].by_seed, matches[k].by_sample) for k in own])

@@ -48,7 +48,9 @@ def draw_matrix(
     height = 0.8 + is_slanted * 0.7 * below + n_rows * cell[1]
     axes = Figure(figsize=(width, height), layout="constrained").subplots()
     image = axes.imshow(values, aspect="auto", interpolation="none", **colours)
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
+    slant: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
+    )
     for axis, names, style in ((axes.yaxis, rows, {}), (axes.xaxis, columns, slant)):
         step = -(-len(names) // MAX_LABELLED_CELLS)
         axis.set_ticks(range(0, len(names), step), names[::step], fontsize=9, **style, **LITERAL)
@@ -66,5 +68,5 @@ def _write_in_cells(
     for (row, column), value in np.ndenumerate(values):
         if text := texts[row][column]:
             colour = "white" if np.isfinite(value) and brightness[row, column] < 0.5 else "black"
-            style = {"ha": "center", "va": "center", "fontsize": 9, "color": colour}
+            style: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 9, "color": colour}
             axes.text(column, row, text, in_layout=False, **style, **LITERAL)

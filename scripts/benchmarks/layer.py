@@ -108,7 +108,7 @@ def fastqml(compiled: bool, weight: nn.Parameter) -> Model:
     ring = basis.view(-1, *axes), torch.zeros_like(basis).view(-1, *axes)
     for wire in range(n_wires):
         ring = torch_sim_real.apply_cnot(*ring, wire, (wire + 1) % n_wires, n_wires)
-    ring = [part.flatten(1).T for part in ring]
+    ring = ring[0].flatten(1).T, ring[1].flatten(1).T
     states = torch.arange(2**n_wires, device=weight.device)
     spins = 1.0 - 2 * (states[:, None] >> states[:n_wires].flip(0) & 1)
 
@@ -262,8 +262,7 @@ def extra(device: str) -> str:
         f"{_peak_state_batches(size, device):.2f} at {' x '.join(map(str, size))}"
         for size in [(16, 6, 16), (16, 60, 16), (20, 6, 1)]
     ]
-    peers = ("tensorcircuit-ng", "flagquantum", "torchquantum-ng", "pennylane", "triton-qml")
-    peers += ("fastqml",)
+    peers = "tensorcircuit-ng fastqml flagquantum torchquantum-ng pennylane triton-qml".split()
     versions = [f"{d.name} {d.version}" for d in distributions() if d.name.lower() in peers]
     return (
         f"- The first step of a new 1,000-gate circuit (10 x 25 x 32) takes {first_call:.2f} s.\n"

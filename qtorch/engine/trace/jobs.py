@@ -68,8 +68,8 @@ def windows_for(call: Call) -> Windows | None:
     if order == tuple(range(len(order))):
         return Windows(jobs, ends=ends)
     device = call.settings.device
-    indices = (on_device(own, torch.int64, device) for own in (order, order_of(order)))
-    return Windows(jobs, *indices, ends=ends)  # type: ignore[misc]
+    there, back = (on_device(own, torch.int64, device) for own in (order, order_of(order)))
+    return Windows(jobs, there, back, ends=ends)
 
 
 def job_from_amplitudes(call: Call) -> Job | None:

@@ -20,9 +20,9 @@ from qtorch.sequence.scans.chains import (
     gradient_limit,
     rounding_of,
 )
-from qtorch.sequence.scans.registers import BYTES, lanes, load, spread, store
 from qtorch.support.numba.compiling import Array
 from qtorch.support.numba.lanes import peek
+from qtorch.support.numba.registers import BYTES, lanes, load, spread, store
 
 TOGETHER = 256  # sequences
 

@@ -25,9 +25,10 @@ from qtorch.sequence.scans.matrices_cpu import (
     put,
     transposed,
 )
-from qtorch.sequence.scans.registers import load, rounded, spread, store
 from qtorch.sequence.scans.workers import helper, inline
 from qtorch.support.numba.compiling import Array
+from qtorch.support.numba.lanes import rounded
+from qtorch.support.numba.registers import load, spread, store
 
 Complex = tuple[Any, Any]
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from qtorch.sequence.scans import registers
 from qtorch.sequence.scans.matrices_cpu import Matrix
 from qtorch.sequence.scans.workers import helper
+from qtorch.support.numba import registers
 from qtorch.support.numba.compiling import Array
 
 

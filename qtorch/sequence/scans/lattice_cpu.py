@@ -40,9 +40,9 @@ from qtorch.sequence.scans.matrices_cpu import (
     symmetrise,
     transposed,
 )
-from qtorch.sequence.scans.registers import spread
 from qtorch.sequence.scans.workers import helper, inline
 from qtorch.support.numba.compiling import Array
+from qtorch.support.numba.registers import spread
 
 SHORT = 16  # steps up to which the history holds every state
 INTERVAL = 6  # steps between the states that it holds of longer sequences

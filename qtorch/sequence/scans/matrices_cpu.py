@@ -14,9 +14,9 @@ from numba.extending import overload
 from torch import Tensor
 from torch.nn.functional import pad
 
-from qtorch.sequence.scans.registers import BYTES, divide, load, spread, store
 from qtorch.sequence.scans.workers import helper, inline
 from qtorch.support.numba.compiling import Array, non_literal
+from qtorch.support.numba.registers import BYTES, divide, load, spread, store
 
 Matrix = tuple[Array, int, int, int]
 Triple = tuple[int, int, int]

@@ -5,6 +5,7 @@ A Pauli's number spells it in base 4 with the digits I, X, Y, Z, so it is its to
 
 from functools import reduce
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +54,7 @@ class StabiliserStates:
         self.n_qubits = n_qubits
         self._signs = product_signs(n_qubits)
         numbers = np.arange(4**n_qubits)
-        self._products = numbers[:, None] ^ numbers
+        self._products: NDArray[Any] = numbers[:, None] ^ numbers
         # A state's key is a random sum of its expectations, which float64 holds exactly. It is
         # linear, so one matrix product gives the keys of all successors.
         self._weights = np.random.default_rng(0).integers(1 << 44, size=len(numbers)).astype(float)

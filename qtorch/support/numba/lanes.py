@@ -1,9 +1,9 @@
-"""A Numba value type for a SIMD vector of 8 floats, with the few operations kernels need.
+"""A Numba value type for a SIMD vector of floats, with the few operations kernels need.
 
-The 8 places of a vector are its *lanes*. Vectors add, subtract and multiply with the usual
-operators. Each `@intrinsic` here runs at compile time on the *types* of its arguments, and returns
-a signature and `emit`, which writes the LLVM instructions. Kernels call it without the first
-argument.
+The places of a vector are its *lanes*, of which there are 8 unless a loader says otherwise. Vectors
+add, subtract and multiply with the usual operators. Each `@intrinsic` here runs at compile time on
+the *types* of its arguments, and returns a signature and `emit`, which writes the LLVM
+instructions. Kernels call it without the first argument.
 """
 
 import operator
@@ -17,78 +17,101 @@ from numba.extending import intrinsic, models, overload, register_model
 
 LANE_BITS = 3
 LANES = 1 << LANE_BITS
+CACHE_LINE_BYTES = 64
 _INT32 = ir.IntType(32)
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: types.Float) -> None:
+    def __init__(self, dtype: types.Float, count: int = LANES) -> None:
         self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+        self.count = count
+        super().__init__(f"Lanes({dtype}, {count})")
+
+
+Kind = Callable[[types.Float], Lanes]  # the vectors in which an array of this dtype is read
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
-        super().__init__(manager, lanes, ir.VectorType(element, LANES))
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-def _splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
+def splat(builder: ir.IRBuilder, scalar: ir.Value, count: int = LANES) -> ir.Value:
     """A vector with the scalar in every lane."""
-    empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+    empty = ir.VectorType(scalar.type, count)(ir.Undefined)
     first = builder.insert_element(empty, scalar, _INT32(0))
-    return builder.shuffle_vector(first, empty, ir.VectorType(_INT32, LANES)([0] * LANES))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_INT32, count)([0] * count))
 
 
 def _convert(context: Any, builder: ir.IRBuilder, value: Any, source: Any, target: Lanes) -> Any:
     if not isinstance(source, Lanes):
-        return _splat(builder, context.cast(builder, value, source, target.dtype))
+        return splat(builder, context.cast(builder, value, source, target.dtype), target.count)
     if source == target:
         return value
     resize = builder.fpext if target.dtype == types.float64 else builder.fptrunc
     return resize(value, context.get_value_type(target))
 
 
-def _pointer(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
-    array = signature.args[0]
+def _pointer(context: Any, builder: ir.IRBuilder, array: Any, args: Any, kind: Lanes) -> Any:
     data = context.make_array(array)(context, builder, args[0]).data
-    vector = context.get_value_type(Lanes(array.dtype))
+    vector = context.get_value_type(kind)
     return builder.gep(builder.bitcast(data, vector.as_pointer()), [args[1]])
 
 
-@intrinsic
-def load(_: Any, array: Any, index: Any) -> Any:
-    """Vector number `index` of a contiguous array. Not bounds-checked."""
+def loader(kind_of: Kind) -> Any:
+    """`load(array, index)`: vector number `index` of a contiguous array. Not bounds-checked."""
 
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, signature, args), align=4)
+    def load(_: Any, array: Any, index: Any) -> Any:
+        kind = kind_of(array.dtype)
 
-    return Lanes(array.dtype)(array, types.intp), emit
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+            return builder.load(_pointer(context, builder, array, args, kind), align=4)
 
+        return kind(array, types.intp), emit
 
-@intrinsic
-def store(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """Write a vector, or a scalar to all lanes, in the array's precision."""
-
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        vector = _convert(context, builder, args[2], value, Lanes(array.dtype))
-        builder.store(vector, _pointer(context, builder, signature, args), align=4)
-
-    return types.void(array, types.intp, value), emit
+    return intrinsic(load)
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start fetching vector number `index` into the cache."""
+def storer(kind_of: Kind) -> Any:
+    """`store(array, index, value)`: a vector, or a scalar to all lanes, in the array's dtype."""
 
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        byte_pointer = ir.IntType(8).as_pointer()
-        kind = ir.FunctionType(ir.VoidType(), [byte_pointer, _INT32, _INT32, _INT32])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [byte_pointer], kind)
-        address = builder.bitcast(_pointer(context, builder, signature, args), byte_pointer)
-        builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])  # read, keep, data
+    def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+        kind = kind_of(array.dtype)
 
-    return types.void(array, types.intp), emit
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+            vector = _convert(context, builder, args[2], value, kind)
+            builder.store(vector, _pointer(context, builder, array, args, kind), align=4)
+
+        return types.void(array, types.intp, value), emit
+
+    return intrinsic(store)
+
+
+def prefetcher(kind_of: Kind, cache_level: int) -> Any:
+    """`prefetch(array, index)`: start fetching the vector that `load` would read."""
+
+    def prefetch(_: Any, array: Any, index: Any) -> Any:
+        kind = kind_of(array.dtype)
+
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+            byte_pointer = ir.IntType(8).as_pointer()
+            declared = ir.FunctionType(ir.VoidType(), [byte_pointer, _INT32, _INT32, _INT32])
+            function = builder.module.declare_intrinsic("llvm.prefetch", [byte_pointer], declared)
+            start = builder.bitcast(_pointer(context, builder, array, args, kind), byte_pointer)
+            options = [_INT32(0), _INT32(4 - cache_level), _INT32(1)]  # read, locality, data
+            for offset in range(0, kind.count * kind.dtype.bitwidth // 8, CACHE_LINE_BYTES):
+                builder.call(function, [builder.gep(start, [_INT32(offset)]), *options])
+
+        return types.void(array, types.intp), emit
+
+    return intrinsic(prefetch)
+
+
+load = loader(Lanes)
+store = storer(Lanes)
+prefetch = prefetcher(Lanes, cache_level=1)
 
 
 def _element(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
@@ -151,7 +174,7 @@ def rounded(_: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(args[0].type, [args[0].type])
-        name = f"llvm.rint.v{LANES}f{value.dtype.bitwidth}"
+        name = f"llvm.rint.v{value.count}f{value.dtype.bitwidth}"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
     return value(value), emit
@@ -170,7 +193,7 @@ def select(_: Any, bits: Any, if_set: Any, if_clear: Any) -> Any:
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
         integers = ir.VectorType(_INT32, LANES)
-        spread = _splat(builder, builder.trunc(args[0], _INT32))
+        spread = splat(builder, builder.trunc(args[0], _INT32))
         lane_bit = integers([1 << place for place in range(LANES)])
         chosen = builder.icmp_unsigned("==", builder.and_(spread, lane_bit), lane_bit)
         return builder.select(chosen, args[1], args[2])
@@ -183,7 +206,7 @@ def shuffle(_: Any, value: Any, mask: Any) -> Any:
     """Lane l takes lane l ^ mask. LLVM turns this pattern into one permute instruction."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
-        spread = _splat(builder, builder.trunc(args[1], _INT32))
+        spread = splat(builder, builder.trunc(args[1], _INT32))
         sources = builder.xor(spread, spread.type(list(range(LANES))))
         result = args[0]
         for place in map(_INT32, range(LANES)):
@@ -219,7 +242,7 @@ def _define(operation: Callable[..., Any], instruction: str) -> None:
 
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
-        result = right if right == Lanes(types.float64) else left
+        result = right if isinstance(right, Lanes) and right.dtype == types.float64 else left
 
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
             first = _convert(context, builder, args[0], left, result)

@@ -9,11 +9,11 @@ Bits = tuple[int, ...]  # of the state's index, in which bit 0 is the most signi
 
 
 class Map(NamedTuple):
-    """The matrix `tables[table][:, index]` on these wires."""
+    """The matrix `tables[table][:, number]` on these wires."""
 
     wires: Wires
     table: int
-    index: int
+    number: int
 
 
 class Product(NamedTuple):

@@ -76,7 +76,7 @@ def _multiplied_out(
     network: Network, product: Product, matrices: Sequence[Sequence[Tensor]]
 ) -> Tensor:
     core, before, after = product
-    matrix = matrices[core.table][core.index]
+    matrix = matrices[core.table][core.number]
     if not before and not after:
         return matrix
     axes = network.axes_of(core.wires)

@@ -279,7 +279,7 @@ class _Builder:
     def _given(self, own: Map) -> _Matrix:
         bits = self.network.bits_of(own.wires)
         table = self.tables[own.table]
-        start = self.table_starts[own.table] + own.index * (self.lanes << 2 * len(bits))
+        start = self.table_starts[own.table] + own.number * (self.lanes << 2 * len(bits))
         adjoint = Place(OWN, start + self.table_floats) if table.trains else None
         return _Matrix(bits, Place(OWN, start), adjoint)
 

@@ -5,26 +5,19 @@ gain from every lane and register. Each `@intrinsic` runs at compile time on the
 arguments. A pointer points to floats, and offsets count floats. Nothing is bounds-checked.
 """
 
-import platform
 from typing import Any
 
-from llvmlite import binding, ir
-from numba import config, types
+from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from qtorch.support.numba import registers
 
-def _has_avx512() -> bool:
-    """Of the CPU that Numba compiles for, by which it also tells its cached kernels apart."""
-    if config.CPU_FEATURES is not None:
-        return "+avx512f" in config.CPU_FEATURES.split(",")
-    return platform.machine() in ("x86_64", "AMD64") and binding.get_host_cpu_features()["avx512f"]
-
-
-VECTOR_BYTES = 64 if _has_avx512() else 32
+VECTOR_BYTES = registers.BYTES
 # The sums of a patch stay in registers, of which AVX-512 has twice as many.
 PATCH_ROWS = 4
-PATCH_COLUMNS = 4 if _has_avx512() else 2
+PATCH_COLUMNS = 4 if VECTOR_BYTES == 64 else 2
 
 _INT32 = ir.IntType(32)
 

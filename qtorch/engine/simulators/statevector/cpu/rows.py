@@ -12,7 +12,7 @@ from qtorch.support.numba.compiling import Array, inline
 from qtorch.support.numba.lanes import LANES, load, parity, select, shuffle, store
 
 Vector = Any  # a `Lanes` value
-Row = Any  # a `Packed` value
+Row = Any  # a vector of 16 lanes; see `packed`
 Pair = tuple[Vector, Vector]  # real and imaginary part
 Quaternion = tuple[Vector, Vector, Vector, Vector]  # w, x, y, z
 Torque = tuple[Vector, Vector, Vector]  # about X, Y and Z

@@ -240,8 +240,11 @@ def _joined(tensors: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def _doubled(tensors: Point) -> list[Any]:
-    return [t if t is None else t.cdouble() if t.is_complex() else t.double() for t in tensors]
+    return [t if t is None else t.to(torch.promote_types(t.dtype, torch.float64)) for t in tensors]
 
 
 def _halved(tensors: Point) -> list[Tensor | None]:
-    return [t if t is None else t.cfloat() if t.is_complex() else t.float() for t in tensors]
+    return [
+        t if t is None else t.to(torch.complex64 if t.is_complex() else torch.float32)
+        for t in tensors
+    ]
