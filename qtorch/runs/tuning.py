@@ -66,8 +66,17 @@ class Tuner:
                 model["chosen"] = gaining[best]
 
     def _gains(self, model: Model, trial: str) -> bool:
-        before = self._score(_chosen_trial(model))
-        return self._score(trial) - before > tolerance(self.config["objective"], before)
+        """Whether the trial beats the choice by enough to matter.
+
+        A loss that is an NLL counts in nats. By relative gains, a small validation split would lead
+        it down to zero, at settings that overfit.
+        """
+        chosen = _chosen_trial(model)
+        metrics = RunFolder(self.root / chosen).metrics()
+        name = self.config["objective"]
+        if metrics.get("val/nll") == metrics[name]:
+            name = "val/nll"
+        return self._score(trial) - self._score(chosen) > tolerance(name, metrics[name])
 
     def _lengthen(self, models: list[Model]) -> None:
         """Double the training of each model that is still improving, as the budget allows."""

@@ -147,6 +147,16 @@ def test_a_range_is_extended_until_its_edge_loses(compare, tmp_path, extensions,
     assert (CALLS[-1][0], len(model.doubts())) == (x, edges)
 
 
+def test_a_range_is_not_extended_to_chase_an_nll_that_is_nearly_zero(compare, monkeypatch):
+    def run(self, *_, **__):
+        CALLS.append(self.x)
+        return Findings(dict.fromkeys(["val/loss", "val/nll", "test/nll"], 0.1**self.x))
+
+    monkeypatch.setattr(Parabola, "run", run)
+    compare("comparison.only=[rival]", "comparison.seeds=1")
+    assert CALLS[4:] == [5, 4]  # one step beyond the range, and then the final run
+
+
 def test_a_reference_is_neither_tuned_nor_a_contender(compare, tmp_path):
     compare(
         "+comparison.models.zero.reference=trivial",
