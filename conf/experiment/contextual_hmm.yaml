@@ -13,8 +13,8 @@ objective: val/nll
 metric: test/nll
 
 sizes:
-  default: {restarts: 3, trial_restarts: 1, steps: 150, doublings: 0}
-  full: {restarts: 10, trial_restarts: 3, steps: 1000, doublings: 4}
+  default: {restarts: 3, trial_restarts: 1, steps: 150}
+  full: {restarts: 10, trial_restarts: 3, steps: 1000}
 
 model:
   restarts: ${sizes.${budget.name}.restarts}
@@ -22,7 +22,6 @@ model:
 
 comparison:
   length: model.steps
-  doublings: ${sizes.${budget.name}.doublings}
   trial_overrides: ["model.restarts=${sizes.${budget.name}.trial_restarts}"]
   space:
     model.classical_lr: {log: [0.1, 0.8]}
