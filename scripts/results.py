@@ -8,7 +8,7 @@ With or without those arguments, it then rewrites every table. A page asks for o
 
 `scores` gives means over seeds from results.csv, `verdicts` the paired differences, and `table`
 one of a run's own tables or curves by its `title`. `where` keeps the rows in which each named
-column matches a regular expression.
+column matches a regular expression, and several names in `of` join their rows.
 """
 
 import argparse
@@ -43,7 +43,7 @@ def store(name: str, folder: Path) -> None:
         "results": [{k: v for k, v in row.items() if "seconds" not in k} for row in runs],
         "verdicts": list(map(_with_margin, summary.differences())),
     }
-    asked = {options["title"] for options in _requests("table") if options["of"] == name}
+    asked = {options["title"] for options in _requests("table") if name in options["of"].split()}
     for title in asked:
         files[_slug(title)] = [row for model in summary.models for row in _own_rows(model, title)]
     (DATA / name).mkdir(exist_ok=True)
@@ -142,8 +142,9 @@ def _table(
     return list(frame.astype(object).where(frame.notna(), "").to_dict("records"))
 
 
-def _read(name: str, stem: str, where: dict[str, str] | None) -> pd.DataFrame:
-    frame = pd.read_csv(DATA / name / f"{stem}.csv", keep_default_na=False, na_values=[""])
+def _read(names: str, stem: str, where: dict[str, str] | None) -> pd.DataFrame:
+    files = [DATA / name / f"{stem}.csv" for name in names.split()]
+    frame = pd.concat(pd.read_csv(file, keep_default_na=False, na_values=[""]) for file in files)
     for column, pattern in (where or {}).items():
         frame = frame[frame[column].astype(str).str.contains(pattern)]
     return frame
