@@ -22,7 +22,7 @@ import pandas as pd
 import yaml
 
 from qtorch.runs.spreadsheet import to_csv
-from qtorch.runs.summary import Model, Row, Summary
+from qtorch.runs.summary import REFERENCE_MARKS, Model, Row, Summary
 from qtorch.tasks.statistics import Estimate, estimate
 
 PAGES = Path(__file__).parents[1] / "docs" / "results"
@@ -30,7 +30,6 @@ DATA = PAGES / "data"
 _BLOCK = re.compile(
     r"^(<!-- (scores|verdicts|table): (\{.*?\}) -->)\n.*?^<!-- end -->", re.S | re.M
 )
-_REFERENCES = {"trivial": " (trivial)", "best": " (best possible)"}
 
 
 def store(name: str, folder: Path) -> None:
@@ -99,7 +98,7 @@ def _scores(of: str, columns: dict[str, str], where: dict[str, str] | None = Non
     for model, runs in _read(of, "results", where).groupby("model", sort=False):
         values = {title: runs[name].dropna() for name, title in columns.items()}
         rows.append(
-            {"Model": f"{model}{_REFERENCES.get(runs['reference'].iloc[0], '')}"}
+            {"Model": f"{model}{REFERENCE_MARKS.get(runs['reference'].iloc[0], '')}"}
             | {title: estimate(own) if len(own) else "" for title, own in values.items()}
         )
     return rows

@@ -13,7 +13,7 @@ from qtorch.runs.folders import RunFolder
 from qtorch.tasks.statistics import Estimate, direction, estimate, tolerance
 
 Row = dict[str, Any]
-_REFERENCES = {None: "", "trivial": " (trivial)", "best": " (best possible)"}
+REFERENCE_MARKS = {None: "", "trivial": " (trivial)", "best": " (best possible)"}
 
 
 class Model:
@@ -90,7 +90,7 @@ class Summary:
 
     def results(self) -> list[Row]:
         return [
-            {"model": model.name + _REFERENCES[model.reference]}
+            {"model": model.name + REFERENCE_MARKS[model.reference]}
             | {"seeds": f"{len(model.finished)} of {len(model.runs)}"}
             | {name: model.estimate(name) or "" for name in self.columns}
             for model in self.models

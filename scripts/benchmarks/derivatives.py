@@ -4,7 +4,6 @@ repetition. TensorCircuit-NG runs under JAX with `jit`, `vmap` and `scan`, and i
 not timed. The results must agree.
 """
 
-import tracemalloc
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,9 +13,8 @@ from torch import Tensor, func, nn
 from torch.autograd import functional, grad
 
 from qtorch import QuantumLayer
-from qtorch.engine.simulators.statevector.cpu.workspaces import workspace_pool
 from scripts.benchmarks.harness import Case, Step, median_seconds
-from scripts.benchmarks.layer import Circuit, tensorcircuit_sample
+from scripts.benchmarks.layer import Circuit, peak_state_batches, tensorcircuit_sample
 
 Size = tuple[int, int, int]
 SIZES = {"cpu": [(4, 4, 256), (8, 6, 256), (12, 6, 64)], "cuda": [(8, 6, 1024), (14, 6, 256)]}
@@ -136,28 +134,15 @@ def cases(device: str) -> list[Case]:
     ]
 
 
-def _peak_state_batches(work: Callable[[Work], Any], size: Size, device: str) -> float:
-    step = _qtorch(work, size, device)
-    step()
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        step()
-        peak = torch.cuda.max_memory_allocated()
-    else:
-        workspace_pool.clear()
-        tracemalloc.start()  # the CPU kernels keep their states and tables in NumPy arrays
-        step()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-    return peak / (size[2] * 8 * 2 ** size[0])
-
-
 def extra(device: str) -> str:
     def seconds(work: Callable[[Work], Any], size: Size) -> float:
         return median_seconds(_qtorch(work, size, device), device)[0]
 
     def peaks(work: Callable[[Work], Any]) -> list[str]:
-        return [f"{_peak_state_batches(work, size, device):.1f}" for size in MEMORY_SIZES]
+        return [
+            f"{peak_state_batches(_qtorch(work, size, device), size, device):.1f}"
+            for size in MEMORY_SIZES
+        ]
 
     steps = {size: seconds(Work.step, size) for size in SIZES[device]}
     header = ["Work", *map(_in_words, steps), *(f"Memory, {_in_words(s)}" for s in MEMORY_SIZES)]

@@ -237,8 +237,8 @@ def cases(device: str) -> list[Case]:
     return [case(size, device) for size in SIZES[device]]
 
 
-def _peak_state_batches(size: tuple[int, int, int], device: str) -> float:
-    step = torch_step(qtorch, size, device)
+def peak_state_batches(step: Step, size: tuple[int, int, int], device: str) -> float:
+    """The peak memory of a warm step, in units of the batch's float32 states."""
     step()
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
@@ -246,7 +246,7 @@ def _peak_state_batches(size: tuple[int, int, int], device: str) -> float:
         peak = torch.cuda.max_memory_allocated()
     else:
         workspace_pool.clear()
-        tracemalloc.start()  # the CPU kernels keep their states in NumPy arrays
+        tracemalloc.start()  # the CPU kernels keep their states and tables in NumPy arrays
         step()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
@@ -259,7 +259,8 @@ def extra(device: str) -> str:
     step()
     first_call = time.perf_counter() - start
     peaks = [
-        f"{_peak_state_batches(size, device):.2f} at {' x '.join(map(str, size))}"
+        f"{peak_state_batches(torch_step(qtorch, size, device), size, device):.2f} "
+        f"at {' x '.join(map(str, size))}"
         for size in [(16, 6, 16), (16, 60, 16), (20, 6, 1)]
     ]
     peers = "tensorcircuit-ng fastqml flagquantum torchquantum-ng pennylane triton-qml".split()
